@@ -1,0 +1,1 @@
+"""Turn each HTTP exchange with a model provider into one call record."""

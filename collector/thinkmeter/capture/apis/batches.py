@@ -1,0 +1,35 @@
+"""Batch results: one line of an OpenAI output file or of Anthropic's results is one call."""
+
+from hashlib import blake2b
+
+from thinkmeter.capture.apis.chat import ChatReader, EmbeddingsReader
+from thinkmeter.capture.apis.messages import MessagesReader
+from thinkmeter.capture.apis.reader import Json, Reader
+from thinkmeter.capture.apis.responses import ResponsesReader
+from thinkmeter.capture.call import Call
+from thinkmeter.knobs import dig
+
+_READERS: dict[object, type[Reader]] = {
+    "chat.completion": ChatReader,
+    "text_completion": ChatReader,
+    "response": ResponsesReader,
+    "list": EmbeddingsReader,
+    "message": MessagesReader,
+}
+
+
+def read_batch_line(line: Json, provider: str, source: str) -> Call | None:
+    """None for a line that was not billed, such as an error or an expired request."""
+    answer = dig(line, "response", "body") or dig(line, "result", "message")
+    reader_type = _READERS.get(dig(answer, "object") or dig(answer, "type"))
+    if reader_type is None or "custom_id" not in line:
+        return None
+    reader = reader_type(Call(reader_type.operation, provider))
+    reader.body(answer)
+    reader.close()
+    call = reader.call
+    call.tier, call.kind = "batch", "result"
+    call.flags.add("batch")
+    # The custom id is the user's own text, so only a digest of it leaves the process.
+    call.job = f"{source}/{blake2b(str(line['custom_id']).encode(), digest_size=10).hexdigest()}"
+    return call

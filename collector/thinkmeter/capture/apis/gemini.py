@@ -1,0 +1,139 @@
+"""Gemini and Vertex: generateContent and Interactions."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
+from thinkmeter.capture.call import Call
+from thinkmeter.finish import read_finish
+from thinkmeter.knobs import Settings, dig, first_count, first_word
+
+# Vertex's numbers for them, sent when a client asks for enum-encoding=int.
+_FINISH_NUMBERS = {1: "stop", 2: "max_tokens", 3: "safety", 4: "recitation", 6: "blocklist", 7: "prohibited_content"}
+_FINISH_NUMBERS |= {8: "spii", 10: "model_armor"}
+_TRAFFIC_NUMBERS = {1: "on_demand", 2: "provisioned_throughput"}
+
+
+def _read_counts(call: Call, usage: Json, names: tuple[str, str, str, str, str]) -> None:
+    """Gemini leaves out a count that is zero, and keeps tool input and thoughts outside the main counts."""
+    prompt, tool_input, cached, visible, thoughts = (first_count(usage.get(name)) for name in names)
+    if prompt is None and visible is None and thoughts is None:
+        return
+    call.input_tokens = (prompt or 0) + (tool_input or 0)
+    call.cache_read_tokens, call.cache_write_tokens = cached or 0, 0
+    call.output_tokens = (visible or 0) + (thoughts or 0)
+    call.reasoning_tokens = thoughts
+
+
+class GenerateContentReader(Reader):
+    operation = "generate_content"
+    vendor = "gcp.gemini"
+    _COUNTS = (
+        "promptTokenCount",
+        "toolUsePromptTokenCount",
+        "cachedContentTokenCount",
+        "candidatesTokenCount",
+        "thoughtsTokenCount",
+    )
+
+    def body(self, answer: Json) -> None:
+        call = self.call
+        self.identify(answer.get("responseId"), answer.get("modelVersion"))
+        for candidate in objects(answer.get("candidates")):
+            for part in objects(dig(candidate.get("content"), "parts")):
+                self._part(part)
+            if reason := candidate.get("finishReason"):
+                call.finish_word = _FINISH_NUMBERS.get(reason, "other") if type(reason) is int else str(reason)
+            if queries := dig(candidate.get("groundingMetadata"), "webSearchQueries"):
+                call.web_searches = len(queries)
+        if dig(answer.get("promptFeedback"), "blockReason"):
+            call.finish_word = "content_filter"
+        if type(usage := answer.get("usageMetadata")) is dict:
+            _read_counts(call, usage, self._COUNTS)
+            traffic = usage.get("trafficType")
+            traffic = _TRAFFIC_NUMBERS.get(traffic) if type(traffic) is int else traffic
+            call.tier = first_word(usage.get("serviceTier"), traffic, call.tier)
+        if answer.get("error"):
+            self.fail()
+
+    def _part(self, part: Json) -> None:
+        if part.get("thought"):
+            self.call.flags.add("reasoning_summary")
+        elif is_text(part.get("text")):
+            self.call.saw("text")
+        elif "functionCall" in part:
+            self.call.saw("tool_call")
+        elif "inlineData" in part:
+            self.call.saw("media")
+
+
+class InteractionsReader(Reader):
+    operation = "generate_content"
+    vendor = "gcp.gemini"
+    notable = re.compile(rb'"(?:interaction"|step"|error"|metadata")')
+    _COUNTS = (
+        "total_input_tokens",
+        "total_tool_use_tokens",
+        "total_cached_tokens",
+        "total_output_tokens",
+        "total_thought_tokens",
+    )
+
+    def request(self, settings: Settings) -> None:
+        super().request(settings)
+        self.call.request_model = self.call.request_model or first_word(settings.agent)
+        if settings.background is True:
+            self.call.flags.add("background")
+
+    def body(self, answer: Json) -> None:
+        call = self.call
+        self.identify(answer.get("id"), answer.get("model") or answer.get("agent"))
+        call.tier = first_word(answer.get("service_tier"), call.tier)
+        for step in objects(answer.get("steps") or answer.get("outputs")):
+            self._step(step)
+        # A fetched interaction does not say whether it ran in the background.
+        if "background" in call.flags or call.kind == "result":
+            call.job = call.response_id
+            self.created_s, self.completed_s = _seconds(answer.get("created")), _seconds(answer.get("updated"))
+        status = first_word(answer.get("status")) or ""
+        if read_finish(status)[0] == "pending":
+            call.finish_word = "pending" if call.job else None
+            return
+        # No reason is given for "incomplete"; in every recording the cap was used up.
+        call.finish_word = "max_tokens" if status == "incomplete" else status
+        self._usage(answer.get("usage"))
+
+    def event(self, event: Json) -> None:
+        if type(interaction := event.get("interaction")) is dict:
+            self.body(interaction)
+            self.ended = event.get("event_type") == "interaction.completed"
+        elif type(step := event.get("step") or event.get("delta")) is dict:
+            self._step(step)
+        elif event.get("error"):
+            self.fail()
+        if not self.ended:
+            self._usage(dig(event, "metadata", "usage"))
+
+    def _step(self, step: Json) -> None:
+        kind = step.get("type")
+        if kind == "model_output":
+            for part in objects(step.get("content")):
+                self._step(part)
+        elif kind == "text" and is_text(step.get("text")):
+            self.call.saw("text")
+        elif kind == "function_call":
+            self.call.saw("tool_call")
+        elif kind in ("image", "audio", "video"):
+            self.call.saw("media")
+
+    def _usage(self, usage: Any) -> None:
+        if type(usage) is dict:
+            _read_counts(self.call, usage, self._COUNTS)
+            tools = objects(usage.get("grounding_tool_count"))
+            searches = sum(first_count(tool.get("count")) or 0 for tool in tools if tool.get("type") == "google_search")
+            self.call.web_searches = searches or None
+
+
+def _seconds(timestamp: Any) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp and type(timestamp) is str else None

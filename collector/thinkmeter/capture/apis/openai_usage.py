@@ -1,0 +1,50 @@
+"""The usage object that Responses, Chat Completions and their imitators share."""
+
+from decimal import Decimal
+from typing import Any
+
+from thinkmeter.capture.apis.reader import Json
+from thinkmeter.capture.call import Call
+from thinkmeter.knobs import dig, first_count
+
+
+def read_usage(call: Call, usage: Json, input_name: str, output_name: str) -> None:
+    tokens_in, tokens_out = first_count(usage.get(input_name)), first_count(usage.get(output_name))
+    if tokens_in is None and tokens_out is None:
+        return
+    details = usage.get(f"{input_name}_details")
+    call.reasoning_tokens = first_count(dig(usage.get(f"{output_name}_details"), "reasoning_tokens"))
+    total = first_count(usage.get("total_tokens"))
+    if total is not None and tokens_in is not None and total > tokens_in + (tokens_out or 0):
+        # The total decides. Mistral leaves audio out of the input; xAI's and Gemini's Chat leave reasoning out.
+        if total == tokens_in + (tokens_out or 0) + (first_count(dig(details, "audio_tokens")) or 0):
+            tokens_in = total - (tokens_out or 0)
+        else:
+            tokens_out = total - tokens_in
+    call.input_tokens, call.output_tokens = tokens_in, tokens_out
+    call.cache_read_tokens = first_count(
+        dig(details, "cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("num_cached_tokens"), 0
+    )
+    call.cache_write_tokens = first_count(dig(details, "cache_write_tokens"), 0)
+    if "cost" in usage or "cost_in_usd_ticks" in usage:
+        call.reported_cost_usd = _reported_cost_usd(usage)
+        call.web_searches = first_count(
+            dig(usage, "server_tool_use_details", "web_search_requests"),
+            dig(usage, "server_side_tool_usage_details", "web_search_calls"),
+            call.web_searches,
+        )
+
+
+def _reported_cost_usd(usage: Json) -> str | None:
+    if (ticks := first_count(usage.get("cost_in_usd_ticks"))) is not None:
+        return str(Decimal(ticks).scaleb(-10))
+    cost = _amount(dig(usage, "cost", "total_cost") if type(usage.get("cost")) is dict else usage.get("cost"))
+    if cost is not None and usage.get("is_byok") is True:
+        # With the user's own key, OpenRouter's figure is only its fee.
+        upstream = _amount(dig(usage, "cost_details", "upstream_inference_cost"))
+        cost = None if upstream is None else cost + upstream
+    return None if cost is None else str(cost)
+
+
+def _amount(value: Any) -> Decimal | None:
+    return Decimal(repr(value)) if type(value) in (int, float) and value >= 0 else None

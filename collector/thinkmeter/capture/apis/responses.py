@@ -1,0 +1,89 @@
+"""The OpenAI Responses API, and the hosts that imitate it."""
+
+import re
+
+from thinkmeter.capture.apis.openai_usage import read_usage
+from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
+from thinkmeter.finish import read_finish
+from thinkmeter.knobs import Settings, dig, first_count, first_word
+
+# Calls that the client must run. Tools that the provider runs itself are not an answer.
+_CLIENT_TOOLS = frozenset(
+    {"function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
+    | {"mcp_approval_request"}
+)
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
+
+
+class ResponsesReader(Reader):
+    notable = re.compile(rb'"(?:response|item|error)"')
+
+    def request(self, settings: Settings) -> None:
+        super().request(settings)
+        if settings.background is True:
+            self.call.flags.add("background")
+
+    def body(self, answer: Json) -> None:
+        call = self.call
+        self.identify(answer.get("id"), answer.get("model"))
+        call.tier = first_word(answer.get("service_tier"))
+        call.served_effort = first_word(dig(answer.get("reasoning"), "effort"))
+        items = objects(answer.get("output"))
+        for item in items:
+            self._item(item)
+        call.web_searches = sum(map(_is_billed_search, items)) or None
+        status = first_word(answer.get("status")) or ("completed" if items else "")
+        if answer.get("background") is True or (status == "queued" and not call.stream):
+            call.flags.add("background")
+        if "background" in call.flags:
+            call.job = call.response_id
+            self.created_s = first_count(answer.get("created_at"))
+            self.completed_s = first_count(answer.get("completed_at"))
+        if read_finish(status)[0] == "pending":
+            call.finish_word = "pending" if call.job else None
+            return
+        if status == "incomplete":
+            reason = first_word(dig(answer.get("incomplete_details"), "reason")) or ""
+            status = reason if read_finish(reason)[0] == "incomplete" else status
+        call.finish_word = "refusal" if status == "completed" and "refusal" in call.flags else status
+        if answer.get("error"):
+            self.fail()
+        if type(usage := answer.get("usage")) is dict:
+            read_usage(call, usage, "input_tokens", "output_tokens")
+
+    def event(self, event: Json) -> None:
+        kind = event.get("type")
+        if kind == "response.output_text.delta":
+            if is_text(event.get("delta")):
+                self.call.saw("text")
+        elif type(response := event.get("response")) is dict:
+            self.body(response)
+            self.ended = kind in _LAST_EVENTS
+        elif type(item := event.get("item")) is dict:
+            self._item(item)
+        elif kind == "error" or event.get("error"):
+            self.fail()
+
+    def _item(self, item: Json) -> None:
+        call, kind = self.call, str(item.get("type"))
+        if kind == "message":
+            for part in objects(item.get("content")):
+                if part.get("type") == "refusal":
+                    call.flags.add("refusal")
+                elif is_text(part.get("text")):
+                    call.saw("text")
+        elif kind == "reasoning":
+            call.flags.add("reasoning_item")
+            if item.get("summary"):
+                call.flags.add("reasoning_summary")
+            if item.get("content"):
+                call.flags.add("reasoning_text")
+        elif kind in _CLIENT_TOOLS or item.get("execution") == "client":
+            call.saw("tool_call")
+        elif kind == "image_generation_call" and item.get("result"):
+            call.saw("media")
+
+
+def _is_billed_search(item: Json) -> bool:
+    """Opening a page, or looking inside one, is reported as a web_search_call too."""
+    return item.get("type") == "web_search_call" and dig(item, "action", "type") in (None, "search")

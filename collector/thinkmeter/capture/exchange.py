@@ -1,0 +1,215 @@
+"""One HTTP request to a provider, from sending to the last byte. Nothing here raises, but a policy's refusal."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from time import perf_counter_ns, time_ns
+from typing import Any
+
+import msgspec
+
+from thinkmeter import delivery, processor
+from thinkmeter.capture.apis.batches import read_batch_line
+from thinkmeter.capture.apis.reader import Json
+from thinkmeter.capture.call import Call
+from thinkmeter.capture.framing import Answer, JsonLines
+from thinkmeter.capture.routes import Route, find_route
+from thinkmeter.context import current_scope, is_capturing, parent_ids
+from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
+from thinkmeter.faults import contained
+from thinkmeter.finish import read_finish
+from thinkmeter.knobs import Settings, decode_settings
+from thinkmeter.providers import provider_at
+
+# A provider's timestamp older than this is taken for a placeholder.
+_MAX_JOB_AGE_NS = 400 * 86_400 * 10**9
+_ACCOUNT_HEADERS = {
+    "openai": ("openai-project", "openai-organization"),
+    "anthropic": ("anthropic-organization-id",),
+}
+
+
+@dataclass
+class _Settings:
+    account: str | None = None
+    providers: Mapping[str, str] = field(default_factory=dict)
+
+
+SETTINGS = _Settings()
+
+
+def is_provider(host: str) -> bool:
+    return host in SETTINGS.providers or provider_at(host) is not None
+
+
+def begin(method: str, host: str, path: str, body: Callable[[], Any], headers: Any) -> "Exchange | None":
+    """Start recording if this is a request to a model."""
+    exchange = None
+    with contained:
+        route = find_route(method, path)
+        if route is None or is_capturing():
+            return None
+        settings = _read_settings(body()) if route.purpose == "call" else Settings()
+        # The path alone is not enough: many services have a /responses or a /messages.
+        if route.purpose == "call" and not (settings.model or settings.agent or route.name or is_provider(host)):
+            return None
+        exchange = Exchange(route, host, settings, headers)
+    if exchange is not None:
+        exchange.check_policy()
+    return exchange
+
+
+def _read_settings(body: Any) -> Settings:
+    try:
+        return decode_settings(body) if isinstance(body, bytes | str) else msgspec.convert(body, Settings)
+    except (msgspec.DecodeError, UnicodeError):
+        return Settings()
+
+
+class Exchange:
+    def __init__(self, route: Route, host: str, settings: Settings, headers: Any) -> None:
+        processor.attach_to_application()
+        provider = SETTINGS.providers.get(host) or provider_at(host) or route.reader.vendor
+        self.call = Call(route.reader.operation, provider, stream=route.stream, account=SETTINGS.account)
+        self.reader = route.reader(self.call)
+        self._route = route
+        self._answer: Answer | JsonLines = (
+            JsonLines(self._batch_line) if route.purpose == "batch" else Answer(self.reader)
+        )
+        if route.purpose == "call":
+            self.reader.request(settings)
+            self.call.request_model = route.name or self.call.request_model
+            if (retries := headers.get("x-stainless-retry-count")) and retries.isdigit():
+                self.call.attempt += int(retries)
+        else:
+            self.call.kind = "result"
+        self._scope = current_scope()
+        trace_id, self._parent_id = parent_ids(self._scope)
+        self._trace_id = trace_id or new_trace_id()
+        self._open = self._reading = True
+        self._started_ns = time_ns()
+        # Durations come from the monotonic clock, so that a step of the wall clock cannot distort them.
+        self._clock_ns = self._last_byte_ns = perf_counter_ns()
+
+    def check_policy(self) -> None:
+        if self._scope and self._scope.before_call and self._route.purpose == "call":
+            try:
+                self._scope.before_call(self.call)
+            except BaseException:
+                self._open = False
+                raise
+
+    def responded(self, status: int, headers: Any) -> None:
+        with contained:
+            self._last_byte_ns = perf_counter_ns()
+            call = self.call
+            call.http_status = status
+            if status >= 300:
+                call.error_type, self._reading = str(status), False
+            for name in _ACCOUNT_HEADERS.get(call.provider, ()):
+                call.account = call.account or headers.get(name)
+
+    def feed(self, chunk: bytes) -> None:
+        """Read decoded bytes of the answer. This runs for every chunk, so it does as little as it can."""
+        self._last_byte_ns = perf_counter_ns()
+        if self._reading:
+            try:
+                self._answer.feed(chunk)
+            except Exception as error:
+                contained.__exit__(type(error), error, None)
+            self._progress()
+
+    def feed_parsed(self, document: Json) -> None:
+        """Read an answer or event that the client has parsed itself."""
+        self._last_byte_ns = perf_counter_ns()
+        if self._reading:
+            with contained:
+                (self.reader.event if self.call.stream else self.reader.body)(document)
+            self._progress()
+
+    def _progress(self) -> None:
+        call = self.call
+        if call.first_token_s is None and call.has_output and call.stream:
+            call.first_token_s = (self._last_byte_ns - self._clock_ns) / 1e9
+        if self.reader.ended:
+            self.finish()
+
+    def finish(self, error: BaseException | None = None, *, abandoned: bool = False) -> None:
+        """Record the call, once. `abandoned` means that the application stopped reading before the end."""
+        if not self._open:
+            return
+        self._open = self._reading = False
+        if error is not None:
+            self._last_byte_ns = perf_counter_ns()
+        with contained:
+            self._answer.close()
+        with contained:
+            self.reader.close()
+        with contained:
+            if self._route.purpose == "call":
+                self._conclude(error, abandoned)
+                self._send(self.call, self._started_ns, self._ended_ns())
+                if self._scope and self._scope.after_call:
+                    self._scope.after_call(self.call)
+            elif self._route.purpose == "poll":
+                self._send_result()
+
+    def __del__(self) -> None:
+        if getattr(self, "_open", False):
+            self.finish(abandoned=True)
+
+    def _ended_ns(self) -> int:
+        return self._started_ns + self._last_byte_ns - self._clock_ns
+
+    def _conclude(self, error: BaseException | None, abandoned: bool) -> None:
+        call = self.call
+        if call.finish_word == "pending":
+            call.has_output = None
+        elif call.error_type or call.finish_word:
+            if call.finish_word and not read_finish(call.finish_word)[0]:
+                call.finish_word = "other"
+        else:
+            if error is not None and not isinstance(error, GeneratorExit):
+                call.error_type = type(error).__name__
+            elif abandoned or error is not None:
+                call.finish_word = "cancelled"
+            else:
+                call.error_type = "unfinished_answer"
+            if call.input_tokens is not None:
+                call.flags.add("partial_usage")
+
+    def _send_result(self) -> None:
+        """A poll counts only when it brings the end of background work."""
+        call, reader = self.call, self.reader
+        if call.job and call.finish_word not in (None, "", "pending"):
+            ended_ns = self._ended_ns()
+            if reader.completed_s:
+                # The provider's time is cut to the second, and the poll may come much later.
+                ended_ns = min(ended_ns, int((reader.completed_s + 1) * 1e9))
+            started_ns = int(reader.created_s * 1e9) if reader.created_s else self._started_ns
+            if min(started_ns, ended_ns) < self._started_ns - _MAX_JOB_AGE_NS:
+                started_ns, ended_ns = self._started_ns, self._ended_ns()
+            self._send(call, min(started_ns, ended_ns), ended_ns)
+
+    def _batch_line(self, line: Json) -> None:
+        if call := read_batch_line(line, self.call.provider, self._route.name or ""):
+            call.account = self.call.account
+            self._send(call, self._started_ns, self._started_ns)
+
+    def _send(self, call: Call, started_ns: int, ended_ns: int) -> None:
+        if processor.application_traces():
+            call.flags.add("traced")
+        if self._scope is None:
+            processor.want_ancestors(self._parent_id)
+        delivery.send(
+            Record(
+                self._trace_id,
+                new_span_id(),
+                self._parent_id,
+                f"{call.operation} {call.request_model or call.model or ''}".strip(),
+                started_ns,
+                ended_ns,
+                dict(self._scope.stamp) if self._scope else {},
+                failed=call.error_type is not None,
+                call=call,
+            )
+        )

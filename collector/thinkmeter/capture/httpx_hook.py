@@ -1,0 +1,100 @@
+"""Capture for httpx2 and httpx, which the OpenAI, Anthropic and Google SDKs send through."""
+
+import functools
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from thinkmeter.capture.exchange import Exchange, begin
+from thinkmeter.capture.sending import Sending
+from thinkmeter.capture.tap import tap, tap_async
+from thinkmeter.faults import contained
+
+
+class _TappedStream:
+    def __init__(self, stream: Any, feed: Callable[[bytes], None], exchange: Exchange) -> None:
+        self._stream, self._feed, self._exchange = stream, feed, exchange
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__dict__.get("_stream"), name)
+
+
+class _Sync(_TappedStream):
+    def __iter__(self) -> Iterator[bytes]:
+        return tap(self._stream, self._feed, self._exchange)
+
+    def close(self) -> None:
+        self._exchange.finish(abandoned=True)
+        self._stream.close()
+
+
+class _Async(_TappedStream):
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return tap_async(self._stream, self._feed, self._exchange)
+
+    async def aclose(self) -> None:
+        self._exchange.finish(abandoned=True)
+        await self._stream.aclose()
+
+
+def hook(httpx: Any) -> None:
+    if hasattr(httpx.Client.send, "thinkmeter_hook"):
+        return  # One of the two packages can stand in for the other.
+    sync_stream = type("TappedStream", (_Sync, httpx.SyncByteStream), {})
+    async_stream = type("TappedAsyncStream", (_Async, httpx.AsyncByteStream), {})
+    plain_send, plain_async_send = httpx.Client.send, httpx.AsyncClient.send
+
+    @functools.wraps(plain_send)
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        exchange, sending = _begin(request)
+        with sending:
+            response = plain_send(client, request, **options)
+        if exchange is not None:
+            _follow(exchange, response, sync_stream)
+        return response
+
+    @functools.wraps(plain_async_send)
+    async def async_send(client: Any, request: Any, **options: Any) -> Any:
+        exchange, sending = _begin(request)
+        with sending:
+            response = await plain_async_send(client, request, **options)
+        if exchange is not None:
+            _follow(exchange, response, async_stream)
+        return response
+
+    vars(send)["thinkmeter_hook"] = True
+    httpx.Client.send, httpx.AsyncClient.send = send, async_send
+
+
+def _begin(request: Any) -> tuple[Exchange | None, Sending]:
+    url, headers = request.url, request.headers
+    host = url.host
+    # A body that is itself a stream cannot be read without taking it from the request.
+    exchange = begin(request.method, host, url.path, lambda: getattr(request, "_content", b""), headers)
+    return exchange, Sending(exchange, host, headers)
+
+
+def _follow(exchange: Exchange, response: Any, tapped_stream: type) -> None:
+    with contained:
+        exchange.responded(response.status_code, response.headers)
+        if hasattr(response, "_content"):
+            exchange.feed(response.content)
+            exchange.finish()
+        elif response.status_code >= 300:
+            exchange.finish()
+        else:
+            response.stream = tapped_stream(response.stream, _decoding(exchange, response), exchange)
+
+
+def _decoding(exchange: Exchange, response: Any) -> Callable[[bytes], None]:
+    if not (encoding := response.headers.get("content-encoding")):
+        return exchange.feed
+    # A decoder of our own, of the kind the client will use: its state must not be shared with the application's.
+    decoder = type(response)(200, headers={"content-encoding": encoding}, stream=response.stream)._get_content_decoder()
+
+    def feed(raw: bytes) -> None:
+        with contained:
+            decoded = decoder.decode(raw)
+            for chunk in [decoded] if isinstance(decoded, bytes) else decoded:
+                exchange.feed(chunk)
+
+    return feed

@@ -1,0 +1,40 @@
+"""Read a TOML file into a model, with errors that name the key and the cause."""
+
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Section(BaseModel):
+    """A part of a config file. A key that we do not know is a mistake, not something to pass over."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True, use_attribute_docstrings=True)
+
+
+def read_toml(path: Path, model: type[Model], error_type: type[Exception]) -> Model:
+    try:
+        # Decimal keeps 0.1 from becoming a nearby binary fraction.
+        return model.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig"), parse_float=Decimal))
+    except OSError as error:
+        raise error_type(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise error_type(f"{path}: save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise error_type(f"{path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise error_type(f"{path}: {describe(error)}") from None
+
+
+def describe(error: ValidationError) -> str:
+    """Such as `prices[2].input_mtok: Input should be a valid decimal`, counting from 1. Values are not repeated."""
+    faults = []
+    for fault in error.errors():
+        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in fault["loc"]).lstrip(".")
+        cause = "unknown key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{key}: {cause}" if key else cause)
+    return "; ".join(faults)
