@@ -1,0 +1,1 @@
+"""OTLP in, rows out: decoding, dialects and the writer."""

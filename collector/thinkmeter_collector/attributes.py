@@ -1,0 +1,106 @@
+"""Attribute values to checked fields."""
+
+import hashlib
+import math
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from thinkmeter.vocabulary import COUNTS, DIGESTS, FIELD_OF, NUMBERS, SWITCHES, TAG_PREFIX, digest
+from thinkmeter_collector.limits import MAX_NAME_LENGTH, MAX_TOKENS
+
+Field = tuple[str, Any]
+IGNORED: Field = ("ignored", None)
+_RESOURCE_FIELDS = {
+    "service.name": "resource_service",
+    "deployment.environment.name": "resource_environment",
+    "deployment.environment": "resource_older_environment",
+}
+_FIELD_OF = FIELD_OF | _RESOURCE_FIELDS
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f]")
+_LOWER_CASE = ("effort", "thinking_level", "served_effort", "tier", "outcome", "review")
+_RANGES = {
+    "budget_tokens": (-1, MAX_TOKENS),
+    "attempt": (1, 65_535),
+    "resend_count": (0, 65_000),
+    "http_status": (100, 599),
+}
+_REQUEST_COUNTS = ("max_output_tokens", *_RANGES)
+_MAX_DEFINITION_LENGTH = 4096
+_MAX_NUMBER = 1e6
+
+
+def is_wanted(name: str) -> bool:
+    return name in _FIELD_OF or name in DIGESTS or name.startswith(TAG_PREFIX)
+
+
+def clean_name(text: str, limit: int = MAX_NAME_LENGTH) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit - 17]}…{hashlib.blake2b(text.encode(), digest_size=8).hexdigest()}"
+    return text if text.isprintable() else _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def read_attribute(name: str, value: object) -> Field:
+    if name in DIGESTS:
+        fields = [_checked(field, found) for field, found in digest(name, value).items()]
+        return f"digest.{name}", dict(field for field in fields if field is not IGNORED)
+    if name.startswith(TAG_PREFIX):
+        return _checked(f"tag.{clean_name(name.removeprefix(TAG_PREFIX))}", value)
+    return _checked(sys.intern(_FIELD_OF[name]), value)
+
+
+def _checked(field: str, value: object) -> Field:
+    if isinstance(value, list):
+        # Of several finish reasons, one that is not a plain stop tells more.
+        value = next((item for item in value if item != "stop"), value[0] if value else None)
+    if value is None or value == "":
+        return IGNORED
+    if field in COUNTS:
+        return _count(field, value)
+    if field in NUMBERS:
+        number = _number(value)
+        return (field, number) if number is not None and abs(number) <= _MAX_NUMBER else IGNORED
+    word = str(value).lower() if isinstance(value, bool) or field in _LOWER_CASE or field in SWITCHES else str(value)
+    if field in SWITCHES:
+        return (field, word in ("true", "1")) if word in ("true", "false", "1", "0") else IGNORED
+    return field, clean_name(word, _MAX_DEFINITION_LENGTH if field == "policy_definition" else MAX_NAME_LENGTH)
+
+
+def _number(value: Any) -> float | None:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and not isinstance(value, bool) else None
+
+
+def _count(field: str, value: object) -> Field:
+    lowest, highest = _RANGES.get(field, (0, MAX_TOKENS))
+    number = _number(value)
+    if number is not None and number.is_integer() and lowest <= number <= highest:
+        return field, int(number)
+    # A strange setting is only unknown, but a strange count would corrupt the totals.
+    return IGNORED if field in _REQUEST_COUNTS else ("fault", f"{field} is not a whole number from 0 to {highest:,}")
+
+
+class FieldCache(dict[bytes, Field]):
+    """Fields by an attribute's encoded bytes.
+
+    Most attributes recur from span to span, so a span is read by dictionary lookups that never leave C.
+    """
+
+    _MAX_ENTRIES = 200_000
+    _MAX_ENTRY_BYTES = 400
+    _NEVER_RECUR = ("response_id", "job", "first_token_s")
+
+    def __init__(self, parse: Callable[[bytes], Field]) -> None:
+        self._parse = parse
+
+    def __missing__(self, encoded: bytes) -> Field:
+        field = self._parse(encoded)
+        if len(encoded) <= self._MAX_ENTRY_BYTES and field[0] not in self._NEVER_RECUR:
+            if len(self) >= self._MAX_ENTRIES:
+                self.clear()
+            self[encoded] = field
+        return field

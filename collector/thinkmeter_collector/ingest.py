@@ -1,0 +1,90 @@
+"""One OTLP export request, whichever way it came: decode, check, price and hand to the writer."""
+
+import gzip
+import io
+import random
+import time
+import zlib
+from collections import Counter
+from concurrent.futures import Future
+from dataclasses import dataclass
+from datetime import timedelta
+
+from thinkmeter.pricing import PriceBook
+from thinkmeter_collector import otlp_json, otlp_protobuf
+from thinkmeter_collector.limits import MAX_BODY_BYTES, MAX_SPANS_PER_REQUEST, Absurd, Malformed, TooLarge
+from thinkmeter_collector.normalise import Normaliser
+from thinkmeter_collector.writer import Loss, Writer
+from thinkmeter_schema.spans import Span, encode_rows
+from thinkmeter_schema.store import Store
+from thinkmeter_schema.times import EARLIEST, microseconds
+
+RETRY_AFTER_S = 1
+"""Stock exporters drop a batch at once if the wait would pass their 10 s deadline."""
+STORE_TIMEOUT_S = 20
+ENCODINGS = ("", "identity", "gzip", "deflate")
+DROPPED_BY_LIBRARY = "dropped by the library"
+
+
+@dataclass(frozen=True)
+class Receipt:
+    stored: Future[None]
+    accepted_spans: int
+    rejected_spans: int
+    message: str
+
+
+def decompress(body: bytes, encoding: str) -> bytes:
+    try:
+        if encoding == "gzip":
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+        elif encoding == "deflate":
+            inflater = zlib.decompressobj()
+            body = inflater.decompress(body, MAX_BODY_BYTES + 1)
+            if not inflater.eof and len(body) <= MAX_BODY_BYTES:
+                raise EOFError
+    except (OSError, EOFError, zlib.error):
+        raise Malformed(f"The body is not valid {encoding}") from None
+    if len(body) > MAX_BODY_BYTES:
+        raise TooLarge(f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB once decompressed")
+    return body
+
+
+class Ingest:
+    def __init__(self, store: Store, prices: PriceBook, writer: Writer) -> None:
+        self.prices = prices
+        self.accepted_spans = self.rejected_spans = 0
+        self._store, self._writer = store, writer
+
+    def accept(self, body: bytes, *, is_json: bool = False) -> Receipt:
+        """Raises Malformed, TooLarge or Unavailable. Answer the sender only when `stored` is done."""
+        groups = otlp_json.decode(body) if is_json else otlp_protobuf.decode(body)
+        if sum(group.size for group in groups) > MAX_SPANS_PER_REQUEST:
+            raise TooLarge(f"A request may hold at most {MAX_SPANS_PER_REQUEST:,} spans")
+        now_us = time.time_ns() // 1000
+        earliest_us = microseconds(self._store.detail_since or EARLIEST + timedelta(1))
+        rows: list[Span] = []
+        losses: list[Loss] = []
+        faults: Counter[tuple[str, str]] = Counter()
+        for group in groups:
+            normaliser = Normaliser(group, self.prices, earliest_us, now_us)
+            for span in group.spans:
+                if dropped := span[7].get("dropped_spans"):
+                    losses.append(
+                        (int.from_bytes(span[1][:8]), now_us, normaliser.service, DROPPED_BY_LIBRARY, dropped)
+                    )
+                    continue
+                try:
+                    rows.append(normaliser.row(span))
+                except Absurd as fault:
+                    faults[normaliser.service, str(fault)] += 1
+        losses += [(random.getrandbits(64), now_us, *where, spans) for where, spans in faults.items()]
+        message = "; ".join(dict.fromkeys(reason for _, reason in faults))
+        receipt = Receipt(self._writer.write(encode_rows(rows), losses), len(rows), faults.total(), message)
+        receipt.stored.add_done_callback(lambda stored: self._count(receipt))
+        return receipt
+
+    def _count(self, receipt: Receipt) -> None:
+        if not receipt.stored.cancelled() and receipt.stored.exception() is None:
+            self.accepted_spans += receipt.accepted_spans
+            self.rejected_spans += receipt.rejected_spans

@@ -1,0 +1,214 @@
+"""One decoded span to one checked, priced row."""
+
+import math
+import re
+from decimal import Decimal, InvalidOperation
+
+import msgspec
+
+from thinkmeter.finish import finish_of_error, read_finish
+from thinkmeter.pricing import PriceBook
+from thinkmeter.providers import provider_name
+from thinkmeter.vocabulary import AGENT_OPERATIONS, CALL_OPERATIONS, DIGESTS
+from thinkmeter_collector.attributes import clean_name
+from thinkmeter_collector.dialects import correct, dialect_of
+from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, MAX_TAGS, Absurd
+from thinkmeter_collector.wire import KIND_CLIENT, Failure, Fields, Group, WireSpan
+from thinkmeter_schema.spans import COLUMNS, TASK_FIELDS, Span
+
+_SPAN_FIELDS = frozenset(COLUMNS)
+_COMMON_EXTRAS = frozenset({"ignored", "kind", "finish_word", "stream", "first_token_s", "system", "total_tokens"})
+_KEPT_WITHOUT_A_CALL = (*TASK_FIELDS, "environment", "outcome", "outcome_note", "review", "score", "policy_definition")
+_KEPT = frozenset((*_KEPT_WITHOUT_A_CALL, "error_type"))
+_DIGESTS = [f"digest.{name}" for name in DIGESTS]
+_ZEROS = bytes(16)
+_FLAGS = re.compile(r"[a-z_,]*")
+_STATUS_IN_MESSAGE = re.compile(r"(?:^|: |code:? )([45]\d\d)\b")
+_TIMEOUT_IN_MESSAGE = re.compile(r"timed out|timeout", re.IGNORECASE)
+# Anthropic calls its thinking count approximate, so a cut-off answer this close to all thinking is taken as empty.
+_THINKING_TOLERANCE_TOKENS = 4
+
+
+class Normaliser:
+    """For the spans of one group, which share a service and an instrumentation."""
+
+    def __init__(self, group: Group, prices: PriceBook, earliest_us: int, now_us: int) -> None:
+        resource = group.resource
+        self.service: str = resource.get("resource_service", "")
+        self._environment = resource.get("resource_environment") or resource.get("resource_older_environment", "")
+        self._inherited = {
+            name: resource[name] for name in ("tenant", "team", "account", "environment") if name in resource
+        }
+        self._instrumentation = clean_name(group.scope)
+        self._dialect = dialect_of(self._instrumentation)
+        self._prices = prices
+        self._earliest_us, self._latest_us = earliest_us, now_us + MAX_FUTURE_S * 1_000_000
+
+    def row(self, wire: WireSpan) -> Span:
+        """Raises Absurd."""
+        trace_id, span_id, parent_id, name, kind, started_ns, ended_ns, fields, failure = wire
+        started_us, ended_us = started_ns // 1000, ended_ns // 1000
+        if "fault" in fields and not (started_ns and fields.get("operation") in AGENT_OPERATIONS):
+            raise Absurd(fields["fault"])
+        if len(trace_id) != 16 or len(span_id) != 8 or len(parent_id) not in (0, 8):
+            raise Absurd("a trace id must be 16 bytes and a span id 8 (in JSON, 32 and 16 hex digits)")
+        if trace_id == _ZEROS or span_id == _ZEROS[:8] or span_id == parent_id:
+            raise Absurd("an id is all zeros, or a span is its own parent")
+        if not self._earliest_us <= started_us <= ended_us <= self._latest_us:
+            raise Absurd(self._time_fault(started_us, ended_us))
+        extras = {field: fields.pop(field) for field in fields.keys() - _SPAN_FIELDS}
+        if self._inherited:
+            fields = self._inherited | fields
+        if not extras.keys() <= _COMMON_EXTRAS:
+            _read_extras(fields, extras)
+        operation = fields.get("operation") or extras.get("vendor_operation", "")
+        if not operation and self._dialect.provider and name.startswith("chat "):
+            operation, fields["request_model"] = "chat", clean_name(name.removeprefix("chat "))
+        is_call = operation in CALL_OPERATIONS or (not operation and _looks_like_call(fields, extras))
+        if not is_call:
+            fields = {field: fields[field] for field in _KEPT & fields.keys()}
+        span = Span(
+            trace_id.hex(), int.from_bytes(span_id), int.from_bytes(parent_id), "call", started_us, ended_us, **fields
+        )
+        span.service, span.instrumentation = self.service, self._instrumentation
+        span.environment = span.environment or self._environment
+        if span.task_type and not span.task_id:
+            span.task_id = span.trace_id
+        if failure is not None:
+            span.failed, span.error_type = True, span.error_type or clean_name(failure.exception_type)
+        if is_call:
+            span.operation = CALL_OPERATIONS.get(operation, "chat")
+            self._complete_call(span, extras, failure)
+        else:
+            _complete_other(span, extras, operation, name, kind)
+        return span
+
+    def _time_fault(self, started_us: int, ended_us: int) -> str:
+        if ended_us < started_us:
+            return "a span ends before it starts"
+        if ended_us > self._latest_us:
+            return "a span ends more than a day in the future"
+        return "a span starts before 2015 or before the retention period (times are in nanoseconds)"
+
+    def _complete_call(self, span: Span, extras: Fields, failure: Failure | None) -> None:
+        dialect = self._dialect
+        span.reliability = dialect.reliability
+        span.provider = provider_name(span.provider or extras.get("system") or dialect.provider)
+        span.outcome = span.outcome_note = span.review = span.policy_definition = ""
+        span.score = None
+        if extras.get("kind") == "result" and span.job:
+            span.role = "result"
+        if span.flags and not _FLAGS.fullmatch(span.flags):
+            span.flags = ""
+        if span.provider.startswith("gcp."):
+            _read_as_gemini(span)
+        if extras.get("thinking_type") == "disabled":
+            _flag(span, "thinking_off")
+        if extras.get("stream"):
+            _flag(span, "streamed")
+        if (first_token_s := extras.get("first_token_s", -1)) >= 0:
+            span.first_token_us = round(first_token_s * 1e6)
+        span.attempt = min(65_535, span.attempt + extras.get("resend_count", 0))
+        _read_ending(span, extras.get("finish_word", ""), failure)
+        correct(dialect, span, extras)
+        if extras.get("finish_word") == "incomplete" and (span.output_tokens or 0) >= (
+            span.max_output_tokens or math.inf
+        ):
+            span.incomplete_reason = "max_tokens"
+        if span.has_output is None and not dialect.is_ours:
+            _infer_output(span)
+        if span.operation == "embeddings":
+            span.has_output = None
+        if "traced" in span.flags if dialect.is_ours else not span.parent_id:
+            span.unanchored = bool(span.response_id or span.error_type)
+        reported = extras.get("reported_cost_usd")
+        span.set_cost(self._prices.cost(span, span.started_us / 1e6, _amount(reported) if reported else None))
+        if (
+            span.list_cost_pico > _MAX_COST_PICO
+            or abs(span.cache_savings_pico) + (span.cost_pico or 0) > _MAX_COST_PICO
+        ):
+            raise Absurd(f"a call costs more than ${MAX_CALL_COST_USD:,}")
+
+
+_MAX_COST_PICO = MAX_CALL_COST_USD * 10**12
+
+
+def _read_extras(fields: Fields, extras: Fields) -> None:
+    """Tags, and what was found inside JSON attributes. A plain attribute outranks the latter."""
+    for name in _DIGESTS:
+        for field, value in extras.get(name, {}).items():
+            (fields if field in _SPAN_FIELDS else extras).setdefault(field, value)
+    if tags := sorted((name[4:], value) for name, value in extras.items() if name.startswith("tag.")):
+        fields["tags"] = msgspec.json.encode(dict(tags[:MAX_TAGS])).decode()
+
+
+def _looks_like_call(fields: Fields, extras: Fields) -> bool:
+    """Older conventions have no operation name."""
+    counted = "input_tokens" in fields or "output_tokens" in fields
+    return "kind" not in extras and (counted or "request_model" in fields or "model" in fields)
+
+
+def _complete_other(span: Span, extras: Fields, operation: str, name: str, kind: int) -> None:
+    if span.outcome not in ("", "success", "failure"):
+        raise Absurd("thinkmeter.task.outcome must be success or failure")
+    if span.review not in ("", "needed", "done", "none"):
+        raise Absurd("thinkmeter.task.review must be needed, done or none")
+    span.operation = "" if operation == "agent_step" else operation
+    if not span.task_id:
+        span.role = "agent" if operation in AGENT_OPERATIONS else "other"
+        # Only a span that can become a task needs its name.
+        if span.role == "agent" or not span.parent_id:
+            span.name = (span.role == "agent" and extras.get("agent")) or clean_name(name) or "unnamed"
+    elif extras.get("kind") in ("task", "step", "outcome"):
+        span.role = extras["kind"]
+    else:
+        inner = span.step or kind == KIND_CLIENT or (operation and operation not in AGENT_OPERATIONS)
+        span.role = "other" if inner and not span.outcome else "task"
+
+
+def _read_as_gemini(span: Span) -> None:
+    if "claude" in (span.model or span.request_model):
+        return
+    if "effort" not in span.flags:
+        span.thinking_level, span.effort = span.thinking_level or span.effort, ""
+    if span.input_tokens is not None and span.cache_write_tokens is None:
+        span.cache_write_tokens = 0
+
+
+def _read_ending(span: Span, finish_word: str, failure: Failure | None) -> None:
+    span.finish, span.incomplete_reason = read_finish(finish_word)
+    if failure is None and not span.error_type:
+        if span.operation == "embeddings":
+            span.finish = span.finish or "completed"
+        return
+    # A framework may raise over an answer that was cut off. The call itself was answered.
+    if span.finish == "incomplete" and span.error_type != "provider_error":
+        return
+    message = failure.message if failure else ""
+    if span.http_status is None and (status := _STATUS_IN_MESSAGE.search(message)):
+        span.http_status = int(status[1])
+    if span.finish not in ("timeout", "cancelled"):
+        timed_out = span.http_status is None and _TIMEOUT_IN_MESSAGE.search(message)
+        span.finish, span.incomplete_reason = "timeout" if timed_out else finish_of_error(span.error_type), ""
+
+
+def _infer_output(span: Span) -> None:
+    if span.finish in ("error", "timeout") and not span.output_tokens:
+        span.has_output = False
+    elif span.output_tokens is not None and (span.reasoning_tokens is not None or not span.output_tokens):
+        tolerance = _THINKING_TOLERANCE_TOKENS if span.finish == "incomplete" and span.provider == "anthropic" else 0
+        span.has_output = span.output_tokens - (span.reasoning_tokens or 0) > tolerance
+        _flag(span, "output_inferred")
+
+
+def _flag(span: Span, flag: str) -> None:
+    span.flags = f"{span.flags},{flag}" if span.flags else flag
+
+
+def _amount(text: str) -> Decimal:
+    try:
+        if 0 <= (amount := Decimal(text)) <= MAX_CALL_COST_USD:
+            return amount
+    except InvalidOperation:
+        pass
+    raise Absurd(f"a reported cost is not an amount from 0 to {MAX_CALL_COST_USD:,}")
