@@ -1,0 +1,1 @@
+"""Answers built on the query: data quality, finance, alerts and advice. No HTTP routes and no pages."""

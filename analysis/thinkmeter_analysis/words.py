@@ -1,0 +1,55 @@
+"""Figures as people read them, in pages, alerts and advice."""
+
+from decimal import Decimal
+
+from thinkmeter_schema.metrics import METRICS, Value
+
+UNKNOWN = "–"
+
+
+def dollars(amount: Decimal | float) -> str:
+    """To the cent, or to three digits if that would hide it."""
+    size = abs(Decimal(str(amount)))
+    places = 2 if size >= 1 or not size else min(8, 2 - size.adjusted())
+    text = f"{size:,.{places}f}"
+    return (
+        f"{'-' if amount < 0 else ''}${text[: -places + 2] + text[-places + 2 :].rstrip('0') if places > 2 else text}"
+    )
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    seconds = milliseconds / 1000
+    return (
+        f"{seconds:.1f} s"
+        if seconds < 120
+        else f"{seconds / 60:.1f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def in_unit(value: Value, unit: str) -> str:
+    if value is None:
+        return UNKNOWN
+    if unit == "usd":
+        return dollars(value)
+    if unit == "ms":
+        return duration(float(value))
+    if unit == "ratio":
+        # A rare event must not round to none, nor a near-whole to all.
+        return "<0.1%" if 0 < value < 0.0005 else ">99.9%" if 0.9995 <= value < 1 else f"{value:.1%}"
+    return f"{value:,.2f}" if unit == "number" else f"{value:,.0f}"
+
+
+def figure(metric: str, value: Value) -> str:
+    return in_unit(value, METRICS[metric].unit)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def named(value: object) -> str:
+    return "(none)" if value is None or value == "" else str(value)

@@ -1,0 +1,1 @@
+"""The Dash pages and their Plotly figures."""

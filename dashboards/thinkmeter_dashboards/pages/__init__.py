@@ -1,0 +1,1 @@
+"""One module for each page. Each has `render(view)`, which returns the page's content."""

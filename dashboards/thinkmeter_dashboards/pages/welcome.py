@@ -1,0 +1,31 @@
+"""What a new store shows: the lines to paste into an application."""
+
+from dash import html
+from flask import has_request_context, request
+
+from thinkmeter.delivery import DEFAULT_ENDPOINT
+from thinkmeter_dashboards.view import View
+from thinkmeter_dashboards.widgets import Node, card, code, data, note
+
+_LINES = """import thinkmeter
+from openai import OpenAI
+
+thinkmeter.instrument(endpoint="{endpoint}")
+
+with thinkmeter.task("contract_risk_review", tenant="acme"):
+    OpenAI().responses.create(model="gpt-5.5", reasoning={{"effort": "high"}}, input="...")
+"""
+
+
+def render(view: View) -> list[Node]:
+    endpoint = request.host_url.rstrip("/") if has_request_context() else DEFAULT_ENDPOINT
+    return [
+        html.H1("No calls yet", **data(poll="true")),
+        card(
+            "Add these lines to your application",
+            code(_LINES.format(endpoint=endpoint)),
+            note("Anthropic, Gemini, Bedrock and OpenRouter calls are recorded the same way."),
+            note(f"Already on OpenTelemetry? Send traces to {endpoint}/v1/traces."),
+            note("This page fills in when the first call arrives. To look around first, run thinkmeter serve --demo."),
+        ),
+    ]

@@ -1,0 +1,169 @@
+"""What a URL asks to see. The range and the filters live in the URL, so a link shares the view."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
+from urllib.parse import parse_qsl, urlencode
+
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.dimensions import is_dimension, unknown
+from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query import Query, parse_query
+from thinkmeter_schema.times import EARLIEST, LATEST, midnight, month_range, next_month
+
+ROOT = "/ui/"
+RANGES = {
+    "1h": "Last hour",
+    "24h": "Last 24 hours",
+    "7d": "Last 7 days",
+    "30d": "Last 30 days",
+    "90d": "Last 90 days",
+    "month": "This month",
+    "last_month": "Last month",
+    "all": "All time",
+}
+_RANGE_KEYS = ("range", "from", "to", "time")
+_STEPS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1)}
+
+
+class View:
+    def __init__(self, workspace: Workspace, page: str, search: str, now: datetime | None = None) -> None:
+        self.workspace, self.page = workspace, page
+        self.zone = workspace.store.zone
+        self.now = now or datetime.now(UTC)
+        self.today = self.now.astimezone(self.zone).date()
+        self._pairs = parse_qsl(search.lstrip("?"), keep_blank_values=True)
+        self.filters = [(name, value) for name, value in self._pairs if is_dimension(name)]
+        self.options = {name: value for name, value in self._pairs if not is_dimension(name)}
+
+    @cached_property
+    def range_name(self) -> str:
+        if self.options.get("from") or self.options.get("to"):
+            return "custom"
+        name = self.options.get("range") or self._fitting_range()
+        if name not in RANGES:
+            raise unknown("range", name, RANGES)
+        return name
+
+    @cached_property
+    def days_with_data(self) -> list[date]:
+        rows = self.workspace.rows(Query(("calls", "tasks"), ("day",), with_replay=True))
+        return [date.fromisoformat(row["day"]) for row in rows]
+
+    def _fitting_range(self) -> str:
+        """A first call should not be a lone dot on a month's chart, nor a backfill out of sight."""
+        days = self.days_with_data
+        if days and days[0] >= self.today:
+            return "24h"
+        return "all" if days and days[-1] <= self.today - timedelta(30) else "30d"
+
+    @cached_property
+    def query(self) -> Query:
+        given = [(name, value) for name, value in self._pairs if name in _RANGE_KEYS[1:]]
+        query = parse_query([*self.filters, *given], self.zone)
+        start, end = self._preset(self.range_name if self.range_name != "custom" else "all")
+        if self.range_name == "custom":
+            start, end = (
+                (start if query.start == EARLIEST else query.start),
+                (end if query.end == LATEST else query.end),
+            )
+        return query.between(min(start, end), end)
+
+    def _preset(self, name: str) -> tuple[datetime, datetime]:
+        """Long ranges are whole local days, which come from the rollups alone."""
+        if name.endswith("h") and name[0].isdigit():
+            end = self.now.replace(second=0, microsecond=0) + timedelta(minutes=1)
+            return end - timedelta(hours=int(name[:-1])), end
+        if name == "last_month":
+            return month_range(f"{self.today.replace(day=1) - timedelta(1):%Y-%m}", self.zone)
+        if name == "all":
+            days = [*self.days_with_data, self.today]
+            return midnight(min(days), self.zone), midnight(max(days) + timedelta(1), self.zone)
+        first = self.today.replace(day=1) if name == "month" else self.today - timedelta(int(name[:-1]) - 1)
+        return midnight(first, self.zone), midnight(self.today + timedelta(1), self.zone)
+
+    @cached_property
+    def previous(self) -> Query:
+        """The period before, cut at the same point as this one if this one is still running."""
+        query = self.query
+        start, end = (moment.astimezone(self.zone) for moment in (query.start, query.end))
+        if self.range_name in ("month", "last_month"):
+            before = (start - timedelta(1)).replace(day=1)
+        else:
+            before = max(start - (end - start), EARLIEST.astimezone(self.zone))
+        elapsed = self.now.astimezone(self.zone) - start
+        until = min(start, before + max(elapsed, timedelta())) if self.now < query.end else start
+        return query.between(before.astimezone(UTC), until.astimezone(UTC))
+
+    @cached_property
+    def bucket(self) -> str:
+        length = self.query.end - self.query.start
+        if length <= timedelta(hours=3):
+            return "minute"
+        return "hour" if length <= timedelta(days=3) else "day" if length <= timedelta(days=400) else "month"
+
+    @cached_property
+    def buckets(self) -> dict[str, tuple[datetime, datetime]]:
+        """Each step of the time axis, as queries name it, with its range."""
+        found, start = {}, self.query.start.astimezone(self.zone)
+        if self.bucket in _STEPS:
+            moment = start.replace(second=0, microsecond=0, minute=start.minute * (self.bucket == "minute")).astimezone(
+                UTC
+            )
+            while moment < self.query.end:
+                found[moment.astimezone(self.zone).isoformat()] = moment, moment + _STEPS[self.bucket]
+                moment += _STEPS[self.bucket]
+            return found
+        day = start.date() if self.bucket == "day" else start.date().replace(day=1)
+        while midnight(day, self.zone) < self.query.end:
+            following = day + timedelta(1) if self.bucket == "day" else next_month(day)
+            found[str(day) if self.bucket == "day" else f"{day:%Y-%m}"] = (
+                midnight(day, self.zone),
+                midnight(following, self.zone),
+            )
+            day = following
+        return found
+
+    def rows(self, *metrics: str, by: Iterable[str] = ()) -> list[Row]:
+        return self.workspace.rows(self.query.ask(*metrics, by=by))
+
+    def over_time(self, *metrics: str, by: Iterable[str] = ()) -> list[Row]:
+        return self.rows(*metrics, by=(self.bucket, *by))
+
+    def including_replay(self) -> None:
+        self.query = replace(self.query, with_replay=True)
+
+    def link(self, page: str | None = None, changes: Mapping[str, object] | None = None, **options: object) -> str:
+        """This view on `page`, with some parameters changed. None removes one. A page's own options stay on it."""
+        changed = {**(changes or {}), **options}
+        dropped = {*changed, "cursor", *(_RANGE_KEYS if changed.keys() & set(_RANGE_KEYS) else ())}
+        stays = page in (None, self.page)
+        pairs = [
+            (name, value)
+            for name, value in self._pairs
+            if name not in dropped and (stays or name in _RANGE_KEYS or is_dimension(name))
+        ]
+        pairs += [(name, self._text(value)) for name, value in changed.items() if value is not None]
+        return f"{ROOT}{self.page if page is None else page}{'?' if pairs else ''}{urlencode(pairs)}"
+
+    def narrowed(self, row: Row, dimensions: Iterable[str], page: str | None = None, **options: object) -> str:
+        """A link to what a row stands for."""
+        changes: dict[str, object] = {}
+        for name in dimensions:
+            if name == self.bucket and row[name] in self.buckets:
+                changes["from"], changes["to"] = self.buckets[row[name]]
+            elif name in ("day", "month"):
+                period = parse_query([(name, row[name])], self.zone)
+                changes["from"], changes["to"] = period.start, period.end
+            else:
+                changes[name] = row[name] or ""
+        return self.link(page, changes, **options)
+
+    def api_link(self, path: str, **options: object) -> str:
+        """The same range and filters on an API route."""
+        period = [("from", self.query.start.isoformat()), ("to", self.query.end.isoformat()), ("time", self.query.time)]
+        return f"/api/v1/{path}?{urlencode([*self.filters, *period, *options.items()])}"
+
+    def _text(self, value: object) -> str:
+        return value.astimezone(self.zone).isoformat(timespec="seconds") if isinstance(value, datetime) else str(value)

@@ -1,0 +1,222 @@
+"""The pieces that pages are built from. Text always goes in as a child, so markup in a name stays text."""
+
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from dash import dcc, html
+
+from thinkmeter_analysis.sheets import to_csv
+from thinkmeter_analysis.words import UNKNOWN, counted, figure, in_unit, named
+from thinkmeter_dashboards.view import ROOT, View
+from thinkmeter_schema.listings import IDENTITY
+from thinkmeter_schema.metrics import METRICS, Row, Value
+
+Node = Any
+UNCOSTED = ("unpriced_calls", "unknown_usage_calls")
+_SHOWN_ROWS = 50
+
+
+def data(**values: str) -> dict[str, Any]:
+    """data-* attributes, which assets/app.js acts on."""
+    return {f"data-{name.replace('_', '-')}": value for name, value in values.items()}
+
+
+def aria(**values: str) -> dict[str, Any]:
+    return {f"aria-{name}": value for name, value in values.items()}
+
+
+def label_of(name: str) -> str:
+    return name.replace("_", " ").capitalize() if not name.startswith("tag.") else f"Tag {name[4:]}"
+
+
+def explained(text: str, help: str | None) -> Node:
+    """Shows its definition on hover and on keyboard focus."""
+    return html.Span(text, className="explained", tabIndex=0, **data(help=help)) if help else text
+
+
+def card(title: str, *children: Node, help: str | None = None, wide: bool = False, action: Node = None) -> Node:
+    heading = html.Header([html.H2(explained(title, help)), action])
+    return html.Section([heading, *children], className="card wide" if wide else "card")
+
+
+def grid(*cards: Node, pairs: bool = False) -> Node:
+    return html.Div([card for card in cards if card is not None], className="grid pairs" if pairs else "grid")
+
+
+def note(*text: Node) -> Node:
+    return html.P(list(text), className="note")
+
+
+def empty(text: str) -> Node:
+    return html.P(text, className="empty")
+
+
+def code(text: str) -> Node:
+    return html.Pre(html.Code(text), tabIndex=0)
+
+
+def badge(text: str, tone: str = "") -> Node:
+    return html.Span(text, className=f"badge {tone}")
+
+
+def change(now: Value, before: Value, unit: str) -> str:
+    if now is None or before is None or (not before and unit != "ratio"):
+        return "no earlier figure"
+    difference = float(now) - float(before)
+    size = f"{abs(difference) * 100:.1f} points" if unit == "ratio" else f"{abs(difference / float(before)):.0%}"
+    return "no change" if size in ("0.0 points", "0%") else f"{'▲' if difference > 0 else '▼'} {size}"
+
+
+def tile(label: str, value: str, detail: str = "", help: str | None = None) -> Node:
+    return html.Div(
+        [html.Dt(explained(label, help)), html.Dd(value), html.Dd(detail, className="detail")], className="tile"
+    )
+
+
+def tile_row(*tiles: Node) -> Node:
+    return html.Dl(list(tiles), className="tiles")
+
+
+def tiles(view: View, *metrics: str) -> Node:
+    """Each figure for the range, with its change from the period before, and what the costs leave out."""
+    has_cost = any(METRICS[name].unit == "usd" for name in metrics)
+    now = view.workspace.total(view.query, *metrics, *(UNCOSTED if has_cost else ()))
+    before = view.workspace.total(view.previous, *metrics)
+    shown = [
+        tile(metric.label, figure(name, now[name]), change(now[name], before[name], metric.unit), metric.help)
+        for name in metrics
+        for metric in [METRICS[name]]
+    ]
+    return html.Div(
+        [tile_row(*shown), note("Changes are from the previous period. ", *(uncosted(view, now) if has_cost else ()))]
+    )
+
+
+def uncosted(view: View, row: Row) -> list[Node]:
+    unpriced, unknown = (row[name] for name in UNCOSTED)
+    if not unpriced and not unknown:
+        return ["Every call has a cost."]
+    return [
+        "Costs leave out ",
+        html.A(counted(unpriced, "unpriced call"), href=view.link("cost")),
+        " and ",
+        html.A(f"{counted(unknown, 'call')} without usage", href=view.link("quality")),
+        ".",
+    ]
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    label: str = ""
+    unit: str = ""
+    help: str | None = None
+    link: Callable[[Row], str | None] | None = None
+    show: Callable[[Row], Node] | None = None
+    sort: str | None = None
+    """A link that sorts by this column."""
+
+
+def metric_column(name: str, label: str = "") -> Column:
+    metric = METRICS[name]
+    return Column(name, label or metric.label, metric.unit, metric.help)
+
+
+def dimension_column(view: View, name: str, page: str | None = None) -> Column:
+    return Column(name, link=lambda row: view.narrowed(row, [name], page), show=lambda row: named(row[name]))
+
+
+def task_link(row: Row) -> str | None:
+    identity = {name: row[name] or "" for name in IDENTITY}
+    return f"{ROOT}task?{urlencode({'id': row['task_id'], **identity})}" if row["task_id"] else None
+
+
+def table(
+    view: View,
+    name: str,
+    columns: Sequence[Column],
+    rows: Sequence[Row],
+    *,
+    nothing: str = "Nothing in this range.",
+    tone: Callable[[Row], str] = lambda row: "",
+    download: str | None = None,
+    shown_rows: int = _SHOWN_ROWS,
+) -> Node:
+    """`download` is the URL of the whole list, for a table that shows one page of it."""
+    if not rows:
+        return empty(nothing)
+    head = html.Tr([_heading(column) for column in columns])
+    body = [html.Tr([_cell(view, column, row) for column in columns], className=tone(row)) for row in rows[:shown_rows]]
+    if download is None:
+        content = b"".join(to_csv([column.key for column in columns if column.key], [rows]))
+        download = f"data:text/csv;base64,{b64encode(content).decode()}"
+    more = f"The first {shown_rows} of {len(rows):,} rows. " if len(rows) > shown_rows else ""
+    file_name = re.sub(r"\W+", "-", name.lower()) + ".csv"
+    return html.Div(
+        [
+            html.Div(
+                html.Table([html.Thead(head), html.Tbody(body)], **aria(label=name)), className="scroll", tabIndex=0
+            ),
+            note(more, html.A("Download CSV", href=download, download=file_name)),
+        ]
+    )
+
+
+def _heading(column: Column) -> Node:
+    label = column.label or label_of(column.key)
+    content = html.A(f"{label} ↓", href=column.sort, title=column.help) if column.sort else label
+    return html.Th(content, scope="col", title=column.help, className="number" if column.unit else None)
+
+
+def _cell(view: View, column: Column, row: Row) -> Node:
+    value = row.get(column.key)
+    if column.show is not None:
+        content = column.show(row)
+    elif column.unit:
+        content = in_unit(value, column.unit)
+    else:
+        content = when(view, value) if isinstance(value, datetime) else UNKNOWN if value is None else str(value)
+    kind = "number" if column.unit else "time" if isinstance(value, datetime) else None
+    href = column.link(row) if column.link else None
+    return html.Td(html.A(content, href=href) if href else content, className=kind)
+
+
+def when(view: View, moment: datetime) -> str:
+    return f"{moment.astimezone(view.zone):%Y-%m-%d %H:%M:%S}"
+
+
+def pager(view: View, cursor: str | None) -> Node:
+    first = html.A("First page", href=view.link(), className="button") if view.options.get("cursor") else None
+    return html.Div(
+        [first, cursor and html.A("Next page", href=view.link(cursor=cursor), className="button")], className="actions"
+    )
+
+
+def chooser(label: str, chosen: str, links: Mapping[str, tuple[str, str]]) -> Node:
+    """A menu whose choices are links. `links` maps each choice to its text and URL."""
+    options = [html.Option(text, value=href, selected=key == chosen) for key, (text, href) in links.items()]
+    return html.Label([html.Span(label), html.Select(options, **data(go="link"))], className="field")
+
+
+def option_chooser(view: View, label: str, option: str, chosen: str, choices: Mapping[str, str]) -> Node:
+    return chooser(label, chosen, {key: (text, view.link(None, {option: key})) for key, text in choices.items()})
+
+
+def select(label: str, name: str, choices: Mapping[str, str], **attributes: Any) -> Node:
+    options = [html.Option(text, value=key) for key, text in choices.items()]
+    return html.Label([html.Span(label), html.Select(options, name=name, **attributes)], className="field")
+
+
+def field(label: str, name: str, value: str = "", **attributes: Any) -> Node:
+    return html.Label([html.Span(label), dcc.Input(name=name, value=value, **attributes)], className="field")
+
+
+def form(button: str, fields: Iterable[Node], **behaviour: str) -> Node:
+    """With `go`, it opens that URL with the fields added. With `post`, it sends them to that API route as JSON."""
+    status = html.Span(className="status", role="status")
+    return html.Form([*fields, html.Button(button, type="submit"), status], className="actions", **data(**behaviour))

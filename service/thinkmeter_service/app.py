@@ -1,0 +1,61 @@
+"""The one web application: OTLP, the API and the pages."""
+
+from typing import Any
+
+from a2wsgi import WSGIMiddleware
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi_offline import FastAPIOffline
+
+from thinkmeter_dashboards.app import create_dashboards
+from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
+from thinkmeter_schema.listings import AmbiguousTask
+from thinkmeter_service.api import figures
+from thinkmeter_service.api.common import as_json
+from thinkmeter_service.otlp_http import otlp_routes
+from thinkmeter_service.service import Service
+
+# A service that traced its own requests could end up sending spans to itself.
+_NO_TELEMETRY = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+
+
+def create_app(service: Service) -> FastAPI:
+    # The offline variant serves the OpenAPI page's scripts itself, where FastAPI's own would call a CDN.
+    app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
+    app.state.service = service
+    app.include_router(otlp_routes(service.ingest))
+    app.include_router(figures.router, prefix="/api/v1")
+
+    @app.get("/healthz", tags=["Service"])
+    def health() -> Response:
+        """200 while spans can be stored."""
+        service.store.value("SELECT 1")
+        if service.writer.is_failing():
+            raise Unavailable("The store cannot take spans now")
+        return as_json({"status": "ok"})
+
+    @app.get("/", include_in_schema=False)
+    def home() -> Response:
+        return RedirectResponse("/ui/")
+
+    # Dash's Flask backend runs callbacks in worker threads, so a slow chart cannot stall ingest.
+    pages: Any = WSGIMiddleware(create_dashboards(service.workspace).server, workers=8)
+    app.mount("/ui", pages)
+    for error_type in (Invalid, NotFound, Unavailable, RequestValidationError):
+        app.add_exception_handler(error_type, _explain)
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, AmbiguousTask):
+        return as_json({"detail": str(error), "candidates": error.candidates}, 409)
+    if isinstance(error, RequestValidationError):
+        faults = [f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors()]
+        return as_json({"detail": "; ".join(faults)}, 400)
+    response = as_json(
+        {"detail": str(error)}, 400 if isinstance(error, Invalid) else 404 if isinstance(error, NotFound) else 503
+    )
+    if isinstance(error, Unavailable):
+        response.headers["retry-after"] = "2"
+    return response

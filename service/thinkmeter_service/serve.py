@@ -1,0 +1,99 @@
+"""Start the service and stop it cleanly."""
+
+import gc
+import ipaddress
+import logging
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import uvicorn
+
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.store import Store
+from thinkmeter_service.app import create_app
+from thinkmeter_service.config import load_config
+from thinkmeter_service.demo import start_demo
+from thinkmeter_service.logs import configure_logs
+from thinkmeter_service.otlp_grpc import start_grpc
+from thinkmeter_service.service import Service
+
+logger = logging.getLogger(__name__)
+
+_SHUTDOWN_S = 25
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path
+    host: str
+    port: int
+    grpc_port: int
+    config: Path | None
+    clickhouse: str | None
+    demo: bool
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def serve(options: Options) -> None:
+    configure_logs()
+    config = load_config(options.config)
+    if not is_loopback(options.host):
+        raise Invalid(f"Refusing to listen on {options.host}: without access tokens, only loopback is safe")
+    host = f"[{options.host}]" if ":" in options.host else options.host
+    # uvicorn raises the signal again once it has stopped. By default that would end the process before we tidy up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with ExitStack() as stack:
+        listener = stack.enter_context(_bind(options))
+        path, url = (None, options.clickhouse) if options.clickhouse else (options.data, None)
+        if options.demo:
+            path, url = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thinkmeter-demo-"))), None
+        service = Service(Store(path=path, url=url, zone=config.timezone), config, is_demo=options.demo)
+        stack.callback(service.close)
+        if options.grpc_port:
+            grpc_server = start_grpc(service.ingest, f"{host}:{options.grpc_port}", lambda header: None)
+            stack.callback(lambda: grpc_server.stop(_SHUTDOWN_S).wait())
+        app = create_app(service)
+        _tune_interpreter()
+        service.start_jobs()
+        if options.demo:
+            start_demo(service)
+        logger.info("Thinkmeter is at http://%s:%d/ with its data in %s", host, options.port, path or "ClickHouse")
+        settings = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=_SHUTDOWN_S,
+            timeout_keep_alive=75,
+            ws="none",
+        )
+        uvicorn.Server(settings).run([listener])
+
+
+def _bind(options: Options) -> socket.socket:
+    """Before any slow work, so that a port in use is reported at once. Connections are refused until we are ready."""
+    listener = socket.socket(socket.AF_INET6 if ":" in options.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((options.host, options.port))
+    except OSError as error:
+        raise Invalid(f"Cannot listen on {options.host}:{options.port}: {error.strerror}") from None
+    return listener
+
+
+def _tune_interpreter() -> None:
+    # The writer and the settler need the interpreter only for moments, and would wait 5 ms for each behind decoding.
+    sys.setswitchinterval(0.0005)
+    # What is loaded by now lives for good, and the collector need not walk it again for every batch of spans.
+    gc.freeze()
+    gc.set_threshold(50_000)
