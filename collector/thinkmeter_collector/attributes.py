@@ -90,16 +90,16 @@ class FieldCache(dict[bytes, Field]):
     Most attributes recur from span to span, so a span is read by dictionary lookups that never leave C.
     """
 
-    _MAX_ENTRIES = 200_000
+    _MAX_ENTRIES = 50_000
     _MAX_ENTRY_BYTES = 400
-    _NEVER_RECUR = ("response_id", "job", "first_token_s")
+    _SELDOM_RECUR = frozenset({"response_id", "job", "task_id", "user", "first_token_s"})
 
     def __init__(self, parse: Callable[[bytes], Field]) -> None:
         self._parse = parse
 
     def __missing__(self, encoded: bytes) -> Field:
         field = self._parse(encoded)
-        if len(encoded) <= self._MAX_ENTRY_BYTES and field[0] not in self._NEVER_RECUR:
+        if len(encoded) <= self._MAX_ENTRY_BYTES and field[0] not in self._SELDOM_RECUR:
             if len(self) >= self._MAX_ENTRIES:
                 self.clear()
             self[encoded] = field

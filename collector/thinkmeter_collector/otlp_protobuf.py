@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import ArrayValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, is_wanted, read_attribute
+from thinkmeter.vocabulary import TEXT
+from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, clean_name, is_wanted, read_attribute
 from thinkmeter_collector.limits import Malformed
 from thinkmeter_collector.wire import STATUS_ERROR, Failure, Group, WireSpan
 
@@ -50,9 +51,21 @@ def _message_classes() -> dict[str, Any]:
 
 _CLASSES = _message_classes()
 _parse_request, _parse_attribute = _CLASSES["Request"].FromString, _CLASSES["Attribute"].FromString
+_ID_HEADS = {
+    b"\x0a%c%b\x12" % (len(name), name.encode()): (field, len(name) + 6)
+    for field in ("response_id", "task_id", "user")
+    for name in TEXT[field]
+}
+_TEXT_TAGS = [bytes((size + 2, 0x0A, size)) for size in range(126)]
 
 
 def _read(encoded: bytes) -> Field:
+    # Ids are new in every span, so the cache cannot help. In their usual shape they need no parser.
+    if len(encoded) > 2 and (known := _ID_HEADS.get(encoded[: encoded[1] + 3])):
+        field, start = known
+        size = len(encoded) - start
+        if 0 < size < 126 and encoded[start - 3 : start] == _TEXT_TAGS[size]:
+            return field, clean_name(encoded[start:].decode(errors="replace"))
     try:
         attribute = _parse_attribute(encoded)
         name = attribute.name.decode(errors="replace")

@@ -1,14 +1,14 @@
 """A stored row as users see it: dollars, milliseconds, times, hex ids, and None for what is unknown."""
 
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from dataclasses import asdict, is_dataclass
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from thinkmeter.pricing import to_usd
+from thinkmeter.pricing.cost import Rates, to_usd
 from thinkmeter_schema.metrics import Row
 from thinkmeter_schema.times import from_microseconds
 
@@ -41,7 +41,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "ended_us": from_microseconds,
     "at_us": from_microseconds,
     "tags": msgspec.json.decode,
-    "rates": msgspec.json.decode,
+    "rates": lru_cache(maxsize=1024)(lambda text: asdict(Rates.from_text(text))),
     "flags": lambda value: value.split(","),
 }
 

@@ -26,6 +26,8 @@ _SETTINGS = {
     "async_insert": 0,
     "deduplicate_insert": "disable",
     "max_partitions_per_insert_block": 0,
+    # Collapsing and summing inside each insert finds nothing to do here, and took 40% of a round.
+    "optimize_on_insert": 0,
     "output_format_json_quote_64bit_integers": 0,
     "output_format_json_escape_forward_slashes": 0,
     # Sums keep the names of the columns that they add up.

@@ -12,9 +12,10 @@ from thinkmeter_schema.store import Store
 from thinkmeter_service.config import Config
 from thinkmeter_service.jobs import Jobs
 
-# A round has a fixed cost, so a trickle waits to share one. Exact answers never wait: they start a round themselves.
-_SETTLE_AFTER_S = 2
-_SETTLE_AT_SPANS = 30_000
+# Large rounds cost less for each span, so the more that is arriving, the longer the next one waits, up to a point.
+# Exact answers never wait for this: they start a round themselves.
+_TRICKLE_SPANS, _TRICKLE_WAIT_S = 10_000, 2
+_FULL_ROUND_SPANS, _LONGEST_WAIT_S = 120_000, 10
 _SLOW_SENDERS_AFTER_LAG_S = 20
 _MAX_PAUSE_S = 1.0
 
@@ -35,13 +36,12 @@ class Service:
         self.jobs.every(0.25, "settle", self._settle)
 
     def _settle(self) -> None:
-        if time.monotonic() - self._settled_at >= _SETTLE_AFTER_S or self._unsettled_here() >= _SETTLE_AT_SPANS:
+        arrived = self.ingest.accepted_spans - self._accepted_when_settled
+        wait_s = _TRICKLE_WAIT_S if arrived < _TRICKLE_SPANS else _LONGEST_WAIT_S if arrived < _FULL_ROUND_SPANS else 0
+        if time.monotonic() - self._settled_at >= wait_s:
             self._accepted_when_settled = self.ingest.accepted_spans
             self.settler.catch_up()
             self._settled_at = time.monotonic()
-
-    def _unsettled_here(self) -> int:
-        return self.ingest.accepted_spans - self._accepted_when_settled
 
     def _pause_s(self) -> float:
         """Slow senders down rather than refuse them: stock exporters drop what is refused for long."""

@@ -66,9 +66,9 @@ def message_events(input_tokens, output_tokens, texts=("ok",)):
 
 def candidate(prompt, visible, thoughts=None, finish="STOP"):
     usage = {"promptTokenCount": prompt, "candidatesTokenCount": visible, "thoughtsTokenCount": thoughts}
-    content = {"role": "model", "parts": [{"text": "ok"}]}
+    candidates = [{"content": {"role": "model", "parts": [{"text": "ok"}]}, "finishReason": finish}]
     return {
-        "candidates": [{"content": content, "finishReason": finish}],
+        "candidates": candidates,
         "usageMetadata": usage,
         "modelVersion": "house-model",
     }

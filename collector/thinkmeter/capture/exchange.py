@@ -111,11 +111,10 @@ class Exchange:
     def feed(self, chunk: bytes) -> None:
         """Read decoded bytes of the answer. This runs for every chunk, so it does as little as it can."""
         self._last_byte_ns = perf_counter_ns()
-        if self._reading:
-            try:
+        notable = self._answer.notable
+        if self._reading and (notable is None or notable(chunk) or chunk[-1:] != b"\n"):
+            with contained:
                 self._answer.feed(chunk)
-            except Exception as error:
-                contained.__exit__(type(error), error, None)
             self._progress()
 
     def feed_parsed(self, document: Json) -> None:

@@ -59,7 +59,10 @@ class Answer:
         self._lines = Lines()
         self._unfinished = b""
         self._opening = b""
+        self._skimming = False
         self.is_stream: bool | None = None
+        self.notable: Callable[[bytes], object] | None = None
+        """When set, a chunk that ends a line and in which this finds nothing need not be fed at all."""
 
     def feed(self, chunk: bytes) -> None:
         if self.is_stream is None:
@@ -70,6 +73,7 @@ class Answer:
             self.is_stream = chunk.startswith(_SSE_STARTS)
         if self.is_stream:
             self._events(self._lines.complete(chunk))
+            self.notable = self._reader.notable.search if self._skimming and chunk.endswith(b"\n") else None
         else:
             self._lines.hold(chunk)
 
@@ -94,7 +98,7 @@ class Answer:
 
     def _events(self, lines: bytes) -> None:
         reader = self._reader
-        if "text" in reader.call.flags and not reader.notable.search(lines):
+        if self._skimming and not reader.notable.search(lines):
             return
         for line in lines.splitlines():
             if not line:
@@ -104,6 +108,7 @@ class Answer:
             elif line.lstrip().startswith(b'"error"'):
                 # Gemini breaks off a stream with a bare, indented JSON error.
                 reader.fail()
+        self._skimming = "text" in reader.call.flags and not reader.call.finish_word and not self._unfinished
 
     def _data(self, data: bytes) -> None:
         if self._unfinished:
@@ -131,6 +136,8 @@ def _decode_leniently(data: bytes) -> Any:
 
 class JsonLines:
     """Feeds each line of a batch's results to `on_line`, and gives up on a file that is anything else."""
+
+    notable = None
 
     def __init__(self, on_line: Callable[[Json], None]) -> None:
         self._on_line = on_line

@@ -1,11 +1,9 @@
 """The arithmetic: tokens times rates. Amounts are whole picodollars (10^-12 USD), so every sum is exact."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from decimal import Context, Decimal
 from functools import cached_property
-from typing import NamedTuple, Protocol
-
-import msgspec
+from typing import Any, NamedTuple, Protocol
 
 _EXACT = Context(prec=60)
 
@@ -93,12 +91,18 @@ class Rates:
 
     @cached_property
     def text(self) -> str:
-        """Stored with each call, so that its cost can be explained whatever happens to the price list."""
-        return msgspec.json.encode({name: getattr(self, name) for name in self.__dataclass_fields__}).decode()
+        """Stored with each call, so that its cost can be explained whatever happens to the price list.
+
+        The fields in order, with the model moved to the end: terse, because every row carries it.
+        """
+        model, source, *rates = astuple(self)
+        return " ".join([source, *("-" if rate is None else f"{rate.normalize():f}" for rate in rates), model])
 
     @classmethod
     def from_text(cls, text: str) -> "Rates":
-        return msgspec.json.decode(text, type=cls)
+        source, *words, model = text.split(" ", len(fields(cls)) - 1)
+        rates: list[Any] = [None if word == "-" else Decimal(word) for word in words]
+        return cls(model, source, *rates)
 
     @cached_property
     def _pico(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 -- Amounts are whole picodollars (10^-12 USD) and times are microseconds since 1970, UTC.
 -- An empty string and NULL both mean "unknown".
 
+-- No LowCardinality here: filling its dictionaries row by row took 40% of an insert.
 CREATE TABLE IF NOT EXISTS spans
 (
     -- The insert that brought the row, by the database's clock.
@@ -9,52 +10,52 @@ CREATE TABLE IF NOT EXISTS spans
     trace_id UUID CODEC(LZ4),
     span_id UInt64 CODEC(NONE),
     parent_id UInt64 CODEC(LZ4),
-    role LowCardinality(String),
+    role String,
     started_us Int64 CODEC(T64, LZ4),
     ended_us Int64 CODEC(T64, LZ4),
-    service LowCardinality(String),
-    environment LowCardinality(String),
-    instrumentation LowCardinality(String),
+    service String,
+    environment String,
+    instrumentation String,
     name String,
     failed Bool,
     task_id String CODEC(ZSTD(1)),
-    task_type LowCardinality(String),
-    step LowCardinality(String),
-    policy LowCardinality(String),
-    policy_version LowCardinality(String),
-    tenant LowCardinality(String),
-    team LowCardinality(String),
+    task_type String,
+    step String,
+    policy String,
+    policy_version String,
+    tenant String,
+    team String,
     user String CODEC(ZSTD(1)),
-    tags LowCardinality(String),
-    outcome LowCardinality(String),
+    tags String,
+    outcome String,
     outcome_note String,
-    review LowCardinality(String),
+    review String,
     score Nullable(Float64),
-    policy_definition LowCardinality(String),
+    policy_definition String,
     reliability UInt8,
-    operation LowCardinality(String),
-    provider LowCardinality(String),
-    account LowCardinality(String),
-    request_model LowCardinality(String),
-    model LowCardinality(String),
+    operation String,
+    provider String,
+    account String,
+    request_model String,
+    model String,
     response_id String CODEC(ZSTD(1)),
     job String CODEC(ZSTD(1)),
     unanchored Bool,
-    effort LowCardinality(String),
-    thinking_level LowCardinality(String),
-    served_effort LowCardinality(String),
-    tier LowCardinality(String),
+    effort String,
+    thinking_level String,
+    served_effort String,
+    tier String,
     budget_tokens Nullable(Int32),
     max_output_tokens Nullable(UInt32),
     has_output Nullable(Bool),
-    finish LowCardinality(String),
-    incomplete_reason LowCardinality(String),
-    error_type LowCardinality(String),
+    finish String,
+    incomplete_reason String,
+    error_type String,
     http_status Nullable(UInt16),
     first_token_us Nullable(Int64) CODEC(T64, LZ4),
     attempt UInt16,
-    violation LowCardinality(String),
-    flags LowCardinality(String),
+    violation String,
+    flags String,
     input_tokens Nullable(UInt32) CODEC(T64, LZ4),
     cache_read_tokens Nullable(UInt32) CODEC(T64, LZ4),
     cache_write_tokens Nullable(UInt32) CODEC(T64, LZ4),
@@ -70,12 +71,14 @@ CREATE TABLE IF NOT EXISTS spans
     fee_cost_pico Int64 CODEC(T64, LZ4),
     cache_savings_pico Int64 CODEC(T64, LZ4),
     list_cost_pico Int64 CODEC(T64, LZ4),
-    cost_source LowCardinality(String),
-    rates LowCardinality(String)
+    cost_source String,
+    rates String
 )
 ENGINE = MergeTree
 PARTITION BY toYYYYMM(fromUnixTimestamp64Micro(started_us, 'UTC'))
-ORDER BY batch;
+ORDER BY batch
+-- Batches do not overlap, so merging early would only copy the same rows more often.
+SETTINGS min_parts_to_merge_at_once = 24;
 
 -- Small documents: alert states, silences, closed months, the audit trail. The latest version of a key stands.
 CREATE TABLE IF NOT EXISTS records

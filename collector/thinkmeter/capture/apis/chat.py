@@ -19,7 +19,8 @@ _DETAIL_FLAGS = {
 
 
 class ChatReader(Reader):
-    notable = re.compile(rb'tokens"|reason":\s*"|tool_calls":\s*\[|_call":\s*\{|"error"|refusal":\s*"|\[DONE\]')
+    # finish_reason, refusal, error, prompt_tokens, and a tool call's arguments.
+    notable = re.compile(rb'r(?:eason":\s*"|efusal":\s*"|ror"|ompt_tokens|guments")')
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)

@@ -9,7 +9,8 @@ from thinkmeter.knobs import dig, first_count, first_word
 
 class MessagesReader(Reader):
     vendor = "anthropic"
-    notable = re.compile(rb'"(?:message_|content_block_start|error")')
+    # content_block_start, stop_reason, or an error.
+    notable = re.compile(rb'r(?:t"|eason"|ror")')
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)

@@ -25,7 +25,10 @@ class Reader:
     vendor: ClassVar[str] = "openai"
     """The provider assumed for a host that we do not know."""
     notable: ClassVar[re.Pattern[bytes]] = re.compile(b"")
-    """Once text has been seen, stream lines that do not match this are passed over without being parsed."""
+    """Between the first text and the finish, stream lines that do not match this are passed over unparsed.
+
+    Alternatives that share their first letter are searched for several times faster.
+    """
 
     def __init__(self, call: Call) -> None:
         self.call = call

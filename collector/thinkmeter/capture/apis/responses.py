@@ -16,7 +16,8 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 
 
 class ResponsesReader(Reader):
-    notable = re.compile(rb'"(?:response|item|error)"')
+    # A whole response, an output item, or an error.
+    notable = re.compile(rb'r(?:esponse(?:"|\.output_item)|ror")')
 
     def request(self, settings: Settings) -> None:
         super().request(settings)
