@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import thinkmeter
-from tests.support.servers import InProcess
+from tests.support.servers import InProcess, Process
 from tests.support.spans import TEST_PRICES
 from thinkmeter_schema.store import Store
 from thinkmeter_service.config import Config
@@ -68,3 +68,10 @@ def recording(service, tmp_path):
     thinkmeter.instrument(service.url, spool_dir=tmp_path)
     yield service
     thinkmeter.flush(5)
+
+
+@pytest.fixture(scope="session")
+def demo():
+    """`thinkmeter serve --demo`. Tests that use it carry the `demo` group, so that it starts once."""
+    with Process("--demo") as running:
+        yield running

@@ -2,8 +2,12 @@
 
 from zoneinfo import ZoneInfo
 
+from pydantic import Field
+
 from thinkmeter.files import Section
 from thinkmeter.pricing import Alias, ContractPrice
+from thinkmeter_analysis.alerts.settings import Alerting
+from thinkmeter_analysis.finance.settings import Budget, Currency
 
 
 class Settings(Section):
@@ -13,3 +17,11 @@ class Settings(Section):
     """Negotiated rates and discounts. They outrank the bundled list."""
     aliases: list[Alias] = []
     """Names to price as another model."""
+    budgets: list[Budget] = []
+    """Monthly budgets."""
+    currency: Currency | None = None
+    """A second currency for statements."""
+    alerting: Alerting = Alerting()
+    """Alert rules, and where their messages go."""
+    public_url: str | None = Field(None, pattern="^https?://")
+    """The address at which people reach this service, for links in alerts and for signing in."""

@@ -1,5 +1,6 @@
 """Figures as people read them, in pages, alerts and advice."""
 
+from datetime import timedelta
 from decimal import Decimal
 
 from thinkmeter_schema.metrics import METRICS, Value
@@ -28,6 +29,12 @@ def duration(milliseconds: float) -> str:
         if seconds < 7200
         else f"{seconds / 3600:.1f} h"
     )
+
+
+def span_of(length: timedelta) -> str:
+    seconds = length.total_seconds()
+    units = ((86_400, "d"), (3600, "h"), (60, "min"))
+    return next((f"{seconds / size:g} {unit}" for size, unit in units if not seconds % size), f"{seconds:g} s")
 
 
 def in_unit(value: Value, unit: str) -> str:

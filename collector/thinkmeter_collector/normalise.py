@@ -14,7 +14,7 @@ from thinkmeter_collector.attributes import clean_name
 from thinkmeter_collector.dialects import correct, dialect_of
 from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, MAX_TAGS, Absurd
 from thinkmeter_collector.wire import KIND_CLIENT, Failure, Fields, Group, WireSpan
-from thinkmeter_schema.spans import COLUMNS, TASK_FIELDS, Span
+from thinkmeter_schema.spans import COLUMNS, MAX_COST_PICO, TASK_FIELDS, Span
 
 _SPAN_FIELDS = frozenset(COLUMNS)
 _COMMON_EXTRAS = frozenset({"ignored", "kind", "finish_word", "stream", "first_token_s", "system", "total_tokens"})
@@ -123,14 +123,8 @@ class Normaliser:
             span.unanchored = bool(span.response_id or span.error_type)
         reported = extras.get("reported_cost_usd")
         span.set_cost(self._prices.cost(span, span.started_us / 1e6, _amount(reported) if reported else None))
-        if (
-            span.list_cost_pico > _MAX_COST_PICO
-            or abs(span.cache_savings_pico) + (span.cost_pico or 0) > _MAX_COST_PICO
-        ):
+        if span.list_cost_pico > MAX_COST_PICO or abs(span.cache_savings_pico) + (span.cost_pico or 0) > MAX_COST_PICO:
             raise Absurd(f"a call costs more than ${MAX_CALL_COST_USD:,}")
-
-
-_MAX_COST_PICO = MAX_CALL_COST_USD * 10**12
 
 
 def _read_extras(fields: Fields, extras: Fields) -> None:

@@ -9,15 +9,12 @@ from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
 
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_dashboards.filter_bar import filter_bar
-from thinkmeter_dashboards.pages import overview, quality, welcome
+from thinkmeter_dashboards.pages import alerts, bills, calls, cost, latency, overview, quality, statements, welcome
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_dashboards.widgets import Node, aria, data, when
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 
 logger = logging.getLogger(__name__)
-
-# With more than this unsettled, a page shows the last settled state instead of making its reader wait.
-_WAIT_FOR_SPANS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,12 @@ class _Page:
 
 PAGES = {
     "": _Page("Overview", overview.render),
+    "cost": _Page("Cost", cost.render),
+    "statements": _Page("Statements", statements.render, has_filters=False),
+    "bills": _Page("Bills", bills.render, has_filters=False, needs_data=False),
+    "latency": _Page("Latency", latency.render),
+    "alerts": _Page("Alerts", alerts.render, has_filters=False, needs_data=False),
+    "calls": _Page("Calls", calls.render),
     "quality": _Page("Data quality", quality.render, needs_data=False),
 }
 
@@ -98,7 +101,7 @@ def _notices(view: View) -> list[Node]:
         notices.append(
             html.P("Demo: all of this traffic is synthetic, and is deleted when the service stops.", className="notice")
         )
-    if pending := settler.settle_if_quick(_WAIT_FOR_SPANS):
+    if pending := settler.settle_if_quick():
         text = f"Figures are as of {when(view, settler.as_of)}. {pending:,} newer spans are stored and being counted."
         notices.append(html.P(text, className="notice", role="status"))
     return notices

@@ -163,6 +163,7 @@ class View:
     def api_link(self, path: str, **options: object) -> str:
         """The same range and filters on an API route."""
         period = [("from", self.query.start.isoformat()), ("to", self.query.end.isoformat()), ("time", self.query.time)]
+        period += [("replay", "true")] * self.query.with_replay
         return f"/api/v1/{path}?{urlencode([*self.filters, *period, *options.items()])}"
 
     def _text(self, value: object) -> str:

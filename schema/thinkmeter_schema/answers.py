@@ -146,6 +146,12 @@ def _by_day(name: str, day: str) -> str:
 
 
 def _of_row(name: str, query: Query, store: Store) -> str:
+    if name == "minute" and query.sliding_s:
+        step, length = query.sliding_s
+        first, last = -(-(int(query.start.timestamp()) + length) // step), int(query.end.timestamp()) // step
+        at = f"intDiv({query.time}_us, 1000000)"
+        ends = f"range(greatest(intDiv({at}, {step}) + 1, {first}), least(intDiv({at} + {length}, {step}), {last}) + 1)"
+        return f"toUInt32(arrayJoin({ends}) * {step})"
     seconds = "minute * 60" if query.time == "started" else "intDiv(ended_us, 60000000) * 60"
     moment = f"toDateTime({seconds}, {literal(store.zone.key)})"
     if name in ("minute", "hour"):

@@ -70,6 +70,10 @@ def list_calls(
     return _page(store, "calls", query, conditions, order, limit, cursor)
 
 
+def recent_calls(store: Store, query: Query, condition: str, limit: int) -> list[Row]:
+    return _page(store, "calls", query, [condition], "started", limit, None).rows
+
+
 def list_tasks(
     store: Store,
     query: Query,
@@ -80,13 +84,15 @@ def list_tasks(
     limit: int = 100,
     cursor: str | None = None,
 ) -> Page:
+    return _page(store, "tasks", query, [task_condition(store, search, outcome)], order, limit, cursor)
+
+
+def task_condition(store: Store, search: str, outcome: str) -> str:
     """`search` is a whole task id or, more slowly, part of one."""
-    conditions = [f"outcome = {literal(outcome)}"] if outcome else []
+    condition = f"outcome = {literal(outcome)}" if outcome else "true"
     if search and _tasks_with_id(store, search, {}):
-        conditions.append(f"{_hours_of(_keys_of_task(search))} AND task_id = {literal(search)}")
-    elif search:
-        conditions.append(f"position(task_id, {literal(search)}) > 0")
-    return _page(store, "tasks", query, conditions, order, limit, cursor)
+        return f"{condition} AND {_hours_of(_keys_of_task(search))} AND task_id = {literal(search)}"
+    return f"{condition} AND position(task_id, {literal(search)}) > 0" if search else condition
 
 
 def _page(
@@ -219,19 +225,19 @@ def _calls_of(task: Row) -> str:
     return f"({started_between(task['started_us'], task['ended_us'] + 1)} AND {_same_task(task)})"
 
 
-def stored_calls(store: Store, query: Query, columns: str, condition: str = "true") -> Iterator[list[Row]]:
-    """Every call of the query as it is stored, oldest first, in lots that fit in memory."""
+def stored_rows(store: Store, table: str, query: Query, columns: str, condition: str) -> Iterator[list[Row]]:
+    """Every call or task of the query as it is stored, oldest first, in lots that fit in memory."""
     where = f"{query.range_sql()} AND {query.filter_sql()} AND {condition}"
-    minutes = read(store, f"SELECT minute, count() FROM calls WHERE {where} GROUP BY minute ORDER BY minute")
+    minutes = read(store, f"SELECT minute, count() FROM {table} WHERE {where} GROUP BY minute ORDER BY minute")
     first, size = None, 0
     for place, (minute, count) in enumerate(minutes, 1):
         first, size = first or minute, size + count
-        if size >= 20_000 or place == len(minutes):
+        if size >= 10_000 or place == len(minutes):
             lot = started_between(first * 60_000_000, (minute + 1) * 60_000_000)
-            pieces = size // 50_000 + 1
+            pieces = size // 25_000 + 1
             for piece in range(pieces):
                 yield store.objects(
-                    f"SELECT {columns} FROM calls FINAL PREWHERE {lot} AND span_id % {pieces} = {piece} WHERE {where} "
+                    f"SELECT {columns} FROM {table} FINAL PREWHERE {lot} AND span_id % {pieces} = {piece} WHERE {where} "
                     "ORDER BY started_us"
                 )
             first, size = None, 0

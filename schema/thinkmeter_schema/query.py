@@ -33,6 +33,8 @@ class Query:
     time: Literal["started", "ended"] = "started"
     with_replay: bool = False
     """Replay traffic counts in cost reviews. Elsewhere it takes a filter or a grouping by environment to see it."""
+    sliding_s: tuple[int, int] | None = None
+    """A step and a length. `minute` is then the end of each such window that fits in the range, and windows overlap."""
 
     def __post_init__(self) -> None:
         for name in self.metrics:
@@ -77,7 +79,7 @@ class Query:
 
 
 def parse_query(parameters: Iterable[tuple[str, str]], zone: ZoneInfo) -> Query:
-    """From a URL's parameters: `metrics`, `group_by`, `from`, `to`, `time`, and a filter for each other name."""
+    """From a URL's parameters: `metrics`, `group_by`, `from`, `to`, `time`, `replay`, and a filter for each other name."""
     given: dict[str, list[str]] = {}
     for name, value in parameters:
         given.setdefault(name, []).append(value)
@@ -100,7 +102,8 @@ def parse_query(parameters: Iterable[tuple[str, str]], zone: ZoneInfo) -> Query:
             end = max(start, min(end, last))
     if "provider" in given:
         given["provider"] = [provider_name(value) for value in given["provider"]]
-    return Query(metrics, group_by, given, start, end, time)  # type: ignore[arg-type]
+    with_replay = given.pop("replay", [""])[-1].lower() in ("true", "1")
+    return Query(metrics, group_by, given, start, end, time, with_replay)  # type: ignore[arg-type]
 
 
 def _period(unit: str, text: str, zone: ZoneInfo) -> tuple[datetime, datetime]:

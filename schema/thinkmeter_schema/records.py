@@ -10,6 +10,12 @@ import msgspec
 from thinkmeter_schema.store import Store, literal
 
 Document = TypeVar("Document")
+Change = tuple[str, str, str]
+
+
+def commit(store: Store, changes: list[Change]) -> None:
+    """In one insert, so that all are stored or none."""
+    store.insert("records", ("kind", "key", "body"), changes)
 
 
 class Records(Generic[Document]):
@@ -22,12 +28,13 @@ class Records(Generic[Document]):
         self.put_all({key: document})
 
     def put_all(self, documents: Mapping[str, Document | None]) -> None:
-        """In one insert, so that all are stored or none."""
-        rows = [
+        commit(self._store, self.changes(documents))
+
+    def changes(self, documents: Mapping[str, Document | None]) -> list[Change]:
+        return [
             (self._kind, key, "" if document is None else msgspec.json.encode(document).decode())
             for key, document in documents.items()
         ]
-        self._store.insert("records", ("kind", "key", "body"), rows)
 
     def get(self, key: str) -> Document | None:
         return self._read(f"key = {literal(key)}", "").get(key)

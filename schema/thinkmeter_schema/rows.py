@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
+from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec
 
 from thinkmeter.pricing.cost import Rates, to_usd
 from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.store import Store
 from thinkmeter_schema.times import from_microseconds
 
 _HIDDEN = ("sign", "round", "latency_bin", "name")
@@ -28,6 +30,10 @@ _RENAMED = {
     "ended_us": "ended_at",
     "at_us": "at",
 }
+
+
+_TYPES_BY_UNIT: dict[str, type] = {"usd": Decimal, "at": datetime, "ms": float, "id": str}
+_TYPES_BY_KIND: dict[str, type] = {"Int": int, "Float": float, "Bool": bool}
 
 
 def _as_is(value: Any) -> Any:
@@ -67,6 +73,17 @@ def present(stored: Row) -> Row:
     if "cost_source" in row and "input_cost_usd" in row and row["cost_usd"] is None:
         row.update({f"{part}_usd": None for part in _COST_PARTS})
     return row
+
+
+def presented_columns(store: Store, table: str) -> dict[str, type]:
+    """The name and type of each column of `calls` or `tasks`, once presented."""
+    columns: dict[str, type] = {}
+    for stored_name, kind, default, *_ in store.rows(f"DESCRIBE {table}"):
+        if stored_name not in _HIDDEN and not default:
+            name = _column(stored_name)[0]
+            by_kind = next((found for word, found in _TYPES_BY_KIND.items() if word in kind), str)
+            columns[name] = _TYPES_BY_UNIT.get(name.rpartition("_")[2], by_kind)
+    return columns
 
 
 def to_json(document: object) -> bytes:

@@ -108,6 +108,8 @@ class Span(msgspec.Struct, array_like=True, gc=False):
         return Cost._make(getattr(self, field) for field in Cost._fields)
 
 
+MAX_COST_PICO = 10**18
+"""A million dollars for one call. Above it, the sums in a row could overflow."""
 COLUMNS = Span.__struct_fields__
 TASK_FIELDS = ("task_id", "task_type", "step", "policy", "policy_version", "tenant", "team", "user", "tags")
 TOKEN_FIELDS = COLUMNS[COLUMNS.index("input_tokens") : COLUMNS.index("cost_pico")]

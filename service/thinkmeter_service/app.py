@@ -11,9 +11,10 @@ from fastapi_offline import FastAPIOffline
 from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 from thinkmeter_schema.listings import AmbiguousTask
-from thinkmeter_service.api import figures
+from thinkmeter_service.api import alerts, exports, figures, finance
 from thinkmeter_service.api.common import as_json
 from thinkmeter_service.otlp_http import otlp_routes
+from thinkmeter_service.prometheus import exposition
 from thinkmeter_service.service import Service
 
 # A service that traced its own requests could end up sending spans to itself.
@@ -25,7 +26,8 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    app.include_router(figures.router, prefix="/api/v1")
+    for routes in (figures, finance, exports, alerts):
+        app.include_router(routes.router, prefix="/api/v1")
 
     @app.get("/healthz", tags=["Service"])
     def health() -> Response:
@@ -34,6 +36,11 @@ def create_app(service: Service) -> FastAPI:
         if service.writer.is_failing():
             raise Unavailable("The store cannot take spans now")
         return as_json({"status": "ok"})
+
+    @app.get("/metrics", tags=["Service"])
+    def metrics() -> Response:
+        """The headline metrics and the service's own health, for Prometheus."""
+        return Response(exposition(service), media_type="text/plain; version=0.0.4; charset=utf-8")
 
     @app.get("/", include_in_schema=False)
     def home() -> Response:

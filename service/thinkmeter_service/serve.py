@@ -17,7 +17,7 @@ from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.store import Store
 from thinkmeter_service.app import create_app
 from thinkmeter_service.config import load_config
-from thinkmeter_service.demo import start_demo
+from thinkmeter_service.demo import for_demo, start_demo
 from thinkmeter_service.logs import configure_logs
 from thinkmeter_service.otlp_grpc import start_grpc
 from thinkmeter_service.service import Service
@@ -25,6 +25,7 @@ from thinkmeter_service.service import Service
 logger = logging.getLogger(__name__)
 
 _SHUTDOWN_S = 25
+_PRICING_WAIT_S = 5
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def is_loopback(host: str) -> bool:
 def serve(options: Options) -> None:
     configure_logs()
     config = load_config(options.config)
+    if options.demo:
+        config = for_demo(config)
     if not is_loopback(options.host):
         raise Invalid(f"Refusing to listen on {options.host}: without access tokens, only loopback is safe")
     host = f"[{options.host}]" if ":" in options.host else options.host
@@ -58,16 +61,24 @@ def serve(options: Options) -> None:
         path, url = (None, options.clickhouse) if options.clickhouse else (options.data, None)
         if options.demo:
             path, url = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thinkmeter-demo-"))), None
-        service = Service(Store(path=path, url=url, zone=config.timezone), config, is_demo=options.demo)
+        service = Service(
+            Store(path=path, url=url, zone=config.timezone),
+            config,
+            url=f"http://{host}:{options.port}",
+            is_demo=options.demo,
+        )
         stack.callback(service.close)
         if options.grpc_port:
             grpc_server = start_grpc(service.ingest, f"{host}:{options.grpc_port}", lambda header: None)
             stack.callback(lambda: grpc_server.stop(_SHUTDOWN_S).wait())
         app = create_app(service)
         _tune_interpreter()
-        service.start_jobs()
         if options.demo:
             start_demo(service)
+        service.start_jobs()
+        # So that the first answers after adding a price already have it. A long job goes on in the background.
+        if service.settler.leads:
+            service.has_priced.wait(_PRICING_WAIT_S)
         logger.info("Thinkmeter is at http://%s:%d/ with its data in %s", host, options.port, path or "ClickHouse")
         settings = uvicorn.Config(
             app,

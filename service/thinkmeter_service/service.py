@@ -1,8 +1,15 @@
 """One running service: the store and everything that works on it."""
 
+import math
+import threading
 import time
+from datetime import UTC, datetime
 
-from thinkmeter.pricing import PriceBook
+from thinkmeter.delivery import DEFAULT_ENDPOINT
+from thinkmeter_analysis.alerts.delivery import Courier
+from thinkmeter_analysis.alerts.evaluator import Evaluator
+from thinkmeter_analysis.finance.price_lists import list_version, load_prices
+from thinkmeter_analysis.finance.repricing import Repricing, price_unpriced
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_collector.ingest import Ingest
 from thinkmeter_collector.writer import Writer
@@ -18,22 +25,49 @@ _TRICKLE_SPANS, _TRICKLE_WAIT_S = 10_000, 2
 _FULL_ROUND_SPANS, _LONGEST_WAIT_S = 120_000, 10
 _SLOW_SENDERS_AFTER_LAG_S = 20
 _MAX_PAUSE_S = 1.0
+# Prices change at a restart or an update. This catches calls from a replica that still had the old ones.
+_PRICE_UNPRICED_EVERY_S = 600
 
 
 class Service:
-    def __init__(self, store: Store, config: Config, *, is_demo: bool = False) -> None:
+    def __init__(self, store: Store, config: Config, *, url: str = DEFAULT_ENDPOINT, is_demo: bool = False) -> None:
         migrate(store)
         self.config, self.store = config, store
         self.settler = Settler(store)
-        prices = PriceBook(config.prices, config.aliases, config.timezone)
+        self._list_version = list_version(store)
+        prices = load_prices(store, config)
         self.workspace = Workspace(store, self.settler, config, prices, is_demo)
         self.writer = Writer(store, self._pause_s)
         self.ingest = Ingest(store, prices, self.writer)
+        self.repricing = Repricing(self.workspace)
+        self.url = (config.public_url or url).rstrip("/")
+        self.evaluator = Evaluator(self.workspace, self.url)
+        self.courier = Courier(store, config.alerting)
         self.jobs = Jobs()
+        self.has_priced = threading.Event()
+        self._priced_unpriced_at = -math.inf
         self._settled_at, self._accepted_when_settled = 0.0, 0
 
     def start_jobs(self) -> None:
         self.jobs.every(0.25, "settle", self._settle)
+        self.jobs.every(1, "prices", self.keep_prices)
+        if self.settler.leads:
+            interval_s = self.config.alerting.interval.total_seconds()
+            self.jobs.every(interval_s, "alerts", lambda: self.evaluator.evaluate(datetime.now(UTC)))
+            if self.courier.has_destinations:
+                self.jobs.every(min(1, interval_s), "deliveries", lambda: self.courier.deliver(datetime.now(UTC)))
+
+    def keep_prices(self) -> None:
+        """Take up a newer list, whichever replica stored it; price what it can; and move reprices along."""
+        if (version := list_version(self.store)) != self._list_version:
+            self.workspace.prices = self.ingest.prices = load_prices(self.store, self.config)
+            self._list_version, self._priced_unpriced_at = version, -math.inf
+        if self.settler.leads:
+            if time.monotonic() - self._priced_unpriced_at >= _PRICE_UNPRICED_EVERY_S:
+                price_unpriced(self.workspace)
+                self._priced_unpriced_at = time.monotonic()
+                self.has_priced.set()
+            self.repricing.advance(self.jobs.stopping.is_set)
 
     def _settle(self) -> None:
         arrived = self.ingest.accepted_spans - self._accepted_when_settled

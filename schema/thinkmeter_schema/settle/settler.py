@@ -20,7 +20,7 @@ from thinkmeter_schema.store import Session, Store
 
 ROUND_SPANS = 250_000
 _MAX_WAIT_S = 30
-_QUICK_LAG_S = 4
+_QUICK_SPANS, _QUICK_LAG_S = 10_000, 4
 
 
 class _State(msgspec.Struct):
@@ -46,10 +46,10 @@ class Settler:
     def pending_spans(self) -> int:
         return max(0, ledger.pending_spans(self._store))
 
-    def settle_if_quick(self, most_spans: int) -> int:
+    def settle_if_quick(self) -> int:
         """Catch up, unless that would take long or fails. How many spans the figures then leave out."""
         pending = self.pending_spans()
-        if 0 < pending <= most_spans and self.leads and self.lag_s() < _QUICK_LAG_S:
+        if 0 < pending <= _QUICK_SPANS and self.leads and self.lag_s() < _QUICK_LAG_S:
             with suppress(Unavailable):
                 self.catch_up()
                 return 0

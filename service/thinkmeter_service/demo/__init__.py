@@ -2,14 +2,27 @@
 
 import logging
 import time
+from datetime import UTC, datetime
+from decimal import Decimal
 
 from thinkmeter.delivery.encode import encode
-from thinkmeter_service.demo.story import DAY_S, DAYS, Story
+from thinkmeter_analysis.finance.settings import Budget
+from thinkmeter_service.config import Config
+from thinkmeter_service.demo.story import BAD_POLICY_DAYS_AGO, DAY_S, DAYS, INCIDENT_DAYS_AGO, INCIDENT_S, Story
 from thinkmeter_service.service import Service
 
 logger = logging.getLogger(__name__)
 
 _TRICKLE_S = 10
+_BUDGETS_USD = {"support": 450, "finance": 1200, "legal": 450, "product": 500}
+
+
+def for_demo(config: Config) -> Config:
+    """Synthetic incidents must page no one, and the demo's teams need budgets."""
+    quiet = [rule.model_copy(update={"notify": []}) for rule in config.alerting.rules]
+    alerting = config.alerting.model_copy(update={"notify": [], "alertmanagers": [], "rules": quiet})
+    budgets = [Budget(team=team, monthly_usd=Decimal(usd)) for team, usd in _BUDGETS_USD.items()]
+    return config.model_copy(update={"alerting": alerting, "budgets": config.budgets or budgets})
 
 
 def send_story(service: Service, story: Story, start_s: float, end_s: float) -> None:
@@ -29,9 +42,23 @@ def start_demo(service: Service) -> None:
     send_story(service, story, sent_until_s - DAYS * DAY_S, sent_until_s)
     service.settler.catch_up()
 
+    _raise_past_alerts(service, sent_until_s)
+
     def trickle() -> None:
         nonlocal sent_until_s
         start_s, sent_until_s = sent_until_s, int(time.time())
         send_story(service, story, start_s, sent_until_s)
 
     service.jobs.every(_TRICKLE_S, "demo", trickle)
+
+
+def _raise_past_alerts(service: Service, now_s: int) -> None:
+    """Evaluate the real rules during and after the incident, and as the bad policy begins, so that there is history."""
+    incident_s = now_s - INCIDENT_DAYS_AGO * DAY_S
+    for at_s in (
+        incident_s + 3600,
+        incident_s + 2 * 3600,
+        incident_s + INCIDENT_S + 3600,
+        now_s - BAD_POLICY_DAYS_AGO * DAY_S + 3600,
+    ):
+        service.evaluator.evaluate(datetime.fromtimestamp(at_s, UTC))

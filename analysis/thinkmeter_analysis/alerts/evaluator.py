@@ -1,0 +1,99 @@
+"""Evaluate every rule, and store the new states together with the messages that they call for."""
+
+import logging
+from contextlib import suppress
+from datetime import datetime, timedelta
+from urllib.parse import urlencode
+
+from thinkmeter_analysis.alerts.destinations import destinations_of
+from thinkmeter_analysis.alerts.findings import Figures, find, main_contributor
+from thinkmeter_analysis.alerts.ledger import Failure, Ledger, Message
+from thinkmeter_analysis.alerts.settings import Rule
+from thinkmeter_analysis.alerts.states import Alert, advance, resolved
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.errors import Invalid, Unavailable
+from thinkmeter_schema.metrics import METRICS
+from thinkmeter_schema.records import commit, time_key
+
+logger = logging.getLogger(__name__)
+
+
+class Evaluator:
+    def __init__(self, workspace: Workspace, url: str) -> None:
+        self.ledger = Ledger(workspace.store)
+        self.failed_evaluations = 0
+        self.evaluated_at: datetime | None = None
+        self._workspace, self._url = workspace, url
+
+    def evaluate(self, now: datetime) -> None:
+        try:
+            self._evaluate(now)
+        except Exception:
+            self.failed_evaluations += 1
+            raise
+        self.evaluated_at = now
+
+    def _evaluate(self, now: datetime) -> None:
+        ledger, rules = self.ledger, self._workspace.settings.alerting.all_rules
+        before, failed_before = ledger.active.all(), ledger.failures.all()
+        names = {rule.name for rule in rules}
+        after = {
+            key: resolved(alert, now) for key, alert in before.items() if alert.rule not in names and alert.fired_at
+        }
+        failures: dict[str, Failure | None] = dict.fromkeys(failed_before)
+        figures, unsettled = Figures(self._workspace), self._catch_up()
+        for rule in rules:
+            own = {key: alert for key, alert in before.items() if alert.rule == rule.name}
+            try:
+                if unsettled:
+                    raise unsettled
+                own = advance(rule, own, find(rule, figures, now), now)
+            except Exception as error:
+                self.failed_evaluations += 1
+                if rule.name not in failed_before:
+                    logger.error("The alert rule %s failed: %s", rule.name, error)
+                since = failed_before[rule.name].since if rule.name in failed_before else now
+                failures[rule.name] = Failure(rule.name, since, str(error))
+            for alert in own.values():
+                if alert.fired_at == now:
+                    self._explain(rule, alert, figures, now)
+            after |= own
+        events = {
+            time_key(now): alert for alert in after.values() if alert.state == "resolved" or alert.fired_at == now
+        }
+        messages = self._messages(after, {rule.name: rule for rule in rules}, now)
+        states = dict.fromkeys(before) | {key: alert for key, alert in after.items() if alert.state != "resolved"}
+        changes = ledger.active.changes(states) + ledger.history.changes(events) + ledger.failures.changes(failures)
+        commit(ledger.store, changes + ledger.outbox.changes(messages))
+
+    def _catch_up(self) -> Unavailable | None:
+        """Stale figures would look like silence, or like a recovery."""
+        try:
+            self._workspace.settler.catch_up()
+        except Unavailable as error:
+            return error
+        return None
+
+    def _explain(self, rule: Rule, alert: Alert, figures: Figures, now: datetime) -> None:
+        # A message without its cause is better than none.
+        with suppress(Unavailable, Invalid):
+            alert.cause = main_contributor(rule, alert.finding, figures, now)
+        unit = "usd" if rule.kind == "budget" else METRICS[rule.metric].unit if rule.metric else "ms"
+        filters = rule.query().where(alert.finding.labels).filters
+        period = {"from": alert.finding.since, "to": now + timedelta(minutes=1)}
+        shown = [(name, moment.isoformat(timespec="seconds")) for name, moment in period.items()]
+        shown += [("time", "ended")] * (rule.kind not in ("budget", "silent"))
+        shown += [(name, value) for name, values in filters.items() for value in values]
+        page = "cost" if unit == "usd" or rule.metric == "unpriced_calls" else "latency" if unit == "ms" else ""
+        alert.link = f"{self._url}/ui/{page}?{urlencode(shown)}"
+
+    def _messages(self, alerts: dict[str, Alert], rules: dict[str, Rule], now: datetime) -> dict[str, Message]:
+        silences, messages = self.ledger.silences(now), {}
+        for alert in alerts.values():
+            due = alert.notified if alert.state == "resolved" else []
+            if alert.state == "firing" and not any(silence.covers(alert) for silence in silences):
+                everyone = destinations_of(self._workspace.settings.alerting, rules[alert.rule])
+                due = [destination.id for destination in everyone if destination.id not in alert.notified]
+                alert.notified = [*alert.notified, *due]
+            messages |= {time_key(now): Message(destination, alert) for destination in due}
+        return messages

@@ -1,0 +1,1 @@
+"""Providers' bills: reading them, keeping them, and setting them against what we measured."""

@@ -1,0 +1,102 @@
+"""Dates and amounts as spreadsheets write them. A column is read as a whole, and nothing ambiguous is guessed."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal, InvalidOperation
+from functools import cache
+from typing import Any, Literal
+
+from dateutil import parser
+
+DateOrder = Literal["dmy", "mdy"]
+Separator = Literal[".", ","]
+_NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})\b")
+_EXCEL_EPOCH = date(1899, 12, 30)
+_DOLLAR = re.compile(r"US\$|USD|\$|[\s'’]", re.IGNORECASE)
+_NUMBERS = {
+    ".": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d{1,4})?"),
+    ",": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d{1,4})?"),
+}
+_MAX_AMOUNT_USD = 10**10
+
+
+class CellError(ValueError):
+    """The message goes on from "Row 7, column: 'value' "."""
+
+
+def date_reader(cells: Iterable[Any], order: DateOrder | None) -> Callable[[Any], date]:
+    """Reads the UTC day. Whether 03/04 is March or April is told by the other dates, or by `order`."""
+    pairs = {(int(found[1]), int(found[3])) for cell in set(cells) if (found := _NUMERIC_DATE.match(str(cell)))}
+    day_first, month_first = any(first > 12 for first, _ in pairs), any(second > 12 for _, second in pairs)
+    order = order or (None if day_first == month_first else "dmy" if day_first else "mdy")
+
+    @cache
+    def read(cell: Any) -> date:
+        moment = cell if isinstance(cell, date) else _moment(str(cell).lstrip("'"), order)
+        if isinstance(moment, datetime):
+            moment = (moment.astimezone(UTC) if moment.tzinfo else moment).date()
+        if not 2015 <= moment.year < 2100:
+            raise CellError("is not a date from 2015 to 2099")
+        return moment
+
+    return read
+
+
+def _moment(text: str, order: DateOrder | None) -> date:
+    if re.fullmatch(r"\d{10}(\.0*)?", text):
+        return datetime.fromtimestamp(int(text[:10]), UTC)
+    if re.fullmatch(r"[4-7]\d{4}([.,]\d+)?", text):
+        return _EXCEL_EPOCH + timedelta(int(text[:5]))
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        numeric = _NUMERIC_DATE.match(text)
+    if numeric and order is None and int(numeric[1]) != int(numeric[3]):
+        raise CellError("could be day first or month first. Give the date order (dmy or mdy), or write YYYY-MM-DD")
+    if numeric and order and int(numeric[3 if order == "dmy" else 1]) > 12:
+        raise CellError(f"does not fit the date order {order}")
+    text = re.sub(r"(\d{4})年\s*(\d+)月\s*(\d+)日", r"\1-\2-\3", text)
+    try:
+        # A part that the text leaves out would be taken from the default, so two defaults must agree.
+        one, other = (
+            parser.parse(text, default=default, dayfirst=bool(numeric) and order == "dmy")
+            for default in (datetime(2001, 1, 1, tzinfo=UTC), datetime(2002, 2, 2, tzinfo=UTC))
+        )
+    except (ValueError, OverflowError):
+        raise CellError("is not a date") from None
+    if one != other:
+        raise CellError("is not a whole date. A spreadsheet may have cut it: import the file as it was downloaded")
+    return one
+
+
+def _bare(cell: Any) -> str:
+    text = _DOLLAR.sub("", str(cell)).replace("−", "-")
+    negative = re.fullmatch(r"\((.*)\)|(.+)-", text)
+    return f"-{negative[1] or negative[2]}" if negative else text
+
+
+def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator | None) -> Callable[[Any], Decimal]:
+    """Whether 1,234 is over a thousand is told by the other amounts, or by `decimal`."""
+    texts = {_bare(cell) for cell in cells if isinstance(cell, str)}
+    fitting = [mark for mark, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, texts))]
+    mark = decimal or (fitting[0] if len(fitting) == 1 else None)
+
+    def read(cell: Any) -> Decimal:
+        text = _bare(cell)
+        marks = [mark or ""] if mark else [each for each, pattern in _NUMBERS.items() if pattern.fullmatch(text)]
+        if not isinstance(cell, str) or (len(marks) == 2 and "," not in text and file_separator != ";"):
+            marks = ["."]
+        if not mark and len(marks) == 2 and re.search("[.,]", text):
+            raise CellError("could have a decimal point or a thousands separator. Say which mark is the decimal one")
+        try:
+            if not marks or not _NUMBERS[marks[0]].fullmatch(text):
+                raise InvalidOperation
+            amount = Decimal(text.replace("," if marks[0] == "." else ".", "").replace(",", "."))
+        except InvalidOperation:
+            raise CellError("is not an amount in US dollars") from None
+        if abs(amount) > _MAX_AMOUNT_USD:
+            raise CellError(f"is more than ${_MAX_AMOUNT_USD:,}")
+        return amount
+
+    return read

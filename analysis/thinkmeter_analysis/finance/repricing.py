@@ -1,0 +1,177 @@
+"""Work stored calls out again at today's prices. A new cost is one more fact; the old one stays on record."""
+
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Literal
+
+import msgspec
+
+from thinkmeter.pricing import Cost, to_usd
+from thinkmeter.pricing.book import PERIOD_S
+from thinkmeter.pricing.cost import rates_for
+from thinkmeter_analysis.finance.price_lists import prices_version
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.answers import read
+from thinkmeter_schema.errors import Invalid, NotFound
+from thinkmeter_schema.listings import stored_rows
+from thinkmeter_schema.query import Query
+from thinkmeter_schema.records import Records, audit, time_key
+from thinkmeter_schema.spans import COLUMNS, MAX_COST_PICO, TOKEN_FIELDS, Span
+from thinkmeter_schema.store import literal
+from thinkmeter_schema.times import midnight
+
+_PRICED_BY = ("provider", "model", "request_model", "tier")
+_READ = ", ".join(
+    ("trace_id", "span_id", "started_us", "operation", "flags", *_PRICED_BY, *TOKEN_FIELDS, *Cost._fields)
+)
+_HAS_USAGE = "(input_tokens IS NOT NULL OR output_tokens IS NOT NULL) AND cost_source != 'reported'"
+
+
+class Difference(msgspec.Struct):
+    provider: str
+    model: str
+    calls: int = 0
+    newly_priced_calls: int = 0
+    before_usd: Decimal = Decimal()
+    after_usd: Decimal = Decimal()
+
+
+class Reprice(msgspec.Struct):
+    id: str
+    start: datetime
+    end: datetime
+    by: str
+    prices_version: str
+    days: list[date]
+    state: Literal["counting", "previewed", "applying", "done", "stale"] = "counting"
+    days_done: int = 0
+    differences: list[Difference] = []
+
+
+def _changes(workspace: Workspace, query: Query, condition: str) -> Iterator[list[tuple[Span, Cost]]]:
+    """Calls whose cost would change, with the new cost. A call that no longer has any price keeps the one it had."""
+    prices, stale = workspace.prices, set()
+    # Most groups still have the rates that they were priced with, and their calls need not be read.
+    for *key, period, rates, least, most in read(
+        workspace.store,
+        f"SELECT {', '.join(_PRICED_BY)}, intDiv(minute, {PERIOD_S // 60}) AS period, rates, "
+        f"min(ifNull(input_tokens, 0)), max(ifNull(input_tokens, 0)) FROM calls WHERE {query.range_sql()} "
+        f"AND {_HAS_USAGE} AND {condition} GROUP BY ALL HAVING sum(sign) > 0",
+    ):
+        card, _ = prices.cards(*key, period)
+        if card is not None and {rates_for(card, size).text for size in (least, most)} != {rates}:
+            stale.add(tuple(key))
+    if not stale:
+        return
+    where = f"{_HAS_USAGE} AND {condition} AND ({', '.join(_PRICED_BY)}) IN ({', '.join(map(literal, stale))})"
+    for lot in stored_rows(workspace.store, "calls", query, _READ, where):
+        calls = [Span(parent_id=0, role="price", ended_us=0, **row) for row in lot]
+        costs = [prices.cost(call, call.started_us / 1e6) for call in calls]
+        yield [
+            (call, cost)
+            for call, cost in zip(calls, costs, strict=True)
+            if cost.cost_pico is not None and cost.cost_pico <= MAX_COST_PICO and cost != call.cost()
+        ]
+
+
+def _apply(workspace: Workspace, query: Query, condition: str = "true") -> int:
+    changed = 0
+    for lot in _changes(workspace, query, condition):
+        now_us, facts = time.time_ns() // 1000, []
+        for call, cost in lot:
+            facts.append(Span(call.trace_id, call.span_id, 0, "price", call.started_us, now_us))
+            facts[-1].set_cost(cost)
+        workspace.store.insert("spans", COLUMNS, facts)
+        changed += len(facts)
+    if changed:
+        workspace.settler.catch_up()
+    return changed
+
+
+def _one_day(workspace: Workspace, day: date, within: Query) -> Query:
+    zone = workspace.store.zone
+    start, end = max(within.start, midnight(day, zone)), min(within.end, midnight(day + timedelta(1), zone))
+    return Query(start=max(start, min(end, workspace.store.detail_since or start)), end=end, with_replay=True)
+
+
+def _days_with(workspace: Workspace, metric: str, query: Query) -> list[date]:
+    return [date.fromisoformat(row["day"]) for row in workspace.rows(query.ask(metric, by=["day"])) if row[metric]]
+
+
+def price_unpriced(workspace: Workspace) -> None:
+    """Give a cost to each call that had none and for which there now is a price."""
+    workspace.settler.catch_up()
+    everything = Query(with_replay=True)
+    days = _days_with(workspace, "unpriced_calls", everything)
+    if priced := sum(_apply(workspace, _one_day(workspace, day, everything), "cost_pico IS NULL") for day in days):
+        audit(workspace.store, "thinkmeter", "price unpriced calls", calls=priced)
+
+
+class Repricing:
+    """Reprices advance a day at a time and note each step, so the leading replica resumes them after a restart."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._records = Records(workspace.store, "reprice", Reprice)
+
+    def preview(self, start: datetime, end: datetime, by: str) -> Reprice:
+        self._workspace.settler.catch_up()
+        days = _days_with(self._workspace, "calls", Query(start=start, end=end, with_replay=True))
+        reprice = Reprice(time_key(datetime.now(UTC)), start, end, by, self._prices_version(), days)
+        self._records.put(reprice.id, reprice)
+        return reprice
+
+    def get(self, reprice_id: str) -> Reprice:
+        if (reprice := self._records.get(reprice_id)) is None:
+            raise NotFound(f"No reprice has the id {reprice_id!r}")
+        return reprice
+
+    def apply(self, reprice_id: str, by: str) -> Reprice:
+        reprice = self.get(reprice_id)
+        if reprice.state != "previewed":
+            raise Invalid(f"This reprice is {reprice.state}; only a previewed one can be applied")
+        if reprice.prices_version != self._prices_version():
+            raise Invalid("Prices have changed since this preview. Start a new reprice")
+        reprice.state, reprice.days_done, reprice.by = "applying", 0, by
+        period = {"from": reprice.start, "to": reprice.end}
+        audit(self._workspace.store, by, "reprice", id=reprice.id, **period, differences=reprice.differences)
+        self._records.put(reprice.id, reprice)
+        return reprice
+
+    def advance(self, stopping: Callable[[], bool] = bool) -> None:
+        for reprice in reversed(self._records.all(last=50).values()):
+            while reprice.state in ("counting", "applying") and not stopping():
+                self._step(reprice)
+                self._records.put(reprice.id, reprice)
+
+    def _step(self, reprice: Reprice) -> None:
+        self._workspace.settler.catch_up()
+        if reprice.prices_version != self._prices_version():
+            reprice.state = "stale"
+        elif reprice.days_done == len(reprice.days):
+            reprice.state = "previewed" if reprice.state == "counting" else "done"
+        else:
+            day = _one_day(
+                self._workspace, reprice.days[reprice.days_done], Query(start=reprice.start, end=reprice.end)
+            )
+            if reprice.state == "counting":
+                self._count(reprice, day)
+            else:
+                _apply(self._workspace, day)
+            reprice.days_done += 1
+
+    def _count(self, reprice: Reprice, day: Query) -> None:
+        differences = {(found.provider, found.model): found for found in reprice.differences}
+        for lot in _changes(self._workspace, day, "true"):
+            for call, cost in lot:
+                found = differences.setdefault((call.provider, call.model), Difference(call.provider, call.model))
+                found.calls += 1
+                found.newly_priced_calls += call.cost_pico is None
+                found.before_usd += to_usd(call.cost_pico or 0)
+                found.after_usd += to_usd(cost.cost_pico or 0)
+        reprice.differences = list(differences.values())
+
+    def _prices_version(self) -> str:
+        return prices_version(self._workspace.store, self._workspace.settings)

@@ -1,0 +1,31 @@
+"""The models that have no price, with the config lines that would give them one."""
+
+import json
+
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query import Query
+
+
+def toml_text(value: str) -> str:
+    """A JSON string is a valid TOML string."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def unpriced_models(workspace: Workspace, query: Query) -> list[Row]:
+    rows = [
+        row for row in workspace.rows(query.ask("unpriced_calls", by=("provider", "model"))) if row["unpriced_calls"]
+    ]
+    rows.sort(key=lambda row: -row["unpriced_calls"])
+    return [row | {"config": _lines(row["provider"] or "", row["model"])} for row in rows]
+
+
+def _lines(provider: str, model: str | None) -> str:
+    if model is None:
+        return "# These calls name no model. Send gen_ai.request.model with them."
+    if provider == "azure.ai.openai" or model.startswith("arn:"):
+        return f'[[aliases]]\nname = {toml_text(model)}\nmodel = ""  # the model behind this name'
+    return (
+        f"[[prices]]\nprovider = {toml_text(provider)}\nmodel = {toml_text(model)}\n"
+        'input_mtok = ""   # USD per million tokens\noutput_mtok = ""'
+    )

@@ -1,0 +1,81 @@
+"""Why spend changed. Each cause moves one thing from the earlier period to the later, in a fixed order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.answers import Totals, totals
+from thinkmeter_schema.query import Query
+
+CAUSES = {
+    "volume": "More or fewer calls.",
+    "model_mix": "A shift between models.",
+    "tokens_per_call": "Longer or shorter prompts and answers, and more or less of them cached.",
+    "reasoning": "More or less thinking in each call.",
+    "price": "Rates, tiers, fees and anything else.",
+}
+_COSTS = ("input_cost", "cache_cost", "visible_cost", "reasoning_cost")
+MEASURES = ("input", "cache_read", "cache_write", "output", "reasoning", "cost", *_COSTS)
+
+
+@dataclass(frozen=True)
+class Waterfall:
+    before_usd: Decimal
+    changes_usd: dict[str, Decimal]
+    after_usd: Decimal
+
+
+@dataclass(frozen=True)
+class _Model:
+    calls: int
+    tokens_per_call: list[Fraction]
+    """Uncached input, cache, visible output, reasoning."""
+    pico_per_token: list[Fraction | None]
+    other_pico_per_call: Fraction
+
+    @classmethod
+    def of(cls, sums: Mapping[str, int]) -> "_Model":
+        cached = sums["cache_read"] + sums["cache_write"]
+        tokens = [max(0, sums["input"] - cached), cached, max(0, sums["output"] - sums["reasoning"]), sums["reasoning"]]
+        costs = [sums[name] if count else 0 for name, count in zip(_COSTS, tokens, strict=True)]
+        return cls(
+            sums["calls"],
+            [Fraction(count, sums["calls"]) for count in tokens],
+            [Fraction(cost, count) if count else None for cost, count in zip(costs, tokens, strict=True)],
+            Fraction(sums["cost"] - sum(costs), sums["calls"]),
+        )
+
+
+def waterfall(workspace: Workspace, before: Query, after: Query) -> Waterfall:
+    old, new = (
+        totals(workspace.store, query.ask(by=("provider", "model")), "calls", MEASURES) for query in (before, after)
+    )
+    return explain(old, new)
+
+
+def explain(before: Totals, after: Totals) -> Waterfall:
+    old, new = ({key: _Model.of(sums) for key, sums in period.items()} for period in (before, after))
+    start, end = (sum(sums["cost"] for sums in period.values()) for period in (before, after))
+    old_calls, new_calls = (sum(model.calls for model in period.values()) for period in (old, new))
+
+    def at_old_prices(new_buckets: int) -> int:
+        """The later period's calls, with its tokens in the first few buckets. A new model stands in for its old self."""
+        total = Fraction()
+        for key, model in new.items():
+            was = old.get(key, model)
+            tokens = model.tokens_per_call[:new_buckets] + was.tokens_per_call[new_buckets:]
+            rates = [
+                now if then is None else then
+                for then, now in zip(was.pico_per_token, model.pico_per_token, strict=True)
+            ]
+            per_call = sum(count * (rate or 0) for count, rate in zip(tokens, rates, strict=True))
+            total += model.calls * (per_call + was.other_pico_per_call)
+        return round(total)
+
+    by_volume = round(Fraction(start * new_calls, old_calls)) if old_calls else end
+    stages = [start, by_volume, at_old_prices(0), at_old_prices(3), at_old_prices(4), end]
+    changes = {cause: to_usd(stages[place + 1] - stages[place]) for place, cause in enumerate(CAUSES)}
+    return Waterfall(to_usd(start), changes, to_usd(end))

@@ -1,0 +1,145 @@
+"""How long calls take, at which level, and what changed around then."""
+
+from collections import Counter
+from datetime import datetime
+
+from dash import html
+
+from thinkmeter_analysis.alerts.destinations import describe
+from thinkmeter_analysis.alerts.ledger import Ledger
+from thinkmeter_analysis.words import duration, named
+from thinkmeter_dashboards import charts
+from thinkmeter_dashboards.view import View
+from thinkmeter_dashboards.widgets import (
+    Node,
+    card,
+    dimension_column,
+    empty,
+    grid,
+    metric_column,
+    note,
+    option_chooser,
+    table,
+    task_link,
+    tiles,
+)
+from thinkmeter_schema.answers import histograms
+from thinkmeter_schema.dimensions import level_order
+from thinkmeter_schema.listings import recent_calls
+from thinkmeter_schema.measures import middle_of
+
+_PERCENTILES = {f"p{percent}_latency_ms": f"p{percent}" for percent in (50, 95, 99)}
+_BINS_PER_STEP = 12
+_SCATTER_CALLS = 400
+_MAX_MARKS = 30
+
+
+def render(view: View) -> list[Node]:
+    chosen = next((name for name in _PERCENTILES if name == view.options.get("percentile")), "p95_latency_ms")
+    by, marks = ["level"], _marks(view)
+    timed, failed = view.over_time(chosen, "p95_first_token_ms", by=by), view.over_time("timeout_rate", "error_rate")
+    figures = (*_PERCENTILES, "p95_first_token_ms", "timeout_rate", "error_rate")
+    columns = [dimension_column(view, "level"), *map(metric_column, ("calls", *figures))]
+    actions = [
+        option_chooser(view, "Percentile", "percentile", chosen, _PERCENTILES),
+        html.A("Slowest calls", href=view.link("calls", order="latency"), className="button"),
+    ]
+    return [
+        tiles(view, *figures),
+        html.Div([*actions, note("On the time axes, ◆ is a new policy version and ▲ an alert.")], className="menus"),
+        grid(
+            charts.time_chart(view, chosen, timed, by, title=f"{_PERCENTILES[chosen]} latency by level", marks=marks),
+            charts.time_chart(
+                view, "p95_first_token_ms", timed, by, title="p95 time to first visible token", marks=marks
+            ),
+            _distribution(view),
+            _against_reasoning(view),
+            charts.time_chart(view, "timeout_rate", failed, marks=marks),
+            charts.time_chart(view, "error_rate", failed, marks=marks),
+        ),
+        card("By level", table(view, "Latency by level", columns, view.rows("calls", *figures, by=by))),
+    ]
+
+
+def _marks(view: View) -> list[tuple[datetime, str]]:
+    by = ("policy", "policy_version")
+    known = {(row["policy"], row["policy_version"]) for row in view.workspace.rows(view.previous.ask("calls", by=by))}
+    first_seen, marks = {policy: "" for policy, _ in known}, []
+    for row in view.over_time("calls", by=by):
+        version, bucket = (row["policy"], row["policy_version"]), row[view.bucket]
+        if version not in known and first_seen.setdefault(row["policy"], bucket) != bucket and bucket in view.buckets:
+            marks.append((view.buckets[bucket][0], f"◆ {named(version[0])} version {named(version[1])}"))
+        known.add(version)
+    for alert in Ledger(view.workspace.store).history.all(last=500).values():
+        labels = alert.finding.labels
+        is_shown = all(labels.get(name, values[0]) in values for name, values in view.query.filters.items())
+        if alert.state == "firing" and is_shown and view.query.start <= alert.evaluated_at < view.query.end:
+            marks.append((alert.evaluated_at, f"▲ {alert.rule} {describe(labels)}"))
+    return marks[:_MAX_MARKS]
+
+
+def _by_level(view: View, title: str, traces: dict[str | None, charts.Trace], about: str, **layout: object) -> Node:
+    if not traces:
+        return card(title, empty("Nothing is known for this range."))
+    levels = sorted(traces, key=level_order)
+    entries = [(named(level), charts.level_colour(level), view.link(level=level or "")) for level in levels]
+    drawn = [traces[level] | {"type": "scatter", "hoverinfo": "text"} for level in levels]
+    return card(
+        title, charts.graph(title.lower().replace(" ", "-"), drawn, title, **layout), charts.legend(entries), help=about
+    )
+
+
+def _distribution(view: View) -> Node:
+    traces: dict[str | None, charts.Trace] = {}
+    for (level,), bins in histograms(view.workspace.store, view.query.ask(by=["level"]), "latency").items():
+        steps: Counter[int] = Counter()
+        for number, count in bins.items():
+            steps[number // _BINS_PER_STEP] += count
+        if total := steps.total():
+            places = range(min(steps) - 1, max(steps) + 2)
+            times_ms = [middle_of(place * _BINS_PER_STEP + _BINS_PER_STEP // 2) / 1000 for place in places]
+            traces[level] = {
+                "x": [time_ms / 1000 for time_ms in times_ms],
+                "y": [steps[place] / total for place in places],
+                "hovertext": [
+                    f"{steps[place]:,} calls near {duration(ms)}" for place, ms in zip(places, times_ms, strict=True)
+                ],
+                "mode": "lines",
+                "line": {"color": charts.level_colour(level), "shape": "hvh", "width": 1.5},
+            }
+    xaxis = charts.AXES["ms"] | {"type": "log", "dtick": 1}
+    return _by_level(
+        view,
+        "Distribution",
+        traces,
+        "The share of each level's calls that took this long.",
+        xaxis=xaxis,
+        yaxis=charts.AXES["ratio"],
+    )
+
+
+def _against_reasoning(view: View) -> Node:
+    calls = recent_calls(
+        view.workspace.store, view.query, "latency_bin > 0 AND reasoning_tokens IS NOT NULL", _SCATTER_CALLS
+    )
+    traces: dict[str | None, charts.Trace] = {
+        level: {
+            "x": [call["reasoning_tokens"] for call in own],
+            "y": [call["latency_ms"] / 1000 for call in own],
+            "hovertext": [f"{charts.text(call['model'])}: {duration(call['latency_ms'])}" for call in own],
+            "customdata": [task_link(call) for call in own],
+            "mode": "markers",
+            "marker": {"color": charts.level_colour(level), "size": 5, "opacity": 0.7},
+        }
+        for level in {call["level"] for call in calls}
+        for own in [[call for call in calls if call["level"] == level]]
+    }
+    about = f"The latest {_SCATTER_CALLS} calls of the range. Click one to open its task."
+    return _by_level(
+        view,
+        "Latency against reasoning",
+        traces,
+        about,
+        xaxis={"ticksuffix": " tokens", "nticks": 4},
+        yaxis=charts.AXES["ms"],
+    )

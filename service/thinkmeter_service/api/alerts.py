@@ -1,0 +1,77 @@
+"""Alerts, silences and backtests."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Response
+from fastapi import Query as Parameter
+from pydantic import Field, ValidationError
+
+from thinkmeter.files import Section, describe
+from thinkmeter_analysis.alerts.backtest import backtest
+from thinkmeter_analysis.alerts.settings import Duration, Rule
+from thinkmeter_schema.dimensions import unknown
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.times import parse_duration
+from thinkmeter_service.api.common import Asked, Running, Who, as_json
+
+router = APIRouter(tags=["Alerts"])
+
+
+@router.get("/alerts")
+def alerts(service: Running) -> Response:
+    """What is pending or firing, recent history, silences, and rules that fail."""
+    return as_json(service.evaluator.ledger.overview(datetime.now(UTC)))
+
+
+@router.get("/alerts/backtest")
+def backtest_rules(
+    asked: Asked,
+    rule: Annotated[str, Parameter(description="One configured rule's name. Default: all.")] = "",
+    definition: Annotated[str, Parameter(description="A rule as JSON, to try before it is configured.")] = "",
+    step: Annotated[str, Parameter(description="The time between evaluations.")] = "5m",
+) -> Response:
+    """When rules would have fired on stored data."""
+    query, workspace = asked.query("rule", "definition", "step"), asked.workspace()
+    rules = {found.name: found for found in workspace.settings.alerting.all_rules}
+    if rule and rule not in rules:
+        raise unknown("rule", rule, rules)
+    try:
+        chosen = (
+            [Rule.model_validate(msgspec.json.decode(definition))]
+            if definition
+            else [rules[rule]]
+            if rule
+            else rules.values()
+        )
+    except (ValidationError, msgspec.DecodeError) as error:
+        raise Invalid(f"definition: {describe(error) if isinstance(error, ValidationError) else error}") from None
+    return asked.reply({"rows": backtest(workspace, list(chosen), query.start, query.end, parse_duration(step))})
+
+
+class NewSilence(Section):
+    rule: str | None = None
+    """Default: every rule."""
+    labels: dict[str, str] = {}
+    """Only alerts that have all of these."""
+    duration: Duration = Field(gt=timedelta())
+    """Such as 2h."""
+    comment: str = Field("", max_length=500)
+
+
+@router.post("/silences")
+def silence(service: Running, who: Who, given: NewSilence) -> Response:
+    """Hold back messages for a while. An alert that still fires when the silence ends is then sent."""
+    names = [rule.name for rule in service.config.alerting.all_rules]
+    if given.rule is not None and given.rule not in names:
+        raise unknown("rule", given.rule, names)
+    now = datetime.now(UTC)
+    return as_json(service.evaluator.ledger.silence(given.rule, given.labels, given.duration, given.comment, who, now))
+
+
+@router.post("/silences/{id}/end")
+def end_silence(service: Running, who: Who, id: str) -> Response:
+    """End a silence early."""
+    service.evaluator.ledger.end_silence(id, who)
+    return as_json({})

@@ -1,0 +1,55 @@
+"""Files of calls, tasks and metrics, and the FOCUS export."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal
+from typing import Literal
+
+from fastapi import APIRouter, Response
+
+from thinkmeter_analysis import sheets
+from thinkmeter_analysis.finance import focus
+from thinkmeter_schema import listings
+from thinkmeter_schema.metrics import METRICS, Row
+from thinkmeter_schema.rows import present, presented_columns
+from thinkmeter_service.api.common import Asked, download
+
+router = APIRouter(tags=["Exports"])
+Format = Literal["csv", "xlsx", "parquet"]
+_TYPES = {"count": int, "tokens": int, "usd": Decimal}
+
+
+@router.get("/exports/focus/{month}")
+def export_focus(asked: Asked, month: str) -> Response:
+    """A local month as FinOps FOCUS 1.2 CSV. Any dimension is also a filter."""
+    rows = list(focus.focus_rows(asked.workspace(), month, replace(asked.query(), with_replay=True)))
+    return download(
+        f"focus-{month}.csv", sheets.MEDIA_TYPES["csv"], sheets.to_csv(focus.COLUMNS, [rows], for_spreadsheets=False)
+    )
+
+
+@router.get("/exports/metrics")
+def export_metrics(asked: Asked, format: Format = "csv") -> Response:
+    """The answer of /metrics, with the same parameters, as a file."""
+    query = asked.query("format")
+    rows = asked.workspace().rows(query)
+    columns = dict.fromkeys(query.group_by, str) | {
+        name: _TYPES.get(METRICS[name].unit, float) for name in query.metrics
+    }
+    return download(f"metrics.{format}", sheets.MEDIA_TYPES[format], sheets.write(format, columns, [rows]))
+
+
+@router.get("/exports/{table}")
+def export_rows(
+    asked: Asked, table: Literal["calls", "tasks"], format: Format = "csv", search: str = "", outcome: str = ""
+) -> Response:
+    """Every call or task of a range, oldest first and streamed. Any dimension is also a filter."""
+    query, store = asked.query("format", "search", "outcome"), asked.workspace().store
+    condition = listings.task_condition(store, search, outcome) if table == "tasks" else "true"
+
+    def lots() -> Iterator[list[Row]]:
+        for lot in listings.stored_rows(store, table, query, "*", condition):
+            yield [present(row) for row in lot]
+
+    columns = presented_columns(store, table)
+    return download(f"{table}.{format}", sheets.MEDIA_TYPES[format], sheets.write(format, columns, lots()))

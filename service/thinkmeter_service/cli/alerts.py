@@ -1,0 +1,86 @@
+"""Commands for alert rules."""
+
+import json
+import logging
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_service.cli.common import ENDPOINT, Client, End, Endpoint, Format, Output, Start, fail, show
+
+if TYPE_CHECKING:
+    from thinkmeter_analysis.alerts.settings import Alerting, Rule
+
+app = typer.Typer()
+alerts = typer.Typer(no_args_is_help=True, help="Check and backtest alert rules.")
+app.add_typer(alerts, name="alerts")
+
+
+def _alerting(config: Path | None) -> "Alerting":
+    from thinkmeter_service.config import load_config
+
+    try:
+        return load_config(config).alerting
+    except Invalid as error:
+        fail(str(error))
+
+
+@alerts.command()
+def check(
+    config: Annotated[Path | None, typer.Option(envvar="THINKMETER_CONFIG", help="Default: thinkmeter.toml.")] = None,
+    send: Annotated[bool, typer.Option(help="Send a test message to each destination.")] = True,
+) -> None:
+    """Validate the rules in a config file and test their destinations. It needs no running service."""
+    from thinkmeter_analysis.alerts.destinations import all_destinations
+    from thinkmeter_analysis.alerts.findings import Finding
+    from thinkmeter_analysis.alerts.states import Alert
+
+    # Apprise's own log lines can quote a URL.
+    logging.disable()
+    alerting, now = _alerting(config), datetime.now(UTC)
+    destinations = all_destinations(alerting).values()
+    try:
+        for destination in destinations:
+            destination.check()
+    except Invalid as error:
+        fail(str(error))
+    typer.echo(f"{len(alerting.all_rules)} rules are valid, with {len(destinations)} destinations")
+    finding = Finding({}, 0, 0, 0, "This is a test from thinkmeter alerts check.", now)
+    test = Alert("test", "thinkmeter-test", "info", "firing", finding, now, now, now)
+    failed = [one.name for one in destinations if send and not one.send([test], now, timedelta(minutes=1))]
+    if failed:
+        fail(f"The test message did not reach the {', the '.join(failed)}")
+    if send and destinations:
+        typer.echo("Each took the test message")
+
+
+@alerts.command()
+def backtest(
+    rule: Annotated[str, typer.Argument(help="One rule's name. Default: all.")] = "",
+    start: Start = "",
+    end: End = "",
+    step: Annotated[str, typer.Option(help="The time between evaluations.")] = "5m",
+    config: Annotated[Path | None, typer.Option(help="Try this file's rules instead of the service's.")] = None,
+    output: Format = Output.table,
+    endpoint: Endpoint = ENDPOINT,
+) -> None:
+    """Show when rules would have fired on stored data."""
+    client, asked = Client(endpoint), [{"rule": rule}]
+    if config is not None:
+        asked = [{"definition": _definition(one)} for one in _alerting(config).all_rules if rule in ("", one.name)]
+        if not asked:
+            fail(f"{config} has no rule named {rule!r}")
+    period = {"from": start, "to": end, "step": step}
+    rows = [row for chosen in asked for row in client.get("alerts/backtest", period | chosen)["rows"]]
+    if output is not Output.json:
+        rows = [row | {"labels": ", ".join(f"{name}={value}" for name, value in row["labels"].items())} for row in rows]
+    show(rows, ["rule", "labels", "fired_at", "resolved_at", "summary"], output, "Alerts")
+
+
+def _definition(rule: "Rule") -> str:
+    """Without its destinations, which may hold secrets."""
+    fields: dict[str, Any] = rule.model_dump(exclude={"notify"}, exclude_none=True)
+    return json.dumps(fields, default=lambda length: f"{length.total_seconds() / 60}m")

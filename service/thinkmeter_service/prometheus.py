@@ -1,0 +1,84 @@
+"""GET /metrics. Names from telemetry are labels only where their number is capped."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from thinkmeter_schema.errors import Unavailable
+from thinkmeter_schema.metrics import METRICS
+from thinkmeter_schema.query import Query
+from thinkmeter_service.service import Service
+
+WINDOW = timedelta(minutes=15)
+MAX_SERIES = 50
+_HEADLINES = {
+    "reasoning_token_ratio": "reasoning_token_ratio",
+    "empty_visible_output_rate": "empty_visible_output_rate",
+    "incomplete_rate_by_policy": "incomplete_rate_by_policy",
+    "p95_latency_by_effort": "p95_latency_by_effort_seconds",
+    "cost_per_successful_task": "cost_per_successful_task_usd",
+    "cost_usd": "recent_cost_usd",
+    "calls": "recent_calls",
+    "unpriced_calls": "recent_unpriced_calls",
+}
+
+
+class _Collector(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        service, stored = self._service, []
+        # The service's own health matters most when the store is down.
+        with suppress(Unavailable):
+            stored = [*self._from_store(), *self._headlines()]
+        yield from stored
+        gauges = {
+            "store_up": ("1 if the store answers and takes spans.", bool(stored) and not service.writer.is_failing()),
+            "ingest_queue_bytes": ("Rows waiting to be written.", service.writer.waiting_bytes),
+            "leader": ("1 on the replica that settles spans and evaluates alerts.", service.settler.leads),
+        }
+        if service.settler.leads:
+            lag_s = (datetime.now(UTC) - service.settler.as_of).total_seconds()
+            gauges["rollup_lag_seconds"] = ("Every span older than this is in the figures.", round(lag_s))
+        counters = {
+            "spans_accepted": ("Spans stored.", service.ingest.accepted_spans),
+            "spans_rejected": ("Spans rejected as absurd.", service.ingest.rejected_spans),
+            "alert_evaluation_failures": ("Evaluations of a rule that failed.", service.evaluator.failed_evaluations),
+            "alert_delivery_failures": ("Attempts to send an alert that failed.", service.courier.failed_deliveries),
+        }
+        yield from (GaugeMetricFamily(f"thinkmeter_{name}", *about) for name, about in gauges.items())
+        yield from (CounterMetricFamily(f"thinkmeter_{name}", *about) for name, about in counters.items())
+
+    def _from_store(self) -> Iterator[Metric]:
+        alerts = self._service.evaluator.ledger.overview(datetime.now(UTC), events=1)
+        pending = self._service.settler.settle_if_quick()
+        firing = sum(alert.state == "firing" for alert in alerts.alerts)
+        yield GaugeMetricFamily("thinkmeter_pending_spans", "Spans stored and not yet in the figures.", pending)
+        yield GaugeMetricFamily("thinkmeter_alerts_firing", "Alerts that are firing.", firing)
+        yield GaugeMetricFamily(
+            "thinkmeter_alert_messages_waiting", "Messages not yet delivered.", alerts.undelivered_messages
+        )
+
+    def _headlines(self) -> Iterator[Metric]:
+        now = datetime.now(UTC)
+        recent = Query(start=now - WINDOW, end=now, time="ended")
+        for metric, name in _HEADLINES.items():
+            query, about = recent.ask(metric, "calls"), METRICS[metric]
+            family = GaugeMetricFamily(f"thinkmeter_{name}", f"{about.help} Last 15 minutes.", labels=query.group_by)
+            for row in sorted(self._service.workspace.rows(query), key=lambda row: -row["calls"])[:MAX_SERIES]:
+                if row[metric] is not None:
+                    value = float(row[metric]) / (1000 if about.unit == "ms" else 1)
+                    family.add_metric([row[label] or "" for label in query.group_by], value)
+            yield family
+
+
+def exposition(service: Service) -> bytes:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    registry.register(_Collector(service))
+    return generate_latest(registry)
