@@ -4,7 +4,6 @@ The rows go straight into `spans`, and the real settler makes everything else fr
 """
 
 import json
-import shutil
 import subprocess
 import sys
 import time
@@ -16,7 +15,7 @@ from benchmarks.common import HOME
 from thinkmeter_schema.migrate import migrate
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store import Store
-from thinkmeter_schema.times import microseconds
+from thinkmeter_schema.times import from_microseconds, microseconds
 
 DAYS = 30
 LEVELS = ["minimal", "low", "medium", "high", "xhigh"]
@@ -116,16 +115,19 @@ def dataset(calls: int) -> Dataset:
 
 
 def _build(calls: int) -> None:
-    made = Dataset(HOME / f"calls-{calls}", calls, datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0))
-    shutil.rmtree(made.path, ignore_errors=True)
-    store = Store(path=made.path)
+    """An interrupted build goes on where it was. A piece that it repeats is only a resend."""
+    store = Store(path=HOME / f"calls-{calls}")
     migrate(store)
+    stored, first_us = store.rows("SELECT count(), min(started_us) FROM spans")[0]
+    end = from_microseconds(first_us) + timedelta(DAYS) if stored else datetime.now(UTC)
+    made = Dataset(HOME / f"calls-{calls}", calls, end.replace(hour=0, minute=0, second=0, microsecond=0))
     settler, began, selects = Settler(store), time.monotonic(), made.selects()
-    for done, select in enumerate(selects, 1):
+    for done, select in list(enumerate(selects, 1))[stored // (3 * _TASKS_PER_INSERT) :]:
         columns = ", ".join(name for name, *_ in store.rows(f"DESCRIBE ({select})"))
-        store.run(f"INSERT INTO spans ({columns}) {select}")
+        store.run(f"INSERT INTO spans ({columns}) {select} SETTINGS max_memory_usage = 0")
         settler.catch_up()
         print(f"Built {done} of {len(selects)} pieces in {time.monotonic() - began:.0f} s", file=sys.stderr, flush=True)
+    settler.catch_up()
     # A store that has run for a month has long since merged its rollups.
     for table in ("call_totals", "task_totals", "distributions"):
         store.run(f"OPTIMIZE TABLE {table} FINAL")

@@ -235,7 +235,8 @@ def test_the_default_rules_catch_the_demos_faults_and_nothing_else(demo):
     for row in demo.get("alerts/backtest")["rows"]:
         days_ago = (datetime.now(UTC) - datetime.fromisoformat(row["fired_at"])) / timedelta(1)
         if row["rule"] == "slower-than-last-week":
-            assert story.INCIDENT_DAYS_AGO - 0.2 < days_ago < story.INCIDENT_DAYS_AGO + 0.02
+            assert abs(days_ago - story.INCIDENT_DAYS_AGO) < 0.7
+            assert "12:00" <= row["fired_at"][11:16] <= "15:30"
         else:
             assert days_ago < story.BAD_POLICY_DAYS_AGO + 0.02
         found.add((row["rule"], *row["labels"].values()))

@@ -1,5 +1,7 @@
 """The part of `thinkmeter.toml` that shapes the figures."""
 
+from decimal import Decimal
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 from pydantic import Field
@@ -25,3 +27,7 @@ class Settings(Section):
     """Alert rules, and where their messages go."""
     public_url: str | None = Field(None, pattern="^https?://")
     """The address at which people reach this service, for links in alerts and for signing in."""
+    review_cost_usd: dict[str, Annotated[Decimal, Field(ge=0, le=100_000)]] = {}
+    """What one human review costs, by task type, for `all_in_cost_per_successful_task`."""
+    trace_url: str | None = Field(None, pattern=r"^https?://.*\{trace_id\}")
+    """A link to a trace in your tracing UI, with `{trace_id}` in it."""

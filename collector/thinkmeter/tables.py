@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 50
 
 
@@ -62,7 +62,7 @@ def read_csv(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | 
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise TableError('The file is not UTF-8 text. In Excel, save it as "CSV UTF-8"') from None
-    for separator in _SEPARATORS:
+    for separator in SEPARATORS:
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
         try:
             if table := find_table(rows, is_header, separator):

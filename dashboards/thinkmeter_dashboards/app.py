@@ -9,7 +9,21 @@ from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
 
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_dashboards.filter_bar import filter_bar
-from thinkmeter_dashboards.pages import alerts, bills, calls, cost, latency, overview, quality, statements, welcome
+from thinkmeter_dashboards.pages import (
+    advisor,
+    alerts,
+    bills,
+    calls,
+    cost,
+    latency,
+    overview,
+    policies,
+    quality,
+    statements,
+    task,
+    tasks,
+    welcome,
+)
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_dashboards.widgets import Node, aria, data, when
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
@@ -33,6 +47,10 @@ PAGES = {
     "bills": _Page("Bills", bills.render, has_filters=False, needs_data=False),
     "latency": _Page("Latency", latency.render),
     "alerts": _Page("Alerts", alerts.render, has_filters=False, needs_data=False),
+    "tasks": _Page("Tasks", tasks.render),
+    "task": _Page("Task", task.render, in_menu=False, has_filters=False),
+    "policies": _Page("Policies", policies.render),
+    "advisor": _Page("Advisor", advisor.render),
     "calls": _Page("Calls", calls.render),
     "quality": _Page("Data quality", quality.render, needs_data=False),
 }

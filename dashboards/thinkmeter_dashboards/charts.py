@@ -36,7 +36,7 @@ MAX_SERIES = len(PALETTE)
 _INK, _RULE = "#7C838D", "rgba(128,136,148,0.18)"
 AXES: dict[str, dict[str, Any]] = {
     "usd": {"tickprefix": "$", "tickformat": ",~r"},
-    "ratio": {"tickformat": ".1~%"},
+    "ratio": {"tickformat": ".2~%"},
     "ms": {"ticksuffix": " s", "tickformat": ",~r"},
 }
 

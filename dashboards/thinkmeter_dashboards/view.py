@@ -17,6 +17,7 @@ RANGES = {
     "1h": "Last hour",
     "24h": "Last 24 hours",
     "7d": "Last 7 days",
+    "14d": "Last 14 days",
     "30d": "Last 30 days",
     "90d": "Last 90 days",
     "month": "This month",
@@ -56,7 +57,10 @@ class View:
         days = self.days_with_data
         if days and days[0] >= self.today:
             return "24h"
-        return "all" if days and days[-1] <= self.today - timedelta(30) else "30d"
+        if days and days[-1] <= self.today - timedelta(14):
+            return "all"
+        # Where it can, a range with a whole period before it to compare with.
+        return "14d" if days and 28 <= (self.today - days[0]).days < 60 else "30d"
 
     @cached_property
     def query(self) -> Query:

@@ -92,8 +92,14 @@ def tiles(view: View, *metrics: str) -> Node:
         for name in metrics
         for metric in [METRICS[name]]
     ]
-    return html.Div(
-        [tile_row(*shown), note("Changes are from the previous period. ", *(uncosted(view, now) if has_cost else ()))]
+    return html.Div([tile_row(*shown), note(_compared_with(view), *(uncosted(view, now) if has_cost else ()))])
+
+
+def _compared_with(view: View) -> str:
+    start, end = (moment.astimezone(view.zone).date() for moment in (view.previous.start, view.previous.end))
+    first = min(view.days_with_data, default=start)
+    return (
+        f"Changes are from the previous period{f', which has data only from {first}' if start < first <= end else ''}. "
     )
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from thinkmeter.pricing import to_pico
 from thinkmeter_schema import rollups
 from thinkmeter_schema.dimensions import TIME_DIMENSIONS, column, level_order
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_schema.measures import BINS, SUMS
+from thinkmeter_schema.measures import BINS, SUMS, TASK_COUNTS
 from thinkmeter_schema.metrics import METRICS, Row
 from thinkmeter_schema.query import Query
 from thinkmeter_schema.store import Store, literal
@@ -21,6 +22,8 @@ _MAX_SECONDS = 60
 _running = threading.BoundedSemaphore(4)
 
 Key = tuple[str | None, ...]
+Sums = tuple[str, str]
+"""How to add up a measure from rows, and from a rollup."""
 Totals = dict[Key, dict[str, int]]
 
 
@@ -53,9 +56,17 @@ def answer(store: Store, query: Query) -> list[Row]:
 def totals(store: Store, query: Query, of: str, measures: Sequence[str]) -> Totals:
     """Sums of the measures of `calls` or `tasks`, by group."""
     names = list(dict.fromkeys([of, *measures]))
-    parts = _parts(store, query, of, {name: SUMS[of][name] for name in names}, None)
+    parts = _parts(store, query, of, {name: _sums(store, of, name) for name in names}, None)
     rows = _grouped(store, query, [f"sum({name})" for name in names], parts, f"HAVING sum({of}) != 0")
     return {key: dict(zip(names, values, strict=True)) for key, values in rows}
+
+
+def _sums(store: Store, of: str, name: str) -> Sums:
+    if name != "review_cost":
+        return SUMS[of][name], f"sum({name})"
+    costs = "".join(f"task_type = {literal(kind)}, {to_pico(usd)}, " for kind, usd in store.review_cost_usd.items())
+    each = f"toInt128(multiIf({costs}false, 0, 0))"
+    return f"sum({each} * sign * ({TASK_COUNTS['reviewed']}))", f"sum({each} * reviewed)"
 
 
 def histograms(store: Store, query: Query, of: str) -> dict[Key, dict[int, int]]:
@@ -74,7 +85,7 @@ def _quantiles(store: Store, query: Query, of: str, quantiles: Sequence[str]) ->
 
 
 def _bins(store: Store, query: Query, of: str) -> str:
-    return _parts(store, query, of, {"count": "sum(sign)"}, BINS[of][1])
+    return _parts(store, query, of, {"count": ("sum(sign)", "sum(count)")}, BINS[of][1])
 
 
 def _grouped(store: Store, query: Query, values: list[str], parts: str, having: str) -> list[tuple[Key, list[Any]]]:
@@ -91,7 +102,7 @@ def _grouped(store: Store, query: Query, values: list[str], parts: str, having: 
     return [(tuple(value or None for value in row[: len(keys)]), row[len(keys) :]) for row in rows]
 
 
-def _parts(store: Store, query: Query, of: str, sums: dict[str, str], bin_sql: str | None) -> str:
+def _parts(store: Store, query: Query, of: str, sums: dict[str, Sums], bin_sql: str | None) -> str:
     """A union of partial sums, with the groups as k0, k1 and so on."""
     zone, selects = store.zone, []
     keys = [f"k{place}" for place in range(len(query.group_by))] + (["bin"] if bin_sql else [])
@@ -104,7 +115,7 @@ def _parts(store: Store, query: Query, of: str, sums: dict[str, str], bin_sql: s
         rest = [(start, end) for start, end in rest if start < end and start != EARLIEST and end != LATEST]
         columns = [_by_day(name, "day") for name in query.group_by] + (["bin"] if bin_sql else [])
         selects.append(
-            f"SELECT {_named(columns, keys, {name: f'sum({name})' for name in sums})} FROM {rollup.table} "
+            f"SELECT {_named(columns, keys, {name: sql[1] for name, sql in sums.items()})} FROM {rollup.table} "
             f"WHERE rollup = '{rollup.name}' AND day >= {literal(first_day)} AND day < {literal(end_day)} "
             f"AND {query.filter_sql()}{_group_by(keys)}"
         )
@@ -115,7 +126,7 @@ def _parts(store: Store, query: Query, of: str, sums: dict[str, str], bin_sql: s
             within = " OR ".join(started_between(microseconds(start), microseconds(end)) for start, end in rest)
         columns = [_of_row(name, query, store) for name in query.group_by] + ([bin_sql] if bin_sql else [])
         selects.append(
-            f"SELECT {_named(columns, keys, sums)} FROM {BINS[of][0] if bin_sql else of} "
+            f"SELECT {_named(columns, keys, {name: sql[0] for name, sql in sums.items()})} FROM {BINS[of][0] if bin_sql else of} "
             f"WHERE ({within}) AND {query.filter_sql()}{' AND bin > 0' if bin_sql else ''}{_group_by(keys)}"
         )
     return " UNION ALL ".join(selects)

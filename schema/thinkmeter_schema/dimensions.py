@@ -45,6 +45,11 @@ def level_order(level: str | None) -> tuple[int, str]:
     return LEVELS.index(level) if level in LEVELS else len(LEVELS), level or ""
 
 
+def version_order(version: str) -> str:
+    """So that 10 comes after 9."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), version)
+
+
 def is_dimension(name: str) -> bool:
     return name in DIMENSIONS or name in TIME_DIMENSIONS or bool(re.fullmatch(r"tag\..+", name))
 

@@ -108,6 +108,14 @@ METRICS: dict[str, Metric] = {
         "Cost of all finished tasks, failed ones and retries included / successful tasks.",
         _per_success,
     ),
+    "all_in_cost_per_successful_task": _metric(
+        "All-in cost per success",
+        "usd",
+        "Cost per successful task, with each human review added at its configured cost.",
+        lambda finished_cost, review_cost, successes, finished_priced: _per_success(
+            finished_cost + review_cost, successes, finished_priced
+        ),
+    ),
     "cost_usd": _cost("Spend", "Cost of all calls that have one.", "cost"),
     "input_cost_usd": _cost("Input", "Cost of uncached input tokens.", "input_cost"),
     "cache_cost_usd": _cost("Cache", "Cost of cache reads and writes.", "cache_cost"),

@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 from thinkmeter_schema.listings import AmbiguousTask
-from thinkmeter_service.api import alerts, exports, figures, finance
+from thinkmeter_service.api import advice, alerts, exports, figures, finance
 from thinkmeter_service.api.common import as_json
 from thinkmeter_service.otlp_http import otlp_routes
 from thinkmeter_service.prometheus import exposition
@@ -26,7 +26,7 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    for routes in (figures, finance, exports, alerts):
+    for routes in (figures, finance, exports, alerts, advice):
         app.include_router(routes.router, prefix="/api/v1")
 
     @app.get("/healthz", tags=["Service"])

@@ -33,6 +33,7 @@ class Service:
     def __init__(self, store: Store, config: Config, *, url: str = DEFAULT_ENDPOINT, is_demo: bool = False) -> None:
         migrate(store)
         self.config, self.store = config, store
+        store.review_cost_usd = config.review_cost_usd
         self.settler = Settler(store)
         self._list_version = list_version(store)
         prices = load_prices(store, config)

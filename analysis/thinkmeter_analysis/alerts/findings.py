@@ -1,6 +1,5 @@
 """What each kind of rule finds at a given moment. Nothing here has state."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -12,7 +11,7 @@ from thinkmeter_analysis.finance.forecast import budgets
 from thinkmeter_analysis.words import counted, dollars, duration, figure, named, span_of
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.answers import histograms
-from thinkmeter_schema.dimensions import REPLAY
+from thinkmeter_schema.dimensions import REPLAY, version_order
 from thinkmeter_schema.measures import middle_of
 from thinkmeter_schema.metrics import METRICS, Row
 from thinkmeter_schema.query import Query
@@ -119,7 +118,7 @@ def _previous_version(query: Query, figures: Figures, now: datetime) -> Baseline
     baselines = {}
     for row in figures.rows(recent):
         days = first_days.get(row["policy"], {})
-        order = sorted(days, key=lambda version: (days[version], re.sub(r"\d+", lambda n: n[0].zfill(12), version)))
+        order = sorted(days, key=lambda version: (days[version], version_order(version)))
         if (version := row["policy_version"] or "") in order[:-1]:
             successor = row | {"policy_version": order[order.index(version) + 1]}
             baselines[_key(query, successor)] = row, f"version {named(version)}"

@@ -39,6 +39,8 @@ class Call(msgspec.Struct, gc=False):
     first_token_s: float | None = None
     violation: str | None = None
     flags: set[str] = set()
+    request_bytes: int = 0
+    """For spending limits. It is not exported, and so comes last."""
 
     @property
     def finish(self) -> str:
@@ -50,7 +52,7 @@ class Call(msgspec.Struct, gc=False):
         self.flags.add(output)
 
     def attributes(self) -> dict[str, object]:
-        attributes = dict(zip(_NAMES, msgspec.structs.astuple(self), strict=True))
+        attributes = dict(zip(_NAMES, msgspec.structs.astuple(self), strict=False))
         # For Google's hosts, the level attribute means the thinking level unless we say otherwise.
         flags = self.flags | {"effort"} if self.effort and self.provider.startswith("gcp.") else self.flags
         attributes[NAME_OF["flags"]] = ",".join(sorted(flags)) or None
@@ -60,4 +62,4 @@ class Call(msgspec.Struct, gc=False):
         return attributes
 
 
-_NAMES = [NAME_OF[field] for field in Call.__struct_fields__]
+_NAMES = [NAME_OF[field] for field in Call.__struct_fields__[:-1]]

@@ -48,11 +48,16 @@ def begin(method: str, host: str, path: str, body: Callable[[], Any], headers: A
         route = find_route(method, path)
         if route is None or is_capturing():
             return None
-        settings = _read_settings(body()) if route.purpose == "call" else Settings()
+        sent = body() if route.purpose == "call" else None
+        settings = Settings() if sent is None else _read_settings(sent)
         # The path alone is not enough: many services have a /responses or a /messages.
         if route.purpose == "call" and not (settings.model or settings.agent or route.name or is_provider(host)):
             return None
         exchange = Exchange(route, host, settings, headers)
+        if isinstance(sent, bytes | str):
+            exchange.call.request_bytes = len(sent)
+            if exchange.call.provider == "openrouter" and isinstance(sent, bytes):
+                exchange.reader.inspect(sent)
     if exchange is not None:
         exchange.check_policy()
     return exchange

@@ -1,6 +1,5 @@
 """A policy file, and choosing a policy from it."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -43,11 +42,6 @@ class Policies:
     def load(cls, path: str | Path, *, openrouter_models: str | Path | Mapping[str, Any] | None = None) -> Self:
         """`openrouter_models` is OpenRouter's model list, saved or already parsed. It is never fetched for you."""
         file = read_toml(Path(path), PolicyFile, PolicyError)
-        if isinstance(openrouter_models, str | Path):
-            try:
-                openrouter_models = json.loads(Path(openrouter_models).read_bytes())
-            except (OSError, ValueError) as error:
-                raise PolicyError(f"openrouter_models: {error}") from None
         support = Support(file.model, read_openrouter_list(openrouter_models) if openrouter_models else {})
         for policy in file.policy:
             policy._support = support

@@ -1,5 +1,6 @@
 """What each model supports. It is data: the bundled table, the user's entries, and OpenRouter's model list."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -54,9 +55,12 @@ class Support:
         return ModelSupport(match=[], form="effort")
 
 
-def read_openrouter_list(listing: Any) -> dict[str, Mapping[str, Any] | None]:
-    """From the answer of OpenRouter's GET /api/v1/models."""
+def read_openrouter_list(listing: str | Path | Mapping[str, Any]) -> dict[str, Mapping[str, Any] | None]:
+    """From the answer of OpenRouter's GET /api/v1/models, saved or already parsed."""
     try:
-        return {model["id"]: model.get("reasoning") for model in listing["data"]}
+        parsed = json.loads(Path(listing).read_bytes()) if isinstance(listing, str | Path) else listing
+        return {model["id"]: model.get("reasoning") for model in parsed["data"]}
+    except (OSError, ValueError) as error:
+        raise PolicyError(f"openrouter_models: {error}") from None
     except (TypeError, KeyError):
         raise PolicyError('openrouter_models: expected the answer of /api/v1/models, with a "data" list') from None

@@ -106,7 +106,7 @@ def _waterfall(view: View) -> Node:
     amounts = [found.before_usd, *found.changes_usd.values(), found.after_usd]
     trace = {
         "type": "waterfall",
-        "x": ["Previous", *map(label_of, CAUSES), "This period"],
+        "x": ["Previous", *(label_of(cause).replace(" ", "<br>", 1) for cause in CAUSES), "This<br>period"],
         "y": [float(amount) for amount in amounts],
         "measure": ["absolute", *["relative"] * len(CAUSES), "total"],
         "text": [dollars(amount) for amount in amounts],

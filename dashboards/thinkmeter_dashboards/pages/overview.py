@@ -1,14 +1,20 @@
-"""The five headline metrics over time."""
+"""What is most worth attention, and the five headline metrics over time."""
 
+from dash import html
+
+from thinkmeter_analysis.highlights import highlights
 from thinkmeter_dashboards.charts import time_chart
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, grid, tiles
+from thinkmeter_dashboards.widgets import Node, card, grid, tiles
+from thinkmeter_schema.metrics import Row
 
 
 def render(view: View) -> list[Node]:
     plain = view.over_time("reasoning_token_ratio", "empty_visible_output_rate", "cost_per_successful_task", "cost_usd")
     policy, level = ("policy", "policy_version"), ("level",)
+    latency = view.over_time("p95_latency_by_effort", "calls")
     return [
+        _attention(view, latency),
         tiles(
             view,
             "cost_usd",
@@ -33,10 +39,18 @@ def render(view: View) -> list[Node]:
             time_chart(
                 view,
                 "p95_latency_by_effort",
-                view.over_time("p95_latency_by_effort"),
+                latency,
                 level,
                 title="p95 latency by effort",
             ),
             time_chart(view, "cost_usd", plain, bars=True),
         ),
     ]
+
+
+def _attention(view: View, latency: list[Row]) -> Node:
+    found = highlights(view.workspace, view.query, latency)
+    items = [
+        html.Li([f"{one.sentence} ", html.A(one.link_text, href=view.link(one.page, one.parameters))]) for one in found
+    ]
+    return card("Worth a look", html.Ul(items or [html.Li("Nothing stands out in this range.")], className="sentences"))

@@ -151,8 +151,9 @@ class Settler:
             self._state.put("state", _State(zone.key))
         if has_policies:
             session.run(
-                "INSERT INTO llm_reasoning_policy SELECT policy, policy_version, policy_definition, min(started_us), "
-                "max(started_us) FROM touched WHERE policy_definition != '' GROUP BY 1, 2, 3"
+                "INSERT INTO llm_reasoning_policy SELECT if(policy = '', task_type, policy), policy_version, "
+                "policy_definition, min(started_us), max(started_us) FROM touched "
+                "WHERE policy_definition != '' GROUP BY 1, 2, 3"
             )
         if revisits:
             self._note_oversized(session)

@@ -9,9 +9,11 @@ from fastapi import APIRouter, Response
 
 from thinkmeter_analysis import sheets
 from thinkmeter_analysis.finance import focus
+from thinkmeter_analysis.tasks import audit_record
 from thinkmeter_schema import listings
 from thinkmeter_schema.metrics import METRICS, Row
-from thinkmeter_schema.rows import present, presented_columns
+from thinkmeter_schema.rows import present, presented_columns, to_json
+from thinkmeter_schema.store import literal
 from thinkmeter_service.api.common import Asked, download
 
 router = APIRouter(tags=["Exports"])
@@ -39,13 +41,26 @@ def export_metrics(asked: Asked, format: Format = "csv") -> Response:
     return download(f"metrics.{format}", sheets.MEDIA_TYPES[format], sheets.write(format, columns, [rows]))
 
 
+@router.get("/exports/task")
+def export_task(asked: Asked, id: str) -> Response:
+    """One task's audit record: its calls, the arithmetic of each cost, and its outcome's history."""
+    record = audit_record(asked.workspace(), id, asked.request.query_params)
+    return download(f"task-{id}.json", "application/json", iter([to_json(record)]))
+
+
 @router.get("/exports/{table}")
 def export_rows(
-    asked: Asked, table: Literal["calls", "tasks"], format: Format = "csv", search: str = "", outcome: str = ""
+    asked: Asked,
+    table: Literal["calls", "tasks"],
+    format: Format = "csv",
+    search: str = "",
+    outcome: str = "",
+    task_id: str = "",
 ) -> Response:
     """Every call or task of a range, oldest first and streamed. Any dimension is also a filter."""
-    query, store = asked.query("format", "search", "outcome"), asked.workspace().store
+    query, store = asked.query("format", "search", "outcome", "task_id"), asked.workspace().store
     condition = listings.task_condition(store, search, outcome) if table == "tasks" else "true"
+    condition += f" AND task_id = {literal(task_id)}" if task_id else ""
 
     def lots() -> Iterator[list[Row]]:
         for lot in listings.stored_rows(store, table, query, "*", condition):

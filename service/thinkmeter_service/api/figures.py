@@ -1,16 +1,19 @@
 """Metrics, calls and tasks."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi import Query as Parameter
+from pydantic import Field
 
+from thinkmeter.files import Section
 from thinkmeter_analysis.quality import data_quality
+from thinkmeter_analysis.tasks import set_outcome
 from thinkmeter_schema import listings
 from thinkmeter_schema.dimensions import DIMENSIONS, TIME_DIMENSIONS
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.metrics import METRICS
-from thinkmeter_service.api.common import Asked
+from thinkmeter_service.api.common import Asked, Running, Who, as_json
 
 router = APIRouter(tags=["Figures"])
 _PAGING = ("order", "limit", "cursor")
@@ -68,6 +71,23 @@ def tasks(
     return asked.reply(
         listings.list_tasks(store, query, search=search, outcome=outcome, order=order, limit=limit, cursor=cursor)
     )
+
+
+class LateOutcome(Section):
+    outcome: Literal["success", "failure", ""] = ""
+    review: Literal["needed", "done", "none", ""] = ""
+    score: float | None = Field(None, ge=-1e6, le=1e6)
+    note: str = Field("", max_length=256)
+
+
+@router.post("/tasks/{id:path}/outcome")
+def outcome(service: Running, who: Who, request: Request, id: str, given: LateOutcome) -> Response:
+    """Set a task's outcome, review state or score. What is left out stays as it was, and the history is kept."""
+    if not (given.outcome or given.review or given.score is not None):
+        raise Invalid("Give outcome, review or score")
+    service.settler.catch_up()
+    set_outcome(service.workspace, id, request.query_params, who, given.outcome, given.review, given.score, given.note)
+    return as_json({})
 
 
 @router.get("/tasks/{id:path}", responses={409: {"description": "Several tasks have this id; see `candidates`."}})

@@ -8,7 +8,7 @@ import typer
 from platformdirs import user_data_path
 
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_service.cli import alerts, finance
+from thinkmeter_service.cli import advice, alerts, figures, finance, replay
 from thinkmeter_service.cli.common import fail
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -56,5 +56,5 @@ def serve(
         fail(str(error))
 
 
-for commands in (finance, alerts):
+for commands in (figures, finance, alerts, advice, replay):
     app.add_typer(commands.app)

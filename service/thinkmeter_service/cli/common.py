@@ -24,6 +24,7 @@ Endpoint = Annotated[
 ]
 Start = Annotated[str, typer.Option("--from", help="An ISO 8601 time or day, inclusive.")]
 End = Annotated[str, typer.Option("--to", help="An ISO 8601 time or day, exclusive.")]
+Where = Annotated[list[str] | None, typer.Option(help="A filter, as dimension=value. Repeat it for more.")]
 ENDPOINT = DEFAULT_ENDPOINT
 
 
@@ -39,6 +40,12 @@ Format = Annotated[Output, typer.Option("--format", help="How to print it.")]
 def fail(message: str) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
     raise typer.Exit(1)
+
+
+def filters(where: list[str] | None) -> list[tuple[str, str]]:
+    if bad := [one for one in where or () if "=" not in one]:
+        fail(f"--where takes dimension=value, not {bad[0]!r}")
+    return [one.partition("=")[::2] for one in where or ()]
 
 
 def read_file(path: Path) -> bytes:
@@ -132,7 +139,10 @@ def show(
 
 def _with_amounts(row: Mapping[str, Any]) -> dict[str, Any]:
     """Money arrives as text, and a negative amount must not be escaped as if it were a formula."""
-    return {name: Decimal(value) if name.endswith("_usd") and value else value for name, value in row.items()}
+    return {
+        name: Decimal(value) if name.endswith("_usd") and isinstance(value, str) else value
+        for name, value in row.items()
+    }
 
 
 def _cell(value: Any) -> str:

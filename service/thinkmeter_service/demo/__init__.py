@@ -14,6 +14,7 @@ from thinkmeter_service.service import Service
 logger = logging.getLogger(__name__)
 
 _TRICKLE_S = 10
+_REVIEW_COST_USD = {"contract_risk_review": Decimal(12), "invoice_extraction": Decimal("0.8")}
 _BUDGETS_USD = {"support": 450, "finance": 1200, "legal": 450, "product": 500}
 
 
@@ -22,7 +23,13 @@ def for_demo(config: Config) -> Config:
     quiet = [rule.model_copy(update={"notify": []}) for rule in config.alerting.rules]
     alerting = config.alerting.model_copy(update={"notify": [], "alertmanagers": [], "rules": quiet})
     budgets = [Budget(team=team, monthly_usd=Decimal(usd)) for team, usd in _BUDGETS_USD.items()]
-    return config.model_copy(update={"alerting": alerting, "budgets": config.budgets or budgets})
+    return config.model_copy(
+        update={
+            "alerting": alerting,
+            "budgets": config.budgets or budgets,
+            "review_cost_usd": config.review_cost_usd or _REVIEW_COST_USD,
+        }
+    )
 
 
 def send_story(service: Service, story: Story, start_s: float, end_s: float) -> None:
@@ -42,7 +49,7 @@ def start_demo(service: Service) -> None:
     send_story(service, story, sent_until_s - DAYS * DAY_S, sent_until_s)
     service.settler.catch_up()
 
-    _raise_past_alerts(service, sent_until_s)
+    _raise_past_alerts(service, story.incident_s, sent_until_s)
 
     def trickle() -> None:
         nonlocal sent_until_s
@@ -52,9 +59,8 @@ def start_demo(service: Service) -> None:
     service.jobs.every(_TRICKLE_S, "demo", trickle)
 
 
-def _raise_past_alerts(service: Service, now_s: int) -> None:
+def _raise_past_alerts(service: Service, incident_s: int, now_s: int) -> None:
     """Evaluate the real rules during and after the incident, and as the bad policy begins, so that there is history."""
-    incident_s = now_s - INCIDENT_DAYS_AGO * DAY_S
     for at_s in (
         incident_s + 3600,
         incident_s + 2 * 3600,

@@ -126,6 +126,8 @@ _WORK = (
 class Story:
     def __init__(self, now_s: float) -> None:
         self._now_s = now_s
+        self.incident_s = int(now_s // DAY_S - INCIDENT_DAYS_AGO) * DAY_S + DAY_S // 2
+        """When the incident begins: at noon UTC, the busiest time."""
         self._random = random.Random(7)
         self._tasks = 0
         self._definitions: dict[tuple[str, str], str] = {}
@@ -151,7 +153,7 @@ class Story:
             version, cap = ("4", 1200) if days_ago < BAD_POLICY_DAYS_AGO else ("3", cap)
         if work.task_type == "research_agent" and days_ago < RUNAWAY_DAYS_AGO and draw.random() < 0.6:
             tenant, steps = RUNAWAY_TENANT, ("plan", *["search"] * draw.randint(15, 40), "write")
-        in_incident = 0 <= (INCIDENT_DAYS_AGO - days_ago) * DAY_S < INCIDENT_S and work.task_type == "support_reply"
+        in_incident = 0 <= ended_s - self.incident_s < INCIDENT_S and work.task_type == "support_reply"
         stamp: dict[str, object] = {
             NAME_OF["task_id"]: f"{work.task_type.partition('_')[0]}-{self._tasks}",
             NAME_OF["task_type"]: work.task_type,

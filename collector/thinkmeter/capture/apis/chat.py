@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+import msgspec
+
 from thinkmeter.capture.apis.openai_usage import read_usage
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
 from thinkmeter.capture.call import Call
@@ -18,15 +20,29 @@ _DETAIL_FLAGS = {
 }
 
 
+def passed_back(messages: Any) -> list[list[Json]]:
+    """The reasoning blocks of each earlier turn that a request sends back."""
+    return [details for message in objects(messages) if (details := objects(message.get("reasoning_details")))]
+
+
 class ChatReader(Reader):
     # finish_reason, refusal, error, prompt_tokens, and a tool call's arguments.
     notable = re.compile(rb'r(?:eason":\s*"|efusal":\s*"|ror"|ompt_tokens|guments")')
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)
+        call.flags.add("chat_api")
         self._thinking = False
         self._held = ""
         """At most a tag's length of content, which may turn out to be part of a tag."""
+
+    def inspect(self, request: bytes) -> None:
+        for details in (
+            passed_back(dig(msgspec.json.decode(request), "messages")) if b'"reasoning_details"' in request else ()
+        ):
+            places = [place for detail in details if type(place := detail.get("index")) is int]
+            if places != sorted(places):
+                self.call.flags.add("passed_back_reordered")
 
     def body(self, answer: Json) -> None:
         call = self.call
@@ -63,7 +79,7 @@ class ChatReader(Reader):
         if message.get("reasoning") or message.get("reasoning_content"):
             call.flags.add("reasoning_field")
         for detail in objects(message.get("reasoning_details")):
-            call.flags.add(_DETAIL_FLAGS.get(str(detail.get("type")), "reasoning_unknown_type"))
+            call.flags |= {"reasoning_details", _DETAIL_FLAGS.get(str(detail.get("type")), "reasoning_unknown_type")}
             if detail.get("data") == "[REDACTED]":
                 call.flags.add("reasoning_redacted")
 

@@ -46,6 +46,9 @@ class Reader:
         call.budget_tokens, call.max_output_tokens = knobs.budget_tokens, knobs.max_output_tokens
         call.flags.update(knobs.flags)
 
+    def inspect(self, request: bytes) -> None:
+        """Look deeper into a request than its settings. This costs time, so it is asked only for OpenRouter."""
+
     def body(self, answer: Json) -> None:
         """Read a whole answer."""
         raise NotImplementedError

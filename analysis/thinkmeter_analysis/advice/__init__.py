@@ -1,0 +1,1 @@
+"""What to change: caps, timeouts and levels from real traffic, and why one call's reasoning looks wrong."""

@@ -1,0 +1,91 @@
+"""What to change, on the evidence of real traffic."""
+
+from dash import html
+
+from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, LEAST_CALLS, Advice, advise
+from thinkmeter_analysis.words import dollars, in_unit
+from thinkmeter_dashboards.view import View
+from thinkmeter_dashboards.widgets import (
+    Column,
+    Node,
+    badge,
+    card,
+    code,
+    dimension_column,
+    empty,
+    grid,
+    note,
+    option_chooser,
+    table,
+)
+
+_TARGETS = {str(share): f"{share:.1%}" for share in (0.005, 0.01, DEFAULT_TARGET, 0.05, 0.1)}
+_MOST_CARDS = 12
+
+
+def render(view: View) -> list[Node]:
+    target = next((name for name in _TARGETS if name == view.options.get("target")), str(DEFAULT_TARGET))
+    report = advise(view.workspace, view.query, float(target))
+    columns = [
+        *(dimension_column(view, name) for name in ("task_type", "model", "level")),
+        Column("calls", unit="count"),
+        Column("cap", "Cap now", "tokens"),
+        Column("cut_off_rate", "Cut off at that cap", "ratio"),
+        Column(
+            "advised_cap",
+            "Smallest cap",
+            "tokens",
+            "That keeps cut-offs under the target.",
+            show=lambda row: _known(row["advised_cap"], "tokens"),
+        ),
+        Column(
+            "advised_timeout_ms",
+            "Timeout",
+            "ms",
+            "A quarter more than 99% of calls need.",
+            show=lambda row: _known(row["advised_timeout_ms"], "ms"),
+        ),
+    ]
+    nothing = f"No task type, model and level has {LEAST_CALLS} calls in this range."
+    return [
+        html.Div(option_chooser(view, "Cut-offs to allow", "target", target, _TARGETS), className="menus"),
+        grid(*(_advice(view, one) for one in report.advice[:_MOST_CARDS]), pairs=True)
+        if report.advice
+        else card("Advice", empty("Nothing to change.")),
+        note(f"thinkmeter advise lists {len(report.advice) - _MOST_CARDS:,} more.")
+        if len(report.advice) > _MOST_CARDS
+        else None,
+        card(
+            "Limits from the tokens really used",
+            table(view, "Limits", columns, report.limits, nothing=nothing, shown_rows=25),
+        ),
+    ]
+
+
+def _known(value: int | None, unit: str) -> str:
+    return "cannot tell" if value is None else in_unit(value, unit)
+
+
+def _advice(view: View, advice: Advice) -> Node:
+    change = advice.monthly_change_usd
+    money = (
+        None
+        if change is None
+        else badge(
+            f"{'saves' if change < 0 else 'costs'} about {dollars(abs(change))} a month", "good" if change < 0 else ""
+        )
+    )
+    by = "level" if advice.kind == "lower_level" else "policy_version"
+    return card(
+        f"{advice.task_type}: {advice.advice}",
+        note(f"{advice.model} at {advice.level}"),
+        html.P(
+            [
+                advice.evidence,
+                " ",
+                html.A("See the comparison", href=view.link("policies", task_type=advice.task_type, by=by)),
+            ]
+        ),
+        code(advice.policy_lines) if advice.policy_lines else None,
+        action=money,
+    )
