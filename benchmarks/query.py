@@ -16,15 +16,15 @@ from thinkmeter_schema.store import Store
 
 # The columns that these queries touch, with the types, codecs, keys and attribute indexes of the exporter's table.
 _STOCK_TABLE = """CREATE OR REPLACE TABLE otel_traces (
-    Timestamp DateTime64(9) CODEC(Delta, ZSTD(1)), TraceId String CODEC(ZSTD(1)), SpanId String CODEC(ZSTD(1)),
-    ParentSpanId String CODEC(ZSTD(1)), SpanName LowCardinality(String) CODEC(ZSTD(1)),
-    ServiceName LowCardinality(String) CODEC(ZSTD(1)),
-    SpanAttributes Map(LowCardinality(String), String) CODEC(ZSTD(1)), Duration UInt64 CODEC(ZSTD(1)),
+    Timestamp DateTime64(9) CODEC(Delta, ZSTD(3)), TraceId String CODEC(ZSTD(3)), SpanId String CODEC(ZSTD(3)),
+    ParentSpanId String CODEC(ZSTD(3)), SpanName LowCardinality(String) CODEC(ZSTD(3)),
+    ServiceName LowCardinality(String) CODEC(ZSTD(3)),
+    SpanAttributes Map(LowCardinality(String), String) CODEC(ZSTD(3)), Duration UInt64 CODEC(T64, ZSTD(3)),
     INDEX idx_trace_id TraceId TYPE bloom_filter(0.001) GRANULARITY 1,
     INDEX idx_span_attr_key mapKeys(SpanAttributes) TYPE bloom_filter(0.01) GRANULARITY 1,
     INDEX idx_span_attr_value mapValues(SpanAttributes) TYPE bloom_filter(0.01) GRANULARITY 1,
     INDEX idx_duration Duration TYPE minmax GRANULARITY 1)
-ENGINE = MergeTree PARTITION BY toDate(Timestamp) ORDER BY (ServiceName, SpanName, toDateTime(Timestamp))"""
+ENGINE = MergeTree PARTITION BY toDate(Timestamp) ORDER BY (ServiceName, SpanName, toDateTime(Timestamp), Timestamp)"""
 _NAMES = NAME_OF | {"finish": NAME_OF["finish_word"], "cost_pico": "cost"}
 _FIELDS = (
     *("task_id", "task_type", "policy_version", "tenant", "team", "user", "outcome", "operation", "provider", "model"),

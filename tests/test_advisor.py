@@ -32,7 +32,7 @@ def traffic(count, cap, at=NOON, input_follows_need=False):
 
 
 def test_a_reachable_target_is_met_within_a_point(service):
-    service.send(*traffic(2000, 20_000, NOON - 86_400), *traffic(6000, CAP_FOR_20_PERCENT))
+    service.send(*traffic(6000, 20_000, NOON - 86_400), *traffic(6000, CAP_FOR_20_PERCENT))
     for target in (0.02, 0.05, 0.1):
         found = service.get("advice", target=target, **PERIOD)
         (limits,), (advice,) = found["limits"], found["advice"]

@@ -48,7 +48,8 @@ def cost_per_success(
         return None
     value = cost / successes
     residuals = max(0, squares - 2 * value * cost_of_successes + value**2 * successes)
-    factor = math.exp(min(50, _student(tasks) * math.sqrt(residuals * tasks / (tasks - 1)) / cost))
+    # Skew makes the plain interval too narrow for a few dozen tasks: it covered 93 in 100 at sixty.
+    factor = math.exp(min(50, _student(tasks) * (1 + 5 / tasks) * math.sqrt(residuals * tasks / (tasks - 1)) / cost))
     return Estimate(value, value / factor, value * factor, tasks)
 
 

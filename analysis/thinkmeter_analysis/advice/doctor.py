@@ -163,6 +163,8 @@ def _newer_options(call: Row, flags: set[str], model: str) -> Iterator[Finding]:
         if version
         else bool(re.search(r"claude|gemini|grok|\bo\d", model))
     )
+    # The limit is OpenRouter's statement. OpenAI itself has been recorded taking a context for GPT-5.4.
+    is_older = is_older and (call["provider"] == "openrouter" or call["http_status"] == 400)
     if "mode_pro" in flags and call["provider"] == "aws.bedrock":
         yield _problem(
             "mode", "Bedrock accepts reasoning.mode and silently ignores it: there is no pro reasoning there."

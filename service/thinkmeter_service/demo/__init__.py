@@ -8,7 +8,7 @@ from decimal import Decimal
 from thinkmeter.delivery.encode import encode
 from thinkmeter_analysis.finance.settings import Budget
 from thinkmeter_service.config import Config
-from thinkmeter_service.demo.story import BAD_POLICY_DAYS_AGO, DAY_S, DAYS, INCIDENT_DAYS_AGO, INCIDENT_S, Story
+from thinkmeter_service.demo.story import BAD_POLICY_DAYS_AGO, DAY_S, DAYS, INCIDENT_S, Story
 from thinkmeter_service.service import Service
 
 logger = logging.getLogger(__name__)
