@@ -36,9 +36,9 @@ def open_store(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def start_service(open_store):
-    def start(database=None, **config):
+    def start(database=None, port=None, **config):
         parsed = Config.model_validate(config)
-        return InProcess(open_store(database, zone=parsed.timezone), parsed)
+        return InProcess(open_store(database, zone=parsed.timezone), parsed, port)
 
     return start
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
+from flask import has_request_context, request
 
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_dashboards.filter_bar import filter_bar
@@ -142,4 +143,11 @@ def _menu(view: View) -> Node:
         "◐", title="Light or dark", **aria(label="Switch between light and dark"), **data(theme="switch")
     )
     brand = html.A("Thinkmeter", href=ROOT, className="brand")
-    return html.Header([brand, html.Nav(links), html.Span(view.zone.key, className="zone"), theme], className="bar")
+    return html.Header(
+        [brand, html.Nav(links), html.Span(view.zone.key, className="zone"), _sign_out(), theme], className="bar"
+    )
+
+
+def _sign_out() -> Node:
+    who = request.environ.get("asgi.scope", {}).get("state", {}).get("who") if has_request_context() else None
+    return who and html.Form(html.Button("Sign out", title=f"Signed in as {who}"), action="/logout", method="POST")

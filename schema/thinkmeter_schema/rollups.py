@@ -23,6 +23,7 @@ class Rollup:
 
 
 _TABLES = {"calls": "call_totals", "tasks": "task_totals"}
+TABLES = (*_TABLES.values(), "distributions")
 _POLICY = ("environment", "service", "task_type", "policy", "policy_version", "level")
 _MODEL = ("environment", "provider", "model", "level")
 _PAYER = ("environment", "tenant", "team")
@@ -126,3 +127,17 @@ def all_days(store: Store) -> list[date]:
         *(f"SELECT day FROM {t}" for t in _TABLES.values()),
     ]
     return sorted(date.fromisoformat(day) for (day,) in store.rows(" UNION DISTINCT ".join(selects)))
+
+
+def rename_tenant(store: Store, old: str, new: str) -> None:
+    """Moves whatever is left under the old name, which is the totals of expired calls."""
+    for table in _TABLES.values():
+        dimensions, sums = _columns(table)
+        keys = ["rollup", "day", *(name for name in dimensions if name != "tenant")]
+        named = f"tenant = {literal(old)}"
+        store.run(
+            f"INSERT INTO {table} ({', '.join(keys + sums)}, tenant) "
+            f"SELECT {', '.join([*keys, *(f'{name} * side' for name in sums)])}, if(side = 1, {literal(new)}, tenant) "
+            f"FROM {table} ARRAY JOIN [1, -1] AS side WHERE {named}"
+        )
+        store.delete(table, named)

@@ -19,6 +19,7 @@ class Span(msgspec.Struct, array_like=True, gc=False):
     other    kept only as a link between a call and its ancestors
     outcome  an outcome, review state or score that was set after the task ended
     price    a new cost for the call with this trace and span id
+    touch    no span at all: it only has its trace settled again
     """
 
     trace_id: str

@@ -123,6 +123,11 @@ class Store:
         if not _DATABASE_NAME.fullmatch(self.database):
             raise Invalid(f"The database's name may hold only letters, digits and _, not {self.database!r}")
         self._path, self._url = path, url
+        self.is_shared = path is None
+        if self.is_shared and urlsplit(url or "").scheme not in ("http", "https"):
+            raise Invalid(
+                "--clickhouse takes the server's HTTP address, such as https://user:password@host:8443/thinkmeter"
+            )
         self._idle: LifoQueue[Session] = LifoQueue()
         self._lock = None if path is None else _lock(path, self.database)
         with _unavailable_on_error():
@@ -139,7 +144,9 @@ class Store:
         if self._path is not None:
             path = str(self._path / "clickhouse")
             return clickhouse_connect.get_client(interface="chdb", path=path, database=database, settings=settings)
-        return clickhouse_connect.get_client(dsn=self._url, database=database, settings=settings)
+        return clickhouse_connect.get_client(
+            dsn=self._url, database=database, settings=settings, send_receive_timeout=3600
+        )
 
     def new_session(self) -> Session:
         """For work that keeps temporary tables or changes settings. The caller closes its client."""
@@ -175,6 +182,13 @@ class Store:
     def insert(self, table: str, columns: Sequence[str], rows: Iterable[object]) -> None:
         with self.session() as session:
             session.insert(table, columns, rows)
+
+    def delete(self, table: str, condition: str) -> None:
+        """Rewrites the parts that hold such rows, and waits for every replica to have done so."""
+        self.run(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2")
+
+    def update(self, table: str, change: str, condition: str) -> None:
+        self.run(f"ALTER TABLE {table} UPDATE {change} WHERE {condition} SETTINGS mutations_sync = 2")
 
     def close(self) -> None:
         while not self._idle.empty():

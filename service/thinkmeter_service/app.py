@@ -10,8 +10,9 @@ from fastapi_offline import FastAPIOffline
 
 from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
-from thinkmeter_schema.listings import AmbiguousTask
-from thinkmeter_service.api import advice, alerts, exports, figures, finance
+from thinkmeter_schema.listings import IDENTITY, AmbiguousTask
+from thinkmeter_service.access.sign_in import guard
+from thinkmeter_service.api import advice, alerts, exports, figures, finance, operations
 from thinkmeter_service.api.common import as_json
 from thinkmeter_service.otlp_http import otlp_routes
 from thinkmeter_service.prometheus import exposition
@@ -26,7 +27,7 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    for routes in (figures, finance, exports, alerts, advice):
+    for routes in (figures, finance, exports, alerts, advice, operations):
         app.include_router(routes.router, prefix="/api/v1")
 
     @app.get("/healthz", tags=["Service"])
@@ -49,6 +50,7 @@ def create_app(service: Service) -> FastAPI:
     # Dash's Flask backend runs callbacks in worker threads, so a slow chart cannot stall ingest.
     pages: Any = WSGIMiddleware(create_dashboards(service.workspace).server, workers=8)
     app.mount("/ui", pages)
+    guard(app, service.config)
     for error_type in (Invalid, NotFound, Unavailable, RequestValidationError):
         app.add_exception_handler(error_type, _explain)
     return app
@@ -56,7 +58,11 @@ def create_app(service: Service) -> FastAPI:
 
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, AmbiguousTask):
-        return as_json({"detail": str(error), "candidates": error.candidates}, 409)
+        # A token that may only set outcomes learns no more than it needs to choose.
+        shown = [{name: task[name] for name in ("task_id", *IDENTITY)} for task in error.candidates]
+        return as_json(
+            {"detail": str(error), "candidates": error.candidates if request.method == "GET" else shown}, 409
+        )
     if isinstance(error, RequestValidationError):
         faults = [f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors()]
         return as_json({"detail": "; ".join(faults)}, 400)

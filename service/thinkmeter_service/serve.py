@@ -1,7 +1,6 @@
 """Start the service and stop it cleanly."""
 
 import gc
-import ipaddress
 import logging
 import signal
 import socket
@@ -15,6 +14,7 @@ import uvicorn
 
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.store import Store
+from thinkmeter_service.access.gate import Keys, is_loopback
 from thinkmeter_service.app import create_app
 from thinkmeter_service.config import load_config
 from thinkmeter_service.demo import for_demo, start_demo
@@ -36,14 +36,8 @@ class Options:
     grpc_port: int
     config: Path | None
     clickhouse: str | None
+    replica: str
     demo: bool
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def serve(options: Options) -> None:
@@ -51,8 +45,11 @@ def serve(options: Options) -> None:
     config = load_config(options.config)
     if options.demo:
         config = for_demo(config)
-    if not is_loopback(options.host):
-        raise Invalid(f"Refusing to listen on {options.host}: without access tokens, only loopback is safe")
+    if not (config.tokens or is_loopback(options.host)):
+        raise Invalid(
+            f"Refusing to listen on {options.host}: without access tokens, only loopback is safe. "
+            "Make one with: thinkmeter token create --role admin"
+        )
     host = f"[{options.host}]" if ":" in options.host else options.host
     # uvicorn raises the signal again once it has stopped. By default that would end the process before we tidy up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -61,15 +58,14 @@ def serve(options: Options) -> None:
         path, url = (None, options.clickhouse) if options.clickhouse else (options.data, None)
         if options.demo:
             path, url = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="thinkmeter-demo-"))), None
-        service = Service(
-            Store(path=path, url=url, zone=config.timezone),
-            config,
-            url=f"http://{host}:{options.port}",
-            is_demo=options.demo,
-        )
+        store = Store(path=path, url=url, cluster=config.cluster if url else None, zone=config.timezone)
+        may_lead = url is None or config.leader in (None, options.replica)
+        service = Service(store, config, url=f"http://{host}:{options.port}", may_lead=may_lead, is_demo=options.demo)
         stack.callback(service.close)
         if options.grpc_port:
-            grpc_server = start_grpc(service.ingest, f"{host}:{options.grpc_port}", lambda header: None)
+            grpc_server = start_grpc(
+                service.ingest, f"{host}:{options.grpc_port}", Keys(config.tokens).refusal_of_spans
+            )
             stack.callback(lambda: grpc_server.stop(_SHUTDOWN_S).wait())
         app = create_app(service)
         _tune_interpreter()

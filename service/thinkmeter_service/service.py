@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from thinkmeter.delivery import DEFAULT_ENDPOINT
@@ -14,6 +15,7 @@ from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_collector.ingest import Ingest
 from thinkmeter_collector.writer import Writer
 from thinkmeter_schema.migrate import migrate
+from thinkmeter_schema.retention import expire, load_horizon
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store import Store
 from thinkmeter_service.config import Config
@@ -30,11 +32,14 @@ _PRICE_UNPRICED_EVERY_S = 600
 
 
 class Service:
-    def __init__(self, store: Store, config: Config, *, url: str = DEFAULT_ENDPOINT, is_demo: bool = False) -> None:
+    def __init__(
+        self, store: Store, config: Config, *, url: str = DEFAULT_ENDPOINT, may_lead: bool = True, is_demo: bool = False
+    ) -> None:
         migrate(store)
         self.config, self.store = config, store
         store.review_cost_usd = config.review_cost_usd
-        self.settler = Settler(store)
+        load_horizon(store)
+        self.settler = Settler(store, may_lead=may_lead)
         self._list_version = list_version(store)
         prices = load_prices(store, config)
         self.workspace = Workspace(store, self.settler, config, prices, is_demo)
@@ -50,13 +55,21 @@ class Service:
         self._settled_at, self._accepted_when_settled = 0.0, 0
 
     def start_jobs(self) -> None:
+        interval_s = self.config.alerting.interval.total_seconds()
         self.jobs.every(0.25, "settle", self._settle)
         self.jobs.every(1, "prices", self.keep_prices)
-        if self.settler.leads:
-            interval_s = self.config.alerting.interval.total_seconds()
-            self.jobs.every(interval_s, "alerts", lambda: self.evaluator.evaluate(datetime.now(UTC)))
-            if self.courier.has_destinations:
-                self.jobs.every(min(1, interval_s), "deliveries", lambda: self.courier.deliver(datetime.now(UTC)))
+        self._on_leader(interval_s, "alerts", self.evaluator.evaluate)
+        if self.courier.has_destinations:
+            self._on_leader(min(1, interval_s), "deliveries", self.courier.deliver)
+        if retention := self.config.retention:
+            self._on_leader(
+                3600, "retention", lambda now: expire(self.store, self.settler, retention.detail_months, now)
+            )
+        if self.store.is_shared:
+            self.jobs.every(1, "horizon", lambda: load_horizon(self.store))
+
+    def _on_leader(self, interval_s: float, name: str, work: Callable[[datetime], object]) -> None:
+        self.jobs.every(interval_s, name, lambda: self.settler.leads and work(datetime.now(UTC)))
 
     def keep_prices(self) -> None:
         """Take up a newer list, whichever replica stored it; price what it can; and move reprices along."""
@@ -73,6 +86,8 @@ class Service:
     def _settle(self) -> None:
         arrived = self.ingest.accepted_spans - self._accepted_when_settled
         wait_s = _TRICKLE_WAIT_S if arrived < _TRICKLE_SPANS else _LONGEST_WAIT_S if arrived < _FULL_ROUND_SPANS else 0
+        # Other replicas cannot start a round, so on a shared store their exact answers wait for this one.
+        wait_s *= 0.1 if self.store.is_shared and arrived < _TRICKLE_SPANS else 1
         if time.monotonic() - self._settled_at >= wait_s:
             self._accepted_when_settled = self.ingest.accepted_spans
             self.settler.catch_up()
@@ -86,4 +101,6 @@ class Service:
         self.writer.close()
         if self.jobs.stop(timeout_s=10):
             self.settler.close()
+            if self.settler.lease:
+                self.settler.lease.release()
             self.store.close()

@@ -88,8 +88,8 @@ class Api:
 class InProcess(Api):
     """Without background jobs, so that a test decides when they run."""
 
-    def __init__(self, store, config):
-        super().__init__(free_port())
+    def __init__(self, store, config, port=None):
+        super().__init__(port or free_port())
         self.service = Service(store, config)
         self.store, self.workspace = store, self.service.workspace
         self.app = create_app(self.service)
@@ -146,7 +146,7 @@ class Process(Api):
 
 
 @contextmanager
-def local_server(respond, port=0):
+def local_server(respond, port=0, tls=None):
     """Yields its URL. `respond(handler, body)` returns a status, headers, and the body or its chunks."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -177,12 +177,16 @@ def local_server(respond, port=0):
             pass
 
     class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
         def handle_error(self, request, address):
-            if not isinstance(sys.exception(), ConnectionError):
+            if not isinstance(sys.exception(), OSError):
                 super().handle_error(request, address)
 
     Handler.disable_nagle_algorithm = True
     with Server(("127.0.0.1", port), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

@@ -23,11 +23,27 @@
     return false;
   }
 
+  // When a session has ended, a reload leads to the sign-in page and back.
+  const plainFetch = window.fetch;
+  window.fetch = async (...request) => {
+    const response = await plainFetch(...request);
+    if (response.status === 401) location.reload();
+    return response;
+  };
+
   root.dataset.theme = localStorage.theme || (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
 
   document.addEventListener("click", (event) => {
     if (event.target.closest("button[data-theme]")) {
-      root.dataset.theme = localStorage.theme = root.dataset.theme === "dark" ? "light" : "dark";
+      // When a session has ended, a reload leads to the sign-in page and back.
+  const plainFetch = window.fetch;
+  window.fetch = async (...request) => {
+    const response = await plainFetch(...request);
+    if (response.status === 401) location.reload();
+    return response;
+  };
+
+  root.dataset.theme = localStorage.theme = root.dataset.theme === "dark" ? "light" : "dark";
     }
     const link = event.target.closest('a[href^="/ui/"]');
     if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {

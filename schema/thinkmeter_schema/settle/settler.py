@@ -14,6 +14,7 @@ import msgspec
 
 from thinkmeter_schema import rollups
 from thinkmeter_schema.errors import Unavailable
+from thinkmeter_schema.lease import Lease
 from thinkmeter_schema.records import Records
 from thinkmeter_schema.settle import definitions, keys, ledger
 from thinkmeter_schema.store import Session, Store
@@ -31,8 +32,10 @@ class _State(msgspec.Struct):
 class Settler:
     """One process leads, and runs the rounds. Where the others need exact figures, they wait for it."""
 
-    def __init__(self, store: Store, *, leads: bool = True) -> None:
-        self.leads = leads
+    def __init__(self, store: Store, *, may_lead: bool = True) -> None:
+        self._may_lead = may_lead
+        self.lease = Lease(store) if may_lead and store.is_shared else None
+        self._term = 0
         self.as_of = datetime.now(UTC)
         """Every span acknowledged before this time is in the figures, as far as this process knows."""
         self._store = store
@@ -42,6 +45,10 @@ class Settler:
         self._columns: dict[str, dict[str, str]] = {}
         self._caught_up_with = -1.0
         self._is_settling = False
+
+    @property
+    def leads(self) -> bool:
+        return self.lease.is_held() if self.lease else self._may_lead
 
     def pending_spans(self) -> int:
         return max(0, ledger.pending_spans(self._store))
@@ -62,10 +69,12 @@ class Settler:
     def catch_up(self) -> None:
         """Return once the figures include every span that was acknowledged before this call."""
         asked = time.monotonic()
-        if not self.leads:
-            self._wait_for_leader()
+        if not self.leads and self._wait_for_leader():
             return
         with self._lock:
+            if self.lease and self.lease.term != self._term:
+                self.close()  # Another replica may have led in between, and stopped in mid-round.
+                self._term = self.lease.term
             if self._caught_up_with > asked:
                 return
             began, began_at = time.monotonic(), datetime.now(UTC)
@@ -94,15 +103,19 @@ class Settler:
                 self._session.client.close()
             self._session, self._caught_up_with = None, -1.0
 
-    def _wait_for_leader(self) -> None:
+    def _wait_for_leader(self) -> bool:
+        """False if this replica has come to lead in the meantime."""
         began_at, deadline = datetime.now(UTC), time.monotonic() + _MAX_WAIT_S
         waiting = ledger.unsettled(self._store)
         while waiting:
+            if self.leads:
+                return False
             if time.monotonic() > deadline:
                 raise Unavailable("The leading replica is down or behind. Ask with settled=true for its last figures")
             time.sleep(0.05)
             waiting = ledger.still_unsettled(self._store, waiting)
         self.as_of = began_at
+        return True
 
     @contextmanager
     def _own_session(self) -> Iterator[Session]:
@@ -119,6 +132,11 @@ class Settler:
             self._is_settling = False
 
     def _recover(self, session: Session) -> None:
+        # After a move to another ClickHouse replica, it must have all that we wrote to the last one.
+        for table in (
+            ("records", "settled", "span_keys", "calls", "tasks", *rollups.TABLES) if self._store.cluster else ()
+        ):
+            session.run(f"SYSTEM SYNC REPLICA {table} LIGHTWEIGHT")
         for table in ("calls", "tasks"):
             described = session.rows(f"DESCRIBE {table}")
             self._columns[table] = {name: kind for name, kind, default, *_ in described if not default}
@@ -139,6 +157,8 @@ class Settler:
             f"SELECT {rollups.local_day(zone)} AS day FROM calls_changes UNION ALL "
             f"SELECT {rollups.local_day(zone)} AS day FROM tasks_changes)"
         )[0]
+        if not self.leads or (self.lease and self.lease.term != self._term):
+            raise Unavailable("This replica has stopped leading")
         # First the index, so that a repeat of this round finds whatever it got as far as writing.
         keys.index_fresh_spans(session)
         if days:

@@ -17,7 +17,7 @@ def untangle(stored: Iterable[Span]) -> Iterator[tuple[Span, int]]:
             if key not in prices or span.ended_us >= prices[key].ended_us:
                 prices[key] = span
         # The first copy stands, so a resend cannot change a price, unless our processor stamped a later one.
-        elif key not in spans or (span.task_id and not spans[key].task_id):
+        elif span.role != "touch" and (key not in spans or (span.task_id and not spans[key].task_id)):
             spans[key] = span
     calls = collect_jobs(
         [span for span in spans.values() if span.role == "call"],

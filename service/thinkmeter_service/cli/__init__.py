@@ -1,5 +1,6 @@
 """The `thinkmeter` command. All but `serve` talk to a running service, because only one process can open its store."""
 
+import socket
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 from platformdirs import user_data_path
 
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_service.cli import advice, alerts, figures, finance, replay
+from thinkmeter_service.cli import advice, alerts, figures, finance, operations, replay
 from thinkmeter_service.cli.common import fail
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -41,6 +42,10 @@ def serve(
     clickhouse: Annotated[
         str | None, typer.Option(envvar="THINKMETER_CLICKHOUSE", help="A server's URL, instead of the embedded store.")
     ] = None,
+    replica: Annotated[
+        str | None,
+        typer.Option(envvar="THINKMETER_REPLICA", help="For `leader` in the config. Default: the host name."),
+    ] = None,
     demo: Annotated[
         bool, typer.Option("--demo", envvar="THINKMETER_DEMO", help="Use a disposable store of synthetic traffic.")
     ] = False,
@@ -50,11 +55,20 @@ def serve(
 
     try:
         server.serve(
-            server.Options(data or user_data_path("thinkmeter"), host, port, grpc_port, config, clickhouse, demo)
+            server.Options(
+                data or user_data_path("thinkmeter"),
+                host,
+                port,
+                grpc_port,
+                config,
+                clickhouse,
+                replica or socket.gethostname(),
+                demo,
+            )
         )
     except (Invalid, Unavailable) as error:
         fail(str(error))
 
 
-for commands in (figures, finance, alerts, advice, replay):
+for commands in (figures, finance, alerts, advice, replay, operations):
     app.add_typer(commands.app)

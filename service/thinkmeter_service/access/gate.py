@@ -1,0 +1,129 @@
+"""One check in front of every route. What is not named here needs the admin role, or `read` if it only reads."""
+
+import ipaddress
+import re
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from thinkmeter_service.access.settings import Role, Token, digest
+from thinkmeter_service.api.common import as_json
+from thinkmeter_service.otlp_http import refusal
+
+TOKEN_COOKIE = "thinkmeter_token"
+OPEN_PATHS = ("/healthz", "/login", "/login/oidc", "/login/callback", "/logout")
+_READS = ("GET", "HEAD")
+_INGEST_PATHS = re.compile(r"/v1/(traces|logs|metrics)|/api/v1/tasks/.+/outcome")
+# Dash asks for a page with a POST.
+_PAGE_CALLBACK = "/ui/_dash-update-component"
+_HEADERS = {"x-content-type-options": "nosniff", "x-frame-options": "DENY", "referrer-policy": "same-origin"}
+
+
+class Caller(NamedTuple):
+    name: str
+    role: Role
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def role_needed(method: str, path: str) -> Role:
+    if method in _READS or path == _PAGE_CALLBACK:
+        return "read"
+    return "ingest" if _INGEST_PATHS.fullmatch(path) else "admin"
+
+
+class Keys:
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._callers = {token.sha256: Caller(token.name, token.role) for token in tokens}
+        self.are_needed = bool(tokens)
+
+    def holder(self, token: str) -> Caller | None:
+        """Timing can reveal only something of a digest, which does not lead back to a token."""
+        return self._callers.get(digest(token.strip())) if token.strip() else None
+
+    def bearer(self, authorization: str) -> Caller | None:
+        scheme, _, token = authorization.partition(" ")
+        return self.holder(token) if scheme.lower() == "bearer" else None
+
+    def refusal(self, caller: Caller | None, needed: Role) -> tuple[int, str] | None:
+        if self.are_needed and caller is None:
+            return 401, "Send a valid token, as Authorization: Bearer <token>, or sign in"
+        if caller and caller.role not in (needed, "admin"):
+            return 403, f"This needs the {needed} role, and {caller.name} has {caller.role}"
+        return None
+
+    def refusal_of_spans(self, authorization: str) -> tuple[int, str] | None:
+        return self.refusal(self.bearer(authorization), "ingest")
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, keys: Keys, public_url: str | None) -> None:
+        self._app, self._keys = app, keys
+        self._public_host = urlsplit(public_url or "").netloc
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await (
+                self._app(scope, receive, send) if scope["type"] == "lifespan" else send({"type": "websocket.close"})
+            )
+            return
+
+        async def send_safely(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        request = Request(scope)
+        refused = self._check(request)
+        await (self._answer(request, *refused) if refused else self._app)(scope, receive, send_safely)
+
+    def _check(self, request: Request) -> tuple[int, str] | None:
+        host, path = request.headers.get("host", ""), request.scope["path"]
+        # Otherwise a web page could point its own name at 127.0.0.1 and read everything.
+        if not self._keys.are_needed and not is_loopback(re.sub(r":\d+$", "", host).strip("[]").lower()):
+            return 403, "Without tokens, this service answers only to localhost and loopback addresses"
+        caller = self._keys.bearer(request.headers.get("authorization", ""))
+        if caller is None and request.method not in _READS and self._is_cross_site(request, host):
+            return 403, "A page of another site may not write here"
+        if path in OPEN_PATHS:
+            return None
+        caller = caller or self._signed_in(request)
+        if caller is not None:
+            request.scope.setdefault("state", {})["who"] = caller.name
+        return self._keys.refusal(caller, role_needed(request.method, path))
+
+    def _is_cross_site(self, request: Request, host: str) -> bool:
+        if (site := request.headers.get("sec-fetch-site")) not in (None, "same-origin", "none"):
+            return True
+        origin = request.headers.get("origin")
+        return (
+            site is None and origin is not None and origin.partition("://")[2] not in (host, self._public_host or host)
+        )
+
+    def _signed_in(self, request: Request) -> Caller | None:
+        session = request.scope.get("session", {})
+        if session.get("until_s", 0) > time.time():
+            return Caller(*session["person"])
+        return self._keys.holder(request.cookies.get(TOKEN_COOKIE, ""))
+
+    def _answer(self, request: Request, status: int, message: str) -> Response:
+        path = request.scope["path"]
+        if status == 401 and request.method in _READS and "text/html" in request.headers.get("accept", ""):
+            return RedirectResponse(f"/login?{urlencode({'next': f'{path}?{request.url.query}'})}", 303)
+        response = (
+            refusal(request, status, message) if path.startswith("/v1/") else as_json({"detail": message}, status)
+        )
+        if status == 401:
+            response.headers["www-authenticate"] = "Bearer"
+        return response

@@ -1,0 +1,53 @@
+"""Backups and erasure."""
+
+import asyncio
+import tempfile
+from datetime import UTC, datetime
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from thinkmeter.files import Section
+from thinkmeter_schema import backup
+from thinkmeter_schema.erasure import erase
+from thinkmeter_schema.errors import Unavailable
+from thinkmeter_schema.records import audit
+from thinkmeter_service.api.common import Running, Who, as_json, download
+
+router = APIRouter(tags=["Operations"])
+
+
+@router.post("/backup")
+def back_up(service: Running, who: Who) -> Response:
+    """A zip file with every span acknowledged so far, and everything else that cannot be rebuilt."""
+    audit(service.store, who, "back up")
+    return download(
+        f"thinkmeter-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.zip", "application/zip", backup.back_up(service.store)
+    )
+
+
+@router.post("/restore")
+async def restore(service: Running, who: Who, request: Request) -> Response:
+    """Add the backup in the body to this store. Its spans are then settled like any others."""
+    with tempfile.TemporaryFile() as file:
+        try:
+            async for chunk in request.stream():
+                await asyncio.to_thread(file.write, chunk)
+        except OSError as error:
+            raise Unavailable(f"The backup does not fit in the temporary directory: {error.strerror}") from None
+        manifest = await asyncio.to_thread(backup.restore, service.store, service.settler, file)
+    await asyncio.to_thread(audit, service.store, who, "restore", taken_at=manifest.began_at, spans=manifest.spans)
+    return as_json({"spans": manifest.spans, "taken_at": manifest.began_at})
+
+
+class Erasure(Section):
+    dimension: Literal["user", "tenant"]
+    name: str = Field(min_length=1)
+
+
+@router.post("/erasures")
+def erase_name(service: Running, who: Who, given: Erasure) -> Response:
+    """Replace a user's or tenant's name with a random one, for good. No total changes."""
+    stand_in, calls = erase(service.store, service.settler, given.dimension, given.name, who)
+    return as_json({"now_named": stand_in, "calls": calls})

@@ -1,0 +1,95 @@
+"""Commands for tokens, backups and erasure."""
+
+import secrets
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, fail
+
+app = typer.Typer()
+token = typer.Typer(no_args_is_help=True, help="Access tokens.")
+app.add_typer(token, name="token")
+_NEARLY_DONE_SPANS = 500_000
+
+
+class Role(StrEnum):
+    ingest = "ingest"
+    read = "read"
+    admin = "admin"
+
+
+@token.command()
+def create(
+    role: Annotated[Role, typer.Option(help="What it may do.")],
+    name: Annotated[str, typer.Option(help="For the audit trail. Default: the role.")] = "",
+    config: Annotated[Path, typer.Option(envvar="THINKMETER_CONFIG", help="Its digest is added here.")] = Path(
+        "thinkmeter.toml"
+    ),
+) -> None:
+    """Make a token and print it, once. Only its digest is kept."""
+    from thinkmeter_analysis.finance.unpriced import toml_text
+    from thinkmeter_service.access.settings import digest
+    from thinkmeter_service.config import load_config
+
+    secret, name = f"tm_{secrets.token_urlsafe(32)}", name or role.value
+    try:
+        before = config.read_bytes() if config.exists() else b""
+        entry = f'\n[[tokens]]\nname = {toml_text(name)}\nrole = "{role}"\nsha256 = "{digest(secret)}"\n'
+        with config.open("a", encoding="utf-8") as file:
+            file.write(entry)
+        try:
+            load_config(config)
+        except Invalid:
+            config.write_bytes(before)
+            raise
+    except (Invalid, OSError) as error:
+        fail(str(error))
+    typer.echo(secret)
+    typer.echo(f"Its digest is in {config}. Restart the service to use it; the token cannot be shown again.", err=True)
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="The zip file to write.")], endpoint: Endpoint = ENDPOINT) -> None:
+    """Save everything that a running service has acknowledged."""
+    Client(endpoint).save("backup", None, file, "POST")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A backup.")], endpoint: Endpoint = ENDPOINT
+) -> None:
+    """Add a backup to a running service's store, embedded or on a server. It is safe to repeat."""
+    client = Client(endpoint)
+    with file.open("rb") as saved:
+        restored = client.post("restore", content=saved)
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        bar = progress.add_task("Counting spans", total=restored["spans"])
+        while (state := client.get("metrics", {"metrics": "calls", "settled": True}))[
+            "pending_spans"
+        ] > _NEARLY_DONE_SPANS:
+            progress.update(bar, completed=restored["spans"] - state["pending_spans"])
+            time.sleep(1)
+    (total,) = client.get("metrics", {"metrics": "calls", "replay": True})["rows"]
+    typer.echo(
+        f"Restored {restored['spans']:,} spans from {restored['taken_at']}. The store has {total['calls']:,} calls"
+    )
+
+
+@app.command()
+def erase(
+    user: Annotated[str, typer.Option(help="The user to erase.")] = "",
+    tenant: Annotated[str, typer.Option(help="The tenant to erase.")] = "",
+    endpoint: Endpoint = ENDPOINT,
+) -> None:
+    """Replace one user's or tenant's name with a random one, for good. No total changes."""
+    if bool(user) == bool(tenant):
+        fail("Give either --user or --tenant")
+    done = Client(endpoint).post("erasures", json={"dimension": "user" if user else "tenant", "name": user or tenant})
+    typer.echo(f"{done['calls']:,} calls are now under {done['now_named']}. Earlier backups still have the name")
