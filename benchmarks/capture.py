@@ -27,7 +27,8 @@ _TEXT = "The clause limits liability. " * 20
 
 
 def _chunk(choices: list[Any], usage: Any = None) -> bytes:
-    return f"data: {json.dumps(_HEAD | {'object': 'chat.completion.chunk', 'choices': choices, 'usage': usage})}\n\n".encode()
+    event = _HEAD | {"object": "chat.completion.chunk", "choices": choices, "usage": usage}
+    return f"data: {json.dumps(event)}\n\n".encode()
 
 
 class _Stream(httpx2.SyncByteStream):

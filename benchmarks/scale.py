@@ -23,9 +23,10 @@ from benchmarks.dataset import Dataset, dataset
 from benchmarks.load import BATCH_SPANS, Stream, http_sender, send_all, templates
 from benchmarks.query import BASELINE, headline
 
-_PAGES = ("", "cost", "statements", "latency", "alerts", "tasks", "task", "policies", "advisor", "calls", "quality")
-_DRAWN = """() => document.querySelector("main h1") && !document.querySelector(".problem") &&
-    document.querySelectorAll(".dash-graph").length === document.querySelectorAll(".js-plotly-plot .cartesianlayer").length"""
+PAGES = ("", "cost", "statements", "latency", "alerts", "tasks", "task", "policies", "advisor", "calls", "quality")
+DRAWN = """() => document.querySelector("main h1") && !document.querySelector(".problem") &&
+    document.querySelectorAll(".dash-graph").length ===
+    document.querySelectorAll(".js-plotly-plot .cartesianlayer").length"""
 
 
 @contextmanager
@@ -47,7 +48,10 @@ def lookups(service: Running, data: Dataset, **freshness: bool) -> dict[str, flo
     month = f"{data.start + timedelta(15):%Y-%m}"
 
     def worst_chart(chosen: Callable[[], dict[str, str]]) -> float:
-        return max(median_ms(lambda name=name: service.get("metrics", metrics=name, group_by="day", **period | chosen()), 3) for name in BASELINE)
+        return max(
+            median_ms(lambda name=name: service.get("metrics", metrics=name, group_by="day", **period | chosen()), 3)
+            for name in BASELINE
+        )
 
     found = {
         "one_tenant": worst_chart(lambda: {"tenant": f"tenant-{next(numbers)}"}),
@@ -55,10 +59,16 @@ def lookups(service: Running, data: Dataset, **freshness: bool) -> dict[str, flo
         "one_model": worst_chart(lambda: {"model": "gpt-5.5"}),
         "half_days": worst_chart(lambda: half),
         "dearest_100_tasks": median_ms(lambda: service.get("tasks", order="cost", limit=100, **period), 3),
-        "task_by_id": median_ms(lambda: service.get(f"tasks/case-{next(numbers) * data.calls // 2000}", **freshness), 3),
+        "task_by_id": median_ms(
+            lambda: service.get(f"tasks/case-{next(numbers) * data.calls // 2000}", **freshness), 3
+        ),
         "page_of_calls": median_ms(lambda: service.get("calls", limit=100, **period), 3),
     }
-    return found if freshness else found | {"statement": median_ms(lambda: service.get(f"statements/{month}", by="tenant"), 3)}
+    return (
+        found
+        if freshness
+        else found | {"statement": median_ms(lambda: service.get(f"statements/{month}", by="tenant"), 3)}
+    )
 
 
 def pages(service: Running, data: Dataset, names: tuple[str, ...]) -> dict[str, float]:
@@ -69,7 +79,7 @@ def pages(service: Running, data: Dataset, names: tuple[str, ...]) -> dict[str, 
         def draw(name: str) -> None:
             asked = {"id": "case-7"} if name == "task" else data.period
             page.goto(f"{service.http.base_url}/ui/{name}?{urlencode(asked)}")
-            page.wait_for_function(_DRAWN, polling=20, timeout=120_000)
+            page.wait_for_function(DRAWN, polling=20, timeout=120_000)
 
         return {name or "overview": median_ms(lambda name=name: draw(name), 3) for name in names}
 
@@ -96,7 +106,9 @@ def _time_rules(path: str, calls: str) -> None:
     groups = (["level"], ["model"], ["policy", "policy_version"], ["tenant"], [])
     metrics = ("p95_latency_ms", "incomplete_rate", "empty_visible_output_rate", "cost_usd", "timeout_rate")
     shapes = product(("5m", "10m", "30m", "1h"), metrics, groups)
-    rules: list[dict[str, Any]] = [{"metric": name, "group_by": by, "window": window, "above": 1e9} for window, name, by in islice(shapes, 90)]
+    rules: list[dict[str, Any]] = [
+        {"metric": name, "group_by": by, "window": window, "above": 1e9} for window, name, by in islice(shapes, 90)
+    ]
     for rule in rules[::9]:
         rule |= {"kind": "baseline", "baseline": "last_week"}
     rules += [{"kind": "latency_objective", "latency_ms": 90_000 + step, "objective": 0.9} for step in range(3)]
@@ -124,10 +136,13 @@ def main() -> None:
         with thinkmeter(small.path) as tenth, thinkmeter(copy) as service:
             assert service.get("metrics", metrics="calls")["rows"] == [{"calls": large.calls}]
             pairs = ((tenth, small), (service, large))
-            times = {name: [median_ms(lambda pair=pair, name=name: headline(*pair, name), 21) for pair in pairs] for name in BASELINE}
+            times = {
+                name: [median_ms(lambda pair=pair, name=name: headline(*pair, name), 21) for pair in pairs]
+                for name in BASELINE
+            }
             figures |= {"start_up_s": round(service.start_up_s, 1), "headline_ms_small_and_large": times}
             figures["worst_growth"] = round(max(slow / quick for quick, slow in times.values()), 2)
-            figures["lookups_ms"], figures["pages_ms"] = lookups(service, large), pages(service, large, _PAGES)
+            figures["lookups_ms"], figures["pages_ms"] = lookups(service, large), pages(service, large, PAGES)
             figures["peak_memory_mb"] = service.memory_mb()
         command = [sys.executable, "-m", "benchmarks.scale", "--calls", str(large.calls), "--time-rules", str(copy)]
         figures["hundred_rules_ms"] = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)

@@ -45,7 +45,8 @@ def openai_csv(*rows):
 @pytest.mark.parametrize(
     "saved",
     [
-        "\ufeffsep=;\r\nNovember bill\r\n\r\nDate;MODEL; Amount (USD) \r\n02.11.2026;gpt-5.5;1.234,50\r\n;;\r\n13.11.2026;gpt-5.5;0,25\r\n",
+        "\ufeffsep=;\r\nNovember bill\r\n\r\nDate;MODEL; Amount (USD) \r\n02.11.2026;gpt-5.5;1.234,50\r\n"
+        ";;\r\n13.11.2026;gpt-5.5;0,25\r\n",
         'Amount\tDate\tModel\n"$1,234.50"\t11/2/26\tgpt-5.5\n$0.25\t11/13/26\tgpt-5.5\n1234.75\tTotal\t\n',
         'date, model, amount,\n"Nov 2, 2026", gpt-5.5 , 1.2345E+3,\ndate, model, amount,\n13-Nov-2026, gpt-5.5, .25,\n',
         "date,model,amount\n46328,gpt-5.5,1234.5\n2026/11/13 23:59,gpt-5.5,0.25",
@@ -109,7 +110,8 @@ def test_anthropics_api_is_in_cents_and_its_console_in_dollars():
     page = json.dumps({"data": [{"starting_at": "2026-11-02T00:00:00Z", "results": results}], "has_more": False})
     assert [line[1::2] for line in lines(page)] == [("usage", Decimal("25.505")), ("fee", 1)]
     (line,) = lines(
-        "usage_date_utc,model,workspace,token_type,cost_usd,cost_type\n2026-11-02,Claude Haiku 4.5,--,output,25.51,token"
+        "usage_date_utc,model,workspace,token_type,cost_usd,cost_type\n2026-11-02,Claude Haiku "
+        "4.5,--,output,25.51,token"
     )
     assert (model_key(line[2]), line[3]) == (model_key("claude-haiku-4-5-20251001"), Decimal("25.51"))
 

@@ -152,7 +152,8 @@ def test_the_starter_policies_work_on_every_api():
 
 
 def test_model_support_is_data_that_users_extend(tmp_path):
-    text = '[[model]]\nmatch = ["my-*"]\nform = "budget"\n[[policy]]\nid = "a"\nversion = 1\neffort = "high"\nmax_generated_tokens = 5000'
+    text = '[[model]]\nmatch = ["my-*"]\nform = "budget"\n'
+    text += '[[policy]]\nid = "a"\nversion = 1\neffort = "high"\nmax_generated_tokens = 5000'
     chosen = load(tmp_path, text, openrouter_models=LISTING).resolve("t")
     assert chosen.params("anthropic", model="my-claude")["thinking"]["budget_tokens"] == 4000
     assert [send(chosen, "openrouter", f"a/{name}")["reasoning"] for name in ("efforts", "budget", "any")] == [

@@ -64,7 +64,10 @@ def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
             f" and leaves {figure('incomplete_rate', rate)} empty" if (rate := row["empty_visible_output_rate"]) else ""
         )
         wasted = f", wasting {dollars(row['wasted_cost_usd'])}" if row["wasted_cost_usd"] else ""
-        sentence = f"{row['policy']}{version} cuts off {figure('incomplete_rate', row['incomplete_rate'])} of its answers{empty}{wasted}."
+        sentence = (
+            f"{row['policy']}{version} cuts off {figure('incomplete_rate', row['incomplete_rate'])} of its "
+            f"answers{empty}{wasted}."
+        )
         chosen = {"task_type": row["task_type"], "second": named(row["policy_version"])}
         yield Highlight(sentence, "Compare its versions", "policies", chosen)
 
@@ -104,7 +107,10 @@ def _slow_day(latency_by_day: list[Row]) -> Iterator[Highlight]:
     ]
     if spikes:
         _, peak, day, usual, level = max(spikes)
-        sentence = f"On {day}, p95 latency at level {level} was {figure(metric, peak)}, against a usual {figure(metric, usual)}."
+        sentence = (
+            f"On {day}, p95 latency at level {level} was {figure(metric, peak)}, "
+            f"against a usual {figure(metric, usual)}."
+        )
         yield Highlight(
             sentence,
             "See that day",

@@ -20,10 +20,10 @@ def token_buckets(call: Row) -> dict[str, int]:
 
 def cost_lines(call: Row) -> list[Row]:
     """Quantity times rate for each part. They add up to the call's cost."""
-    lines = []
+    lines: list[Row] = []
     if call["rates"] and call["cost_usd"] is not None:
         rates = Rates(**call["rates"])
-        parts = [
+        parts: list[tuple[str, int, Decimal | None, int]] = [
             (*part, rate, 10**6) for part, rate in zip(token_buckets(call).items(), rates.bucket_mtok, strict=True)
         ]
         parts += [

@@ -126,7 +126,8 @@ def _parts(store: Store, query: Query, of: str, sums: dict[str, Sums], bin_sql: 
             within = " OR ".join(started_between(microseconds(start), microseconds(end)) for start, end in rest)
         columns = [_of_row(name, query, store) for name in query.group_by] + ([bin_sql] if bin_sql else [])
         selects.append(
-            f"SELECT {_named(columns, keys, {name: sql[0] for name, sql in sums.items()})} FROM {BINS[of][0] if bin_sql else of} "
+            f"SELECT {_named(columns, keys, {name: sql[0] for name, sql in sums.items()})} FROM "
+            f"{BINS[of][0] if bin_sql else of} "
             f"WHERE ({within}) AND {query.filter_sql()}{' AND bin > 0' if bin_sql else ''}{_group_by(keys)}"
         )
     return " UNION ALL ".join(selects)

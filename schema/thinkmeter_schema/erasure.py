@@ -28,7 +28,8 @@ def erase(store: Store, settler: Settler, dimension: Literal["user", "tenant"], 
             store.run(
                 "INSERT INTO spans (trace_id, role, started_us, ended_us) "
                 "SELECT trace_id, 'touch', min(started_us), min(started_us) FROM ("
-                f"SELECT trace_id, started_us FROM calls {chosen} UNION ALL SELECT trace_id, started_us FROM tasks {chosen}"
+                f"SELECT trace_id, started_us FROM calls {chosen} UNION ALL SELECT trace_id, "
+                f"started_us FROM tasks {chosen}"
                 ") GROUP BY trace_id"
             )
             settler.catch_up()

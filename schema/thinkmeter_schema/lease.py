@@ -55,7 +55,8 @@ class Lease:
         time.sleep(_SETTLE_CLAIM_S * is_new)
         oldest = self._store.rows(
             "SELECT key FROM records WHERE kind = 'lease' GROUP BY key HAVING argMax(body, version) != '' "
-            f"AND max(version) > toUnixTimestamp64Nano(now64(9) - {_EXPIRES_S}) ORDER BY argMax(body, version), key LIMIT 1"
+            f"AND max(version) > toUnixTimestamp64Nano(now64(9) - {_EXPIRES_S}) ORDER BY argMax(body, "
+            "version), key LIMIT 1"
         )
         if time.monotonic() - self._renewed_at >= _STAND_DOWN_S and not is_new:
             return

@@ -237,7 +237,8 @@ def stored_rows(store: Store, table: str, query: Query, columns: str, condition:
             pieces = size // 25_000 + 1
             for piece in range(pieces):
                 yield store.objects(
-                    f"SELECT {columns} FROM {table} FINAL PREWHERE {lot} AND span_id % {pieces} = {piece} WHERE {where} "
+                    f"SELECT {columns} FROM {table} FINAL PREWHERE {lot} AND span_id % {pieces} = {piece} "
+                    f"WHERE {where} "
                     "ORDER BY started_us"
                 )
             first, size = None, 0

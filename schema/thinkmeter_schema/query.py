@@ -79,7 +79,7 @@ class Query:
 
 
 def parse_query(parameters: Iterable[tuple[str, str]], zone: ZoneInfo) -> Query:
-    """From a URL's parameters: `metrics`, `group_by`, `from`, `to`, `time`, `replay`, and a filter for each other name."""
+    """From a URL's parameters: `metrics`, `group_by`, `from`, `to`, `time`, `replay`, and filters by any other name."""
     given: dict[str, list[str]] = {}
     for name, value in parameters:
         given.setdefault(name, []).append(value)

@@ -144,8 +144,13 @@ class Store:
         if self._path is not None:
             path = str(self._path / "clickhouse")
             return clickhouse_connect.get_client(interface="chdb", path=path, database=database, settings=settings)
+        # The client ignores an address's scheme, and would send the password in the clear on all but two ports.
         return clickhouse_connect.get_client(
-            dsn=self._url, database=database, settings=settings, send_receive_timeout=3600
+            dsn=self._url,
+            interface=urlsplit(self._url or "").scheme,
+            database=database,
+            settings=settings,
+            send_receive_timeout=3600,
         )
 
     def new_session(self) -> Session:

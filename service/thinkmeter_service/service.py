@@ -23,7 +23,7 @@ from thinkmeter_service.jobs import Jobs
 
 # Large rounds cost less for each span, so the more that is arriving, the longer the next one waits, up to a point.
 # Exact answers never wait for this: they start a round themselves.
-_TRICKLE_SPANS, _TRICKLE_WAIT_S = 10_000, 2
+_TRICKLE_SPANS, _TRICKLE_WAIT_S = 10_000, 2.0
 _FULL_ROUND_SPANS, _LONGEST_WAIT_S = 120_000, 10
 _SLOW_SENDERS_AFTER_LAG_S = 20
 _MAX_PAUSE_S = 1.0

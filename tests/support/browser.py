@@ -13,7 +13,8 @@ CHROMIUM = os.environ.get("CHROMIUM") or next(
 )
 needs_browser = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="Chromium is not installed")
 _DRAWN = """() => document.querySelector("h1") && !document.querySelector('#page[data-dash-is-loading="true"]')
-    && document.querySelectorAll(".dash-graph").length === document.querySelectorAll(".js-plotly-plot .cartesianlayer").length"""
+    && document.querySelectorAll(".dash-graph").length
+    === document.querySelectorAll(".js-plotly-plot .cartesianlayer").length"""
 
 
 @contextmanager

@@ -87,7 +87,7 @@ class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class Script(httpx2.MockTransport):
-    """Gives its answers in turn, and the last one from then on: a body, chunks, a status, an exception or a function."""
+    """Gives its answers in turn, and then the last for good: a body, chunks, a status, an exception or a function."""
 
     def __init__(self, *answers):
         super().__init__(self._answer)

@@ -84,7 +84,10 @@ def _about_cap(group: Group, usage: Usage, limits: Row, target: float) -> Iterat
     present = f"a cap of {usage.cap:,}" if usage.cap else "no cap that we know of"
     evidence = f"{cut_off.value:.1%} of {counted(cut_off.size, 'call')} with {present} were cut off."
     if cap:
-        evidence += f" By the survival estimate over {usage.calls:,}, {usage.tokens.beyond(cap):.1%} need more than {cap:,} tokens."
+        evidence += (
+            f" By the survival estimate over {usage.calls:,}, "
+            f"{usage.tokens.beyond(cap):.1%} need more than {cap:,} tokens."
+        )
         evidence += f" 99% finish within {duration(timeout_ms / _TIMEOUT_HEADROOM)}." if timeout_ms else ""
     long, short = (usage.usual_input_tokens(cut_off=side) for side in (True, False))
     if cut_off.low <= target:
@@ -98,7 +101,10 @@ def _about_cap(group: Group, usage: Usage, limits: Row, target: float) -> Iterat
                 lines,
             )
     elif min(usage.at_cap[True], usage.at_cap[False]) >= _LEAST_FOR_INPUTS and long >= _LONG_INPUT_RATIO * short:
-        evidence = f"{evidence.partition(' By')[0]} Their prompts were about {long:,.0f} tokens, against {short:,.0f} for the rest."
+        evidence = (
+            f"{evidence.partition(' By')[0]} Their prompts were about {long:,.0f} tokens, "
+            f"against {short:,.0f} for the rest."
+        )
         yield Advice(
             "shorten_input",
             *group,
@@ -177,11 +183,15 @@ def _use_lower(group: Group, lower: str, levels: dict[str, Estimates], days: int
         success, cost = levels[level]["task_success_rate"], levels[level]["cost_per_successful_task"]
         assert success is not None and cost is not None
         parts.append(
-            f"At {level}, {figure('task_success_rate', success.value)} of {success.size:,} tasks succeeded, for {dollars(cost.value)} each."
+            f"At {level}, {figure('task_success_rate', success.value)} of {success.size:,} tasks "
+            f"succeeded, for {dollars(cost.value)} each."
         )
         costs.append(cost.value)
         successes.append(success.value * success.size)
-    evidence = f"{' '.join(parts)} With 95% confidence, {lower} loses under {MARGIN_POINTS * 100:g} points. Confirm it with a replay."
+    evidence = (
+        f"{' '.join(parts)} With 95% confidence, {lower} loses under {MARGIN_POINTS * 100:g} points. "
+        "Confirm it with a replay."
+    )
     change = round(Decimal((costs[0] - costs[1]) * successes[1] * 30 / days), 2)
     lines = _policy_lines(group[0], effort=lower) if lower in EFFORTS else None
     return Advice("lower_level", *group, f"Use {lower} instead of {group[2]}.", evidence, change, lines)

@@ -62,7 +62,8 @@ def _switched_off(flags: set[str]) -> Iterator[Finding]:
     if "legacy_conflict" in flags:
         yield _problem(
             "legacy_conflict",
-            "include_reasoning and reasoning are both sent, and which wins is not documented. Remove include_reasoning.",
+            "include_reasoning and reasoning are both sent, and which wins is not documented. "
+            "Remove include_reasoning.",
         )
     elif "legacy_exclude" in flags:
         yield _problem(
@@ -151,7 +152,10 @@ def _budget(call: Row, model: str) -> Iterator[Finding]:
             "Gemini 3 turns a budget into a thinking level, so it does not limit tokens exactly. Send a level.",
         )
     if cap and budget >= cap:
-        words = f"The cap, {cap:,}, is not above the reasoning budget, {budget:,}, so thinking can leave nothing for the answer."
+        words = (
+            f"The cap, {cap:,}, is not above the reasoning budget, {budget:,}, "
+            "so thinking can leave nothing for the answer."
+        )
         yield _problem("cap_not_above_budget", words)
 
 
@@ -179,7 +183,8 @@ def _counts(call: Row, flags: set[str]) -> Iterator[Finding]:
     if call["reasoning_tokens"] and "reasoning_summary" in flags:
         yield _note(
             "summary",
-            f"What came back is a summary, which may be far shorter than the {call['reasoning_tokens']:,} reasoning tokens billed.",
+            "What came back is a summary, "
+            f"which may be far shorter than the {call['reasoning_tokens']:,} reasoning tokens billed.",
         )
     if (call["reasoning_tokens"] or 0) > (call["output_tokens"] or math.inf):
         yield _note(

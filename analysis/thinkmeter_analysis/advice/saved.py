@@ -37,7 +37,7 @@ def read_saved(request: bytes, response: bytes, previous: bytes | None = None, u
     reader_type = route.reader if route else _reader_by_shape(sent, body)
     # Only OpenRouter's models have their maker before a slash.
     provider = provider_at(parts.hostname or "") or ("openrouter" if "/" in str(settings.model) else reader_type.vendor)
-    reader = reader_type(Call(reader_type.operation, provider, route and route.name, http_status=status))
+    reader = reader_type(Call(reader_type.operation, provider, route.name if route else None, http_status=status))
     reader.request(settings)
     reader.inspect(json.dumps(sent).encode())
     answer = Answer(reader)

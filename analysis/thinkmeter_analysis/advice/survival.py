@@ -17,7 +17,8 @@ class Survival:
 
     def curve(self) -> list[tuple[float, float]]:
         """Each bin's upper edge, with the share of calls that need more than that."""
-        at_risk, share, points = self.finished.total() + self.stopped.total(), 1.0, []
+        at_risk, share = self.finished.total() + self.stopped.total(), 1.0
+        points: list[tuple[float, float]] = []
         for number in sorted(self.finished.keys() | self.stopped.keys()):
             if at_risk < _LEAST_AT_RISK and points and self.stopped.total():
                 break

@@ -13,7 +13,7 @@ from thinkmeter_schema.query import Query
 from thinkmeter_schema.store import literal
 
 # Above this many calls, only every so many hours are read. No stride shares a factor with a day or a week.
-_MOST_CALLS = 4_000_000
+_MOST_CALLS = 1_200_000
 _STRIDES = (1, 5, 11, 25, 47, 95, 191, 383)
 _GROUP = "task_type, model, level"
 Group = tuple[str, str, str]

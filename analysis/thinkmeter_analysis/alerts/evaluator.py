@@ -88,7 +88,8 @@ class Evaluator:
         alert.link = f"{self._url}/ui/{page}?{urlencode(shown)}"
 
     def _messages(self, alerts: dict[str, Alert], rules: dict[str, Rule], now: datetime) -> dict[str, Message]:
-        silences, messages = self.ledger.silences(now), {}
+        silences = self.ledger.silences(now)
+        messages: dict[str, Message] = {}
         for alert in alerts.values():
             due = alert.notified if alert.state == "resolved" else []
             if alert.state == "firing" and not any(silence.covers(alert) for silence in silences):

@@ -92,7 +92,8 @@ def _compare(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
         for side, bound in (("above", rule.above), ("below", rule.below)):
             if bound is not None and (value > bound * scale if side == "above" else value < bound * scale):
                 summary = (
-                    f"{METRICS[metric].label} is {figure(metric, value)}, {side} {figure(metric, bound * scale)}{against}, "
+                    f"{METRICS[metric].label} is {figure(metric, value)}, "
+                    f"{side} {figure(metric, bound * scale)}{against}, "
                     f"over {counted(row['calls'], 'call')} in the last {span_of(rule.window)}."
                 )
                 yield Finding(_labels(query, row), value, bound * scale, row["calls"], summary, query.start)
@@ -126,7 +127,8 @@ def _previous_version(query: Query, figures: Figures, now: datetime) -> Baseline
 
 
 def _latency_objective(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
-    allowed, found = 1 - (rule.objective or 0), set()
+    allowed = 1 - (rule.objective or 0)
+    found: set[tuple[str, ...]] = set()
 
     def burn(window: timedelta) -> dict[tuple[str, ...], Row]:
         rows = figures.rows(rule.query().between(now - window, now), rule.latency_ms)

@@ -56,7 +56,7 @@ def reconcile(workspace: Workspace, first: date, last: date) -> Reconciliation:
             ratios[place.provider, place.account, place.model].append(billed[place] / sums["cost"])
     calls = _calls_that_differ(workspace.store, first, last) if any(p.provider == "openrouter" for p in billed) else []
     by_call = {_Place("openrouter", "", row["day"], model_key(row["model"] or "")): row["cause"] for row in calls[::-1]}
-    rows = []
+    rows: list[Row] = []
     for place in sorted(billed.keys() | measured.keys()):
         sums = measured.get(place, Counter())
         cause = _cause(billed.get(place), sums, ratios[place.provider, place.account, place.model])
@@ -79,11 +79,12 @@ def _amounts(billed: int, measured: int) -> Row:
 def _billed(
     store: Store, first: date, last: date, names: dict[str, str]
 ) -> tuple[dict[_Place, int], dict[_Place, int]]:
-    """Charges, and tax and credits. Where files overlap the larger figure stands, since an export may end in mid-day."""
+    """Charges, and tax and credits. Where files overlap the larger figure stands, as an export may end in mid-day."""
     lines = stored_lines_sql(store, first, last)
     rows = read(
         store,
-        f"SELECT import_id, provider, account, day, kind, model, amount_pico FROM ({lines}) WHERE call_id = '' UNION ALL "
+        "SELECT import_id, provider, account, day, kind, model, "
+        f"amount_pico FROM ({lines}) WHERE call_id = '' UNION ALL "
         "SELECT '', provider, account, day, kind, model, sum(amount) FROM ("
         "SELECT provider, max(account) AS account, min(day) AS day, any(kind) AS kind, any(model) AS model, "
         f"max(amount_pico) AS amount FROM ({lines}) WHERE call_id != '' GROUP BY provider, call_id) GROUP BY ALL",
@@ -206,12 +207,15 @@ def _calls_that_differ(store: Store, first: date, last: date) -> list[Row]:
     lines = f"({stored_lines_sql(store, first - timedelta(1), last + timedelta(1))} AND call_id != '')"
     rows = read(
         store,
-        f"""SELECT id, min(on_day) AS first_day, max(name), maxIf(amount, on_bill) AS billed, sumIf(amount, NOT on_bill) AS ours,
+        f"""SELECT id, min(on_day) AS first_day, max(name),
+            maxIf(amount, on_bill) AS billed, sumIf(amount, NOT on_bill) AS ours,
             max(on_bill) AS is_billed, min(on_bill) = 0 AS is_seen
         FROM (
-            SELECT call_id AS id, day AS on_day, toString(model) AS name, toNullable(amount_pico) AS amount, 1 AS on_bill
+            SELECT call_id AS id, day AS on_day, toString(model) AS name, toNullable(amount_pico) AS amount,
+                1 AS on_bill
             FROM {lines}
-            UNION ALL SELECT response_id, toDate(toDateTime(minute * 60, 'UTC')), toString(model), toInt128(cost_pico), 0
+            UNION ALL
+            SELECT response_id, toDate(toDateTime(minute * 60, 'UTC')), toString(model), toInt128(cost_pico), 0
             FROM calls FINAL WHERE {started_between(microseconds(start), microseconds(end))}
                 AND provider = 'openrouter' AND response_id != '')
         GROUP BY id HAVING first_day BETWEEN '{first}' AND '{last}'

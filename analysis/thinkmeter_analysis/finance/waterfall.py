@@ -62,7 +62,7 @@ def explain(before: Totals, after: Totals) -> Waterfall:
     old_calls, new_calls = (sum(model.calls for model in period.values()) for period in (old, new))
 
     def at_old_prices(new_buckets: int) -> int:
-        """The later period's calls, with its tokens in the first few buckets. A new model stands in for its old self."""
+        """The later period's calls, with its tokens in the first few buckets. A new model is its own baseline."""
         total = Fraction()
         for key, model in new.items():
             was = old.get(key, model)

@@ -137,4 +137,7 @@ def _condition(rule: Rule) -> str:
         for side, bound in (("above", rule.above), ("below", rule.below))
         if bound is not None
     ]
-    return f"{METRICS[rule.metric].label} {' or '.join(bounds)} over {span_of(rule.window)}, with {rule.min_calls} or more calls"
+    return (
+        f"{METRICS[rule.metric].label} {' or '.join(bounds)} over {span_of(rule.window)}, "
+        f"with {rule.min_calls} or more calls"
+    )

@@ -76,7 +76,8 @@ def _upload() -> Node:
     return card(
         "Import a bill",
         note(
-            "OpenAI's or Anthropic's cost export (CSV or saved API pages), OpenRouter's activity CSV, or a sheet with date, model and amount. Importing the same days again changes nothing."
+            "OpenAI's or Anthropic's cost export (CSV or saved API pages), OpenRouter's activity CSV, "
+            "or a sheet with date, model and amount. Importing the same days again changes nothing."
         ),
         html.Form(options, className="actions", **data(upload="/api/v1/bills")),
         dcc.Upload(

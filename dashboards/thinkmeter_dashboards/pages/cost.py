@@ -177,7 +177,7 @@ def _parts(view: View) -> Node:
 
 def _waste(view: View) -> Node:
     rows = view.rows("cost_usd", "calls", by=["waste"])
-    total_usd = sum((row["cost_usd"] or 0 for row in rows), Decimal())
+    total_usd = sum((row["cost_usd"] or Decimal() for row in rows), Decimal())
     cause = Column(
         "waste",
         "Cause",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from typing import Any
 
 from dash import html
 
@@ -78,7 +79,7 @@ def _marks(view: View) -> list[tuple[datetime, str]]:
     return marks[:_MAX_MARKS]
 
 
-def _by_level(view: View, title: str, traces: dict[str | None, charts.Trace], about: str, **layout: object) -> Node:
+def _by_level(view: View, title: str, traces: dict[str | None, charts.Trace], about: str, **layout: Any) -> Node:
     if not traces:
         return card(title, empty("Nothing is known for this range."))
     levels = sorted(traces, key=level_order)

@@ -48,7 +48,8 @@ def render(view: View) -> list[Node]:
     by_level = _estimates(view, query, "level")
     return [
         html.P(
-            "Production traffic is not a controlled experiment: the two sides may have had different work. To hold all else fixed, use thinkmeter replay.",
+            "Production traffic is not a controlled experiment: the two sides may have had different "
+            "work. To hold all else fixed, use thinkmeter replay.",
             className="notice",
         ),
         _side_by_side(

@@ -255,7 +255,8 @@ def _calls(view: View, calls: list[Row], task: Row, identity: dict[str, str]) ->
 
 def _arithmetic(call: Row) -> str:
     lines = [
-        f"{line['quantity']:,} {line['part'].replace('_', ' ')} × ${line['rate_usd']:f}/{'M' if line['per'] > 1000 else 'k'} = ${line['cost_usd'].normalize():f}"
+        f"{line['quantity']:,} {line['part'].replace('_', ' ')} × "
+        f"${line['rate_usd']:f}/{'M' if line['per'] > 1000 else 'k'} = ${line['cost_usd'].normalize():f}"
         if line["quantity"]
         else f"{line['part']}: ${line['cost_usd'].normalize():f}"
         for line in cost_lines(call)

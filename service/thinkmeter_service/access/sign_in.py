@@ -22,7 +22,8 @@ SESSION_S = 12 * 3600
 _PAGE = """<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>Sign in · Thinkmeter</title>
 <meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">
 <style>:root {{ color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; }}
-form {{ display: grid; gap: 10px; max-width: 320px; margin: 18vh auto; }} input, button {{ font: inherit; padding: 8px; }}
+form {{ display: grid; gap: 10px; max-width: 320px; margin: 18vh auto; }}
+input, button {{ font: inherit; padding: 8px; }}
 </style><form method="post" action="/login?{onward}"><h1>Thinkmeter</h1><strong role="alert">{fault}</strong>
 <label for="token">Token</label><input id="token" name="token" type="password" autofocus required>
 <button>Sign in</button>{other}</form></html>"""

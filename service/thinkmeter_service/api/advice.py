@@ -19,7 +19,7 @@ router = APIRouter(tags=["Policies and advice"])
 
 @router.get("/policies")
 def policies(asked: Asked) -> Response:
-    """Each policy version used, with its differences from the one before. `conflict` marks a version with two contents."""
+    """Each policy version used, and how it differs from the last. `conflict` marks a version with two contents."""
     return asked.reply({"rows": policy_versions(asked.workspace())})
 
 

@@ -1,0 +1,101 @@
+"""Write the reference tables from the code, between the marks in each page. A test fails when they are stale."""
+
+import ast
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator
+from datetime import date, timedelta
+from enum import EnumType
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, get_args
+
+import typer
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from thinkmeter.policies.policies import PolicyFile
+from thinkmeter_schema.dimensions import DIMENSIONS
+from thinkmeter_schema.metrics import METRICS
+from thinkmeter_service.cli import app
+from thinkmeter_service.config import Config
+
+_MARKED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = [header := list(header), ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |\n" for line in lines)
+
+
+def _field_notes(model: type[BaseModel]) -> dict[str, str]:
+    """The string under each field. Read here, so that the library does not parse its own source when it starts."""
+    notes = {}
+    for base in model.__mro__[: model.__mro__.index(BaseModel)]:
+        for field, note in pairwise(ast.parse(inspect.getsource(base)).body[0].body):
+            if isinstance(field, ast.AnnAssign) and isinstance(note, ast.Expr):
+                notes.setdefault(field.target.id, note.value.value)
+    return notes
+
+
+def _default(field: FieldInfo) -> str:
+    value = field.default
+    if field.is_required():
+        return "required"
+    if value in (None, [], {}, "", date.min) or isinstance(value, BaseModel):
+        return ""
+    if isinstance(value, timedelta):
+        return f"`{value.total_seconds():g}s`"
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def _sections(model: type[BaseModel], path: str = "", title: str = "Top level") -> Iterator[str]:
+    notes, fields = _field_notes(model), model.model_fields
+    rows = [(f"`{field.alias or name}`", _default(field), notes.get(name, "")) for name, field in fields.items()]
+    yield f"### {title}\n\n{_table(('Key', 'Default', 'Meaning'), rows)}"
+    for name, field in fields.items():
+        for inner in (field.annotation, *get_args(field.annotation)):
+            if inspect.isclass(inner) and issubclass(inner, BaseModel):
+                is_list = field.default == []
+                yield from _sections(inner, f"{path}{name}.", f"`[[{path}{name}]]`" if is_list else f"`[{path}{name}]`")
+
+
+def _choices(kind: Any) -> str:
+    return f"One of {', '.join(f'`{choice}`' for choice in kind)}." if isinstance(kind, EnumType) else ""
+
+
+def _commands(command: Any, path: str) -> Iterator[str]:
+    if hasattr(command, "commands"):
+        for name, inner in command.commands.items():
+            yield from _commands(inner, f"{path} {name}")
+        return
+    rows = [
+        (
+            f"`{', '.join(one.opts + one.secondary_opts) if one.opts[0].startswith('-') else one.name.upper()}`",
+            "required" if one.required else f"`{one.default}`" if one.default not in (None, "", False) else "",
+            f"`{one.envvar}`" if one.envvar else "",
+            " ".join(filter(None, [one.help, _choices(one.type_descriptor.annotation)])),
+        )
+        for one in command.params
+    ]
+    yield f"## {path}\n\n{command.help}\n" + f"\n{_table(('', 'Default', 'Variable', 'Meaning'), rows)}" * bool(rows)
+
+
+TABLES: dict[str, Callable[[], str]] = {
+    "config": lambda: "\n".join(_sections(Config)),
+    "policy": lambda: "\n".join(list(_sections(PolicyFile))[1:]),
+    "commands": lambda: "\n".join(_commands(typer.main.get_command(app), "thinkmeter")),
+    "metrics": lambda: _table(
+        ("Metric", "Unit", "Definition"), ((f"`{name}`", one.unit, one.help) for name, one in METRICS.items())
+    ),
+    "dimensions": lambda: _table(("Dimension", "Meaning"), ((f"`{name}`", text) for name, text in DIMENSIONS.items())),
+}
+
+
+def current(page: Path) -> str:
+    return _MARKED.sub(lambda mark: f"{mark[1]}\n{TABLES[mark[2]]()}\n{mark[3]}", page.read_text(encoding="utf-8"))
+
+
+if __name__ == "__main__":
+    for page in Path(__file__).parent.glob("*.md"):
+        page.write_text(current(page), encoding="utf-8")

@@ -1,0 +1,68 @@
+"""The package as users install it, away from the checkout."""
+
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import Process
+from tests.support.spans import call
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def install(place, *requirements):
+    venv.create(place)
+    run(sys.executable, "-m", "pip", "--python", place / "bin/python", "install", "--no-compile", *requirements)
+    return place / "bin"
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A repository of the files as they are now, committed or not."""
+    copy = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    for arguments in (("init",), ("add", "."), (*identity, "commit", "--message", "Everything")):
+        run("git", *arguments, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_serves_and_stores_a_call(origin, source, tmp_path):
+    requirement = f"git+file://{source}"
+    if origin == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", source)
+        (requirement,) = source.glob("dist/*.whl")
+    commands = install(tmp_path / "installed", "--no-deps", requirement)
+    shutil.rmtree(source)
+    # The server's requirements are a gigabyte, so borrow them. This does not bring in the checkout.
+    next(tmp_path.glob("installed/lib/*/site-packages")).joinpath("lent.pth").write_text(site.getsitepackages()[0])
+    where = run(commands / "python", "-c", "import thinkmeter_service as it; print(it.__file__)", cwd="/")
+    assert where.startswith(str(tmp_path / "installed"))
+    with Process("--data", tmp_path / "data", command=commands / "thinkmeter") as service:
+        service.send(call(request_model="gpt-5.5"))
+        assert service.total("calls,unpriced_calls") == {"calls": 1, "unpriced_calls": 0}
+        assert service.http.get("/ui/assets/style.css").headers["content-type"].startswith("text/css")
+
+
+def test_without_the_server_extra_the_library_works_and_the_command_says_what_to_install(source, service, tmp_path):
+    commands = install(tmp_path / "installed", "--constraint", ROOT / "constraints.txt", source)
+    script = f"""
+import thinkmeter
+thinkmeter.instrument("{service.url}")
+with thinkmeter.task("alone", policy=thinkmeter.Policy(id="plain", version="1")):
+    pass
+assert thinkmeter.flush()
+"""
+    run(commands / "python", "-c", script, cwd="/")
+    assert service.total("tasks") == {"tasks": 1}
+    refused = subprocess.run([commands / "thinkmeter", "serve"], capture_output=True, text=True)
+    assert (refused.returncode, "[server]" in refused.stderr) == (1, True)
