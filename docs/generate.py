@@ -1,12 +1,10 @@
 """Write the reference tables from the code, between the marks in each page. A test fails when they are stale."""
 
-import ast
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date, timedelta
 from enum import EnumType
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,16 +26,6 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"| {' | '.join(cell.replace('|', '&#124;') for cell in line)} |\n" for line in lines)
 
 
-def _field_notes(model: type[BaseModel]) -> dict[str, str]:
-    """The string under each field. Read here, so that the library does not parse its own source when it starts."""
-    notes = {}
-    for base in model.__mro__[: model.__mro__.index(BaseModel)]:
-        for field, note in pairwise(ast.parse(inspect.getsource(base)).body[0].body):
-            if isinstance(field, ast.AnnAssign) and isinstance(note, ast.Expr):
-                notes.setdefault(field.target.id, note.value.value)
-    return notes
-
-
 def _default(field: FieldInfo) -> str:
     value = field.default
     if field.is_required():
@@ -50,8 +38,8 @@ def _default(field: FieldInfo) -> str:
 
 
 def _sections(model: type[BaseModel], path: str = "", title: str = "Top level") -> Iterator[str]:
-    notes, fields = _field_notes(model), model.model_fields
-    rows = [(f"`{field.alias or name}`", _default(field), notes.get(name, "")) for name, field in fields.items()]
+    fields = model.model_fields
+    rows = [(f"`{field.alias or name}`", _default(field), field.description or "") for name, field in fields.items()]
     yield f"### {title}\n\n{_table(('Key', 'Default', 'Meaning'), rows)}"
     for name, field in fields.items():
         for inner in (field.annotation, *get_args(field.annotation)):

@@ -118,6 +118,15 @@ def test_what_must_be_dropped_is_counted_and_reported(recording, monkeypatch):
     assert 0 < loss["spans"] == 40 - recording.total("calls")["calls"]
 
 
+def test_what_is_lost_at_exit_is_reported_by_the_next_run(serve, tmp_path):
+    port, home = free_port(), {"THINKMETER_SPOOL_DIR": str(tmp_path)}
+    full = "from thinkmeter.delivery import spool; spool.MAX_SPOOL_BYTES = 0; work(); work()"
+    assert application(f"http://127.0.0.1:{port}", full, **home).wait() == 0
+    service = serve(port=port)
+    assert application(service.url, "work()", **home).wait() == 0
+    assert [loss["spans"] for loss in service.get("quality")["losses"]] == [4]
+
+
 def test_a_service_that_hangs_does_not_hold_up_the_application_or_its_exit(tmp_path):
     with local_server(lambda *_: time.sleep(60)) as url:
         app = application(url, "work(); time.sleep(1); work()", THINKMETER_SPOOL_DIR=str(tmp_path))

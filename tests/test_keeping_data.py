@@ -88,6 +88,35 @@ def test_retention_drops_calls_and_no_rebuild_or_restore_erases_their_totals(ser
         serve(service.store.database, timezone="UTC")
 
 
+def test_work_that_crosses_the_horizon_counts_once_and_another_stores_totals_do_not_replace_ours(serve):
+    midnight = datetime(2026, 9, 30, 18, 30, tzinfo=UTC).timestamp()
+    service, other = serve(**KOLKATA), serve(**KOLKATA)
+    late = task("late", at=midnight - 60, seconds=200, user="someone")
+    job = {"job": "batch-1", "flags": "batch", "user": "someone"}
+    begun = call(at=midnight - 7200, finish_word=["pending"], input_tokens=None, output_tokens=None, **job)
+    fetched = call(at=midnight + 7200, kind="result", **job)
+    for one in (service, other):
+        one.send(late, call(parent=late), call(parent=late, at=midnight + 60), begun, fetched, call(at=AUTUMN))
+    before = service.rows("calls,tasks,cost_usd", group_by="month")
+    assert [(row["calls"], row["tasks"]) for row in before] == [(3, 1), (1, 0)]
+    for one in (service, other):
+        expire(one.store, one.workspace.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
+    service.post("erasures", dimension="user", name="someone")
+    copy(service, restored := serve(**KOLKATA))
+    assert [one.rows("calls,tasks,cost_usd", group_by="month") for one in (service, restored)] == [before] * 2
+    foreign = other.http.post("/api/v1/backup").content
+    assert "empty store" in service.http.post("/api/v1/restore", content=foreign).json()["detail"]
+
+
+def test_an_interrupted_erasure_is_finished_under_the_same_name(service, monkeypatch):
+    service.send(call(tenant="acme"))
+    with monkeypatch.context() as broken:
+        broken.setattr(rollups, "rename_tenant", lambda *_: service.store.run("not SQL"))
+        assert service.http.post("/api/v1/erasures", json={"dimension": "tenant", "name": "acme"}).status_code == 503
+    done = service.post("erasures", dimension="tenant", name="acme")
+    assert service.rows("calls", group_by="tenant") == [{"tenant": done["now_named"], "calls": 1}]
+
+
 @pytest.mark.parametrize("dimension", ["user", "tenant"])
 def test_erasing_a_name_leaves_no_trace_of_it_and_changes_no_total(serve, dimension):
     name = 'Private "名" & Co'

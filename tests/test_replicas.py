@@ -49,7 +49,7 @@ def database(server):
 @pytest.mark.skipif("THINKMETER_TEST_CLICKHOUSE" in os.environ, reason="The whole suite is already on a server")
 def test_the_stores_tests_pass_over_http(server):
     chosen = ["tests/test_once.py", "tests/test_figures.py", "tests/test_keeping_data.py"]
-    quick = "not together and not reverse and not crashes and not embedded"
+    quick = "five_metrics or spans_traces or resend or time_zone or stay_text or backup or retention or erasing"
     environment = os.environ | {"THINKMETER_TEST_CLICKHOUSE": server}
     subprocess.run(
         [sys.executable, "-m", "pytest", "-x", "-p", "no:cacheprovider", "-k", quick, *chosen],

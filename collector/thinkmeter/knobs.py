@@ -116,6 +116,6 @@ def _request_flags(settings: Settings) -> list[str]:
         "context_set": dig(reasoning, "context") not in (None, "auto"),
         "legacy_include": settings.include_reasoning is True,
         "legacy_exclude": settings.include_reasoning is False,
-        "legacy_conflict": settings.include_reasoning is not None and reasoning is not None,
+        "legacy_conflict": reasoning is not None and settings.include_reasoning is (dig(reasoning, "exclude") is True),
     }
     return [flag for flag, present in flags.items() if present]

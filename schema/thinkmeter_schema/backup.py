@@ -9,13 +9,13 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from thinkmeter_schema import rollups
+from thinkmeter_schema import erasure, rollups
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.migrate import migrations
 from thinkmeter_schema.retention import Horizon, horizons, load_horizon
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store import Store, literal
-from thinkmeter_schema.times import EARLIEST, microseconds
+from thinkmeter_schema.times import microseconds
 
 _MANIFEST = "manifest.json"
 _SPANS_PER_PIECE = 100_000
@@ -60,23 +60,21 @@ class _Outlet:
 def back_up(store: Store) -> Iterator[bytes]:
     """It holds every span acknowledged before it began. Ingest goes on meanwhile."""
     manifest = Manifest(max(migrations()), datetime.now(UTC), 0, horizons(store).get("horizon"), [])
-    outlet = _Outlet()
+    outlet, erasures = _Outlet(), erasure.progress(store)
     with zipfile.ZipFile(outlet, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for table, condition in _pieces(store, manifest):
             manifest.pieces.append(f"{table}/{len(manifest.pieces):06}.native")
             with store.session() as session:
                 archive.writestr(manifest.pieces[-1], session.raw(f"SELECT * FROM {table} WHERE {condition}", "Native"))
             yield outlet.take()
-        if horizons(store).get("horizon") != manifest.horizon:
-            raise Unavailable("Old calls expired while the backup ran. Take it again")
+        if horizons(store).get("horizon") != manifest.horizon or erasure.progress(store) != erasures:
+            raise Unavailable("Old calls expired or a name was erased while the backup ran. Take it again")
         archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
     yield outlet.take()
 
 
 def _pieces(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    since = manifest.horizon and manifest.horizon.detail_since
-    kept = f"started_us >= {microseconds(since or EARLIEST)}"
-    batches = store.rows(f"SELECT batch, count() FROM spans WHERE {kept} GROUP BY batch ORDER BY batch")
+    batches = store.rows("SELECT batch, count() FROM spans GROUP BY batch ORDER BY batch")
     yield from _SMALL_TABLES.items()
     for (import_id,) in store.rows("SELECT DISTINCT import_id FROM bill_lines"):
         yield "bill_lines", f"import_id = {literal(import_id)}"
@@ -88,7 +86,7 @@ def _pieces(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
     for place, (batch, spans) in enumerate(batches, 1):
         first, size = first or batch, size + spans
         if size >= _SPANS_PER_PIECE or place == len(batches):
-            yield "spans", f"batch BETWEEN {first} AND {batch} AND {kept}"
+            yield "spans", f"batch BETWEEN {first} AND {batch}"
             manifest.spans += size
             first, size = None, 0
 
@@ -140,7 +138,7 @@ def _take_horizon(store: Store, own: Horizon | None, saved: Horizon | None) -> N
         or not saved
         or store.value(f"SELECT count() FROM spans WHERE started_us < {microseconds(saved.detail_since)}")
     ):
-        raise Invalid("This store and the backup have expired calls up to different days. Restore into an empty store")
+        raise Invalid("This store and the backup have different totals of expired calls. Restore into an empty store")
     if saved.zone != store.zone.key:
         raise Invalid(f"This backup has totals cut in {saved.zone}. Set that timezone in the config first")
     horizons(store).put("horizon", saved)

@@ -8,7 +8,7 @@ import msgspec
 
 from thinkmeter_schema import rollups
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.records import audit
+from thinkmeter_schema.records import Records, audit
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store import Store, literal
 
@@ -17,8 +17,11 @@ _ROWS_PER_ROUND = 100_000
 
 def erase(store: Store, settler: Settler, dimension: Literal["user", "tenant"], name: str, by: str) -> tuple[str, int]:
     """The new name, and how many calls have it. Safe to repeat after an interruption."""
-    stand_in, named = f"erased-{secrets.token_hex(4)}", f"{dimension} = {literal(name)}"
+    unfinished, named = Records(store, "erasure", str), f"{dimension} = {literal(name)}"
     with settler.paused():
+        # A second attempt must use the same new name, or one payer would become two.
+        if (stand_in := unfinished.get(named)) is None:
+            unfinished.put(named, stand_in := f"erased-{secrets.token_hex(4)}")
         calls, tasks = (store.value(f"SELECT sum(sign) FROM {table} WHERE {named}") for table in ("calls", "tasks"))
         store.update("spans", f"{dimension} = '{stand_in}'", named)
         # A row of no meaning in each trace makes the settler work that trace out again, from the changed spans.
@@ -28,8 +31,8 @@ def erase(store: Store, settler: Settler, dimension: Literal["user", "tenant"], 
             store.run(
                 "INSERT INTO spans (trace_id, role, started_us, ended_us) "
                 "SELECT trace_id, 'touch', min(started_us), min(started_us) FROM ("
-                f"SELECT trace_id, started_us FROM calls {chosen} UNION ALL SELECT trace_id, "
-                f"started_us FROM tasks {chosen}"
+                f"SELECT trace_id, started_us FROM calls {chosen} "
+                f"UNION ALL SELECT trace_id, started_us FROM tasks {chosen}"
                 ") GROUP BY trace_id"
             )
             settler.catch_up()
@@ -42,8 +45,15 @@ def erase(store: Store, settler: Settler, dimension: Literal["user", "tenant"], 
         if dimension == "tenant":
             rollups.rename_tenant(store, name, stand_in)
         _rename_in_records(store, dimension, name, stand_in)
-    audit(store, by, "erase", dimension=dimension, now_named=stand_in, calls=calls)
+        audit(store, by, "erase", dimension=dimension, now_named=stand_in, calls=calls)
+        store.delete("records", f"kind = 'erasure' AND key = {literal(named)}")
     return stand_in, calls
+
+
+def progress(store: Store) -> list[int]:
+    """Changes whenever an erasure begins or ends."""
+    ended = """kind = 'audit' AND position(body, '"action":"erase"') > 0"""
+    return store.rows(f"SELECT uniqExactIf(key, kind = 'erasure'), uniqExactIf(key, {ended}) FROM records")[0]
 
 
 def _rename_in_records(store: Store, dimension: str, name: str, stand_in: str) -> None:

@@ -119,6 +119,8 @@ class Store:
         """What one human review costs, by task type. It is applied when asked, so changing it changes the past too."""
         self.detail_since: datetime | None = None
         """Retention has dropped the calls before this time, and only their rollups remain."""
+        self.frozen_before: datetime | None = None
+        """The same time, once the last spans from before it are settled. Rounds leave earlier totals alone."""
         self.database = database or (urlsplit(url).path.strip("/") if url else "") or "thinkmeter"
         if not _DATABASE_NAME.fullmatch(self.database):
             raise Invalid(f"The database's name may hold only letters, digits and _, not {self.database!r}")

@@ -62,7 +62,7 @@ def _switched_off(flags: set[str]) -> Iterator[Finding]:
     if "legacy_conflict" in flags:
         yield _problem(
             "legacy_conflict",
-            "include_reasoning and reasoning are both sent, and which wins is not documented. "
+            "include_reasoning and reasoning are both sent and disagree, and which wins is not documented. "
             "Remove include_reasoning.",
         )
     elif "legacy_exclude" in flags:

@@ -1,6 +1,7 @@
 """Evaluate every rule, and store the new states together with the messages that they call for."""
 
 import logging
+import threading
 from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urlencode
@@ -9,7 +10,7 @@ from thinkmeter_analysis.alerts.destinations import destinations_of
 from thinkmeter_analysis.alerts.findings import Figures, find, main_contributor
 from thinkmeter_analysis.alerts.ledger import Failure, Ledger, Message
 from thinkmeter_analysis.alerts.settings import Rule
-from thinkmeter_analysis.alerts.states import Alert, advance, resolved
+from thinkmeter_analysis.alerts.states import MAX_ALERTS_PER_RULE, Alert, advance, resolved
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.metrics import METRICS
@@ -24,10 +25,13 @@ class Evaluator:
         self.failed_evaluations = 0
         self.evaluated_at: datetime | None = None
         self._workspace, self._url = workspace, url
+        self.running = threading.Lock()
+        """Held from reading the alerts to writing them back."""
 
     def evaluate(self, now: datetime) -> None:
         try:
-            self._evaluate(now)
+            with self.running:
+                self._evaluate(now)
         except Exception:
             self.failed_evaluations += 1
             raise
@@ -47,7 +51,10 @@ class Evaluator:
             try:
                 if unsettled:
                     raise unsettled
-                own = advance(rule, own, find(rule, figures, now), now)
+                findings = find(rule, figures, now)
+                own = advance(rule, own, findings, now)
+                if len(findings) > MAX_ALERTS_PER_RULE:
+                    raise Invalid(f"{len(findings):,} groups match, and only {MAX_ALERTS_PER_RULE} of them alert")
             except Exception as error:
                 self.failed_evaluations += 1
                 if rule.name not in failed_before:

@@ -67,7 +67,7 @@ def reconcile(workspace: Workspace, first: date, last: date) -> Reconciliation:
             | {"calls": sums["calls"], "unpriced_calls": sums["unpriced"], "unknown_usage_calls": sums["unknown_usage"]}
             | {"cause": cause and by_call.get(place._replace(account=""), cause)}
         )
-    gaps = [row | {"advice": CAUSES[row["cause"]]} for row in rows if row["cause"]]
+    gaps: list[Row] = [row | {"advice": CAUSES[row["cause"]]} for row in rows if row["cause"]]
     gaps.sort(key=lambda row: -abs(row["gap_usd"]))
     return Reconciliation(_accounts(billed, measured, extras), rows, gaps, calls)
 

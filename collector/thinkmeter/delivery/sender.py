@@ -21,6 +21,7 @@ class Reply:
     answered: bool
     """The request is dealt with and must not be sent again."""
     rejected_spans: int = 0
+    is_refused_whole: bool = False
     retry_after_s: float | None = None
 
 
@@ -46,7 +47,7 @@ def post(endpoint: str, token: str | None, gzipped: bytes, spans: int) -> Reply:
         return Reply(answered=True, rejected_spans=partial.rejected_spans)
     if status in _NEVER_ACCEPTED:
         warn("Thinkmeter refused %d spans with HTTP %d", spans, status)
-        return Reply(answered=True, rejected_spans=spans)
+        return Reply(answered=True, rejected_spans=spans, is_refused_whole=True)
     warn("The Thinkmeter service answered HTTP %d; spans wait on disk", status)
     return Reply(answered=False, retry_after_s=int(retry_after) if retry_after.isdigit() else None)
 

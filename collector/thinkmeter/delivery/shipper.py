@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import cast
 
 from thinkmeter.delivery import sender
 from thinkmeter.delivery.encode import encode
@@ -24,6 +25,7 @@ _BATCH_SPANS = 2000
 _INTERVAL_S = 0.5
 _MAX_BACKOFF_S = 15
 _EXIT_WAIT_S = 2
+_DROPPED = NAME_OF["dropped_spans"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class _Flush:
     deadline: float
     done: threading.Event = field(default_factory=threading.Event)
     delivered: bool = False
+
+
+def _drop_notice(spans: int) -> Record:
+    now_ns = time.time_ns()
+    return Record(new_trace_id(), new_span_id(), 0, "dropped", now_ns, now_ns, {_DROPPED: spans})
 
 
 class Shipper:
@@ -106,10 +113,14 @@ class Shipper:
             self._spool_the_rest()
 
     def _spool_the_rest(self) -> None:
-        records = self._in_flight or self._take_batch()
+        records, lost = self._in_flight or self._take_batch(), 0
         while records:
-            self._keep(self._encode(records), len(records))
+            if not self._spool.add(self._encode(records), len(records)):
+                lost += sum(cast(int, record.attributes.get(_DROPPED, 1)) for record in records)
             records = self._take_batch()
+        if lost:
+            warn("Thinkmeter lost %d spans at exit: the service is down and the spool is full or read-only", lost)
+            self._spool.add(self._encode([_drop_notice(lost)]), 1, is_notice=True)
 
     def _run(self) -> None:
         while not self._closed:
@@ -152,7 +163,7 @@ class Shipper:
             records = self._take_batch()
             if records:
                 body = self._encode(records)
-                if not self._post(body, len(records)) and not self._keep(body, len(records)):
+                if not self._post(body, len(records)) and not self._spool.add(body, len(records)):
                     self._hold_in_memory(records)
                     return
             self._in_flight = []
@@ -171,9 +182,7 @@ class Shipper:
                 records.append(self._queue.popleft())
         if dropped := self._unreported_drops:
             self._unreported_drops -= dropped
-            now_ns = time.time_ns()
-            notice: dict[str, object] = {NAME_OF["dropped_spans"]: dropped}
-            records.append(Record(new_trace_id(), new_span_id(), 0, "dropped", now_ns, now_ns, notice))
+            records.append(_drop_notice(dropped))
         return records
 
     def _encode(self, records: list[Record]) -> bytes:
@@ -187,16 +196,13 @@ class Shipper:
         if reply.answered:
             self._backoff_s = 0
             self._lost_since_flush |= reply.rejected_spans > 0
+            # A proxy may have refused it, so the service may not know. One span alone could be this very notice.
+            if reply.is_refused_whole and spans > 1:
+                self._unreported_drops += spans
         else:
             self._backoff_s = min(reply.retry_after_s or self._backoff_s * 2 or _INTERVAL_S, _MAX_BACKOFF_S)
             self._retry_at = time.monotonic() + self._backoff_s
         return reply.answered
-
-    def _keep(self, body: bytes, spans: int) -> bool:
-        kept = self._spool.add(body, spans)
-        if not kept and self._closed:
-            warn("Thinkmeter lost %d spans at exit: the service is down and the spool is full or read-only", spans)
-        return kept
 
     def _drop(self, spans: int) -> None:
         self._unreported_drops += spans

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from thinkmeter_schema.settle.definitions import LINK
-from thinkmeter_schema.store import Session, literal
+from thinkmeter_schema.store import Session, Store, literal
 
 MAX_RELATED_SPANS = 250_000
 """A trace or task with more spans than this is settled in pieces, so that it cannot exhaust memory."""
@@ -73,6 +73,21 @@ def index_fresh_spans(session: Session) -> None:
         f"INSERT INTO span_keys SELECT {_EACH_KEY} AS key, batch, intDiv(started_us, 3600000000) AS hour, count() "
         "FROM touched WHERE hop = 0 GROUP BY key, batch, hour"
     )
+
+
+def crossing(store: Store, at_us: int) -> list[int]:
+    """The traces, tasks and jobs that have spans both before this time and after."""
+    hour = at_us // 3_600_000_000
+    rows = store.rows(
+        f"SELECT key FROM (SELECT key, hour < {hour} AS is_before FROM span_keys WHERE hour != {hour} UNION ALL "
+        f"SELECT {_EACH_KEY}, started_us < {at_us} FROM spans WHERE intDiv(started_us, 3600000000) = {hour}) "
+        "GROUP BY key HAVING min(is_before) != max(is_before)"
+    )
+    return [key for (key,) in rows]
+
+
+def has_any(keys_sql: str) -> str:
+    return " OR ".join(f"{key} IN {keys_sql}" for key in _KEYS.values())
 
 
 def stored_rows_condition() -> str:

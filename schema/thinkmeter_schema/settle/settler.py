@@ -18,6 +18,7 @@ from thinkmeter_schema.lease import Lease
 from thinkmeter_schema.records import Records
 from thinkmeter_schema.settle import definitions, keys, ledger
 from thinkmeter_schema.store import Session, Store
+from thinkmeter_schema.times import EARLIEST, microseconds
 
 ROUND_SPANS = 250_000
 _MAX_WAIT_S = 30
@@ -44,7 +45,7 @@ class Settler:
         self._session: Session | None = None
         self._columns: dict[str, dict[str, str]] = {}
         self._caught_up_with = -1.0
-        self._is_settling = False
+        self._is_settling = self._is_paused = False
 
     @property
     def leads(self) -> bool:
@@ -56,7 +57,7 @@ class Settler:
     def settle_if_quick(self) -> int:
         """Catch up, unless that would take long or fails. How many spans the figures then leave out."""
         pending = self.pending_spans()
-        if 0 < pending <= _QUICK_SPANS and self.leads and self.lag_s() < _QUICK_LAG_S:
+        if 0 < pending <= _QUICK_SPANS and self.leads and not self._is_paused and self.lag_s() < _QUICK_LAG_S:
             with suppress(Unavailable):
                 self.catch_up()
                 return 0
@@ -92,9 +93,11 @@ class Settler:
             raise Unavailable("This runs only on the replica that leads (`leader` in the config)")
         with self._lock:
             self.catch_up()
+            self._is_paused = True
             try:
                 yield
             finally:
+                self._is_paused = False
                 self.close()
 
     def close(self) -> None:
@@ -192,16 +195,17 @@ class Settler:
             "tasks": definitions.tasks_sql(in_task if revisits else "true"),
         }
         replaced = {"calls": in_trace, "tasks": f"({in_trace} OR {in_task})"}
+        is_open = f"started_us >= {microseconds(self._store.frozen_before or EARLIEST)}"
         round_id = time.time_ns() // 1000
         for table, columns in self._columns.items():
             names = ", ".join(list(columns)[2:])
             typed = ", ".join(f"{name} {kind}" for name, kind in columns.items())
-            fresh = f"SELECT 1 AS sign, {round_id} AS round, {names} FROM ({new_rows[table]})"
+            fresh = f"SELECT 1 AS sign, {round_id} AS round, {names} FROM ({new_rows[table]}) WHERE {is_open}"
             session.stage(f"{table}_changes ({typed})", fresh)
             if revisits:
                 session.run(
                     f"INSERT INTO {table}_changes SELECT -1, round, {names} FROM {table} FINAL "
-                    f"PREWHERE {keys.stored_rows_condition()} WHERE {replaced[table]} "
+                    f"PREWHERE {keys.stored_rows_condition()} WHERE {replaced[table]} AND {is_open} "
                     "SETTINGS use_skip_indexes_if_final_exact_mode = 0"
                 )
 

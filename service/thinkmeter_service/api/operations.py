@@ -49,5 +49,6 @@ class Erasure(Section):
 @router.post("/erasures")
 def erase_name(service: Running, who: Who, given: Erasure) -> Response:
     """Replace a user's or tenant's name with a random one, for good. No total changes."""
-    stand_in, calls = erase(service.store, service.settler, given.dimension, given.name, who)
+    with service.evaluator.running:
+        stand_in, calls = erase(service.store, service.settler, given.dimension, given.name, who)
     return as_json({"now_named": stand_in, "calls": calls})
