@@ -73,8 +73,9 @@ def test_it_stops_at_the_limit_resumes_and_reports_each_step(service, tmp_path):
 
 def test_cases_read_the_same_from_jsonl_and_csv(tmp_path):
     (tmp_path / "a.jsonl").write_text('\ufeff{"question": "a, b", "answer": "1"}\r\n\r\n')
-    (tmp_path / "a.csv").write_text("\nQuestion;Answer\na, b;1\n")
-    assert read_cases(tmp_path / "a.jsonl") == read_cases(tmp_path / "a.csv")
+    for above in ("\n", "sep=;\n", "Our cases;\n;\n", "Exported today\n"):
+        (tmp_path / "a.csv").write_text(f"{above}Question;Answer\na, b;1\n")
+        assert read_cases(tmp_path / "a.jsonl") == read_cases(tmp_path / "a.csv")
     (tmp_path / "a.jsonl").write_text('{"a": 1}\n[2]\n')
     with pytest.raises(Invalid, match="Line 2"):
         read_cases(tmp_path / "a.jsonl")

@@ -5,13 +5,17 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 from thinkmeter.tables import SEPARATORS, TableError, column_name, read_csv
 from thinkmeter_schema.errors import Invalid
 
 Case = dict[str, Any]
+# Below the csv module's limit for one cell, so that a quote left open by a wrong separator cannot pass it.
+_TOP_BYTES = 100_000
 
 
 def read_cases(path: Path) -> dict[str, Case]:
@@ -45,11 +49,17 @@ def _json_lines(content: bytes) -> Iterator[Case]:
 
 
 def _csv_rows(content: bytes) -> Iterator[Case]:
-    """The header is the first row with a column named id or input, or else the first row."""
-    table = read_csv(content, lambda columns: bool({"id", "input"} & set(columns)))
-    if table is None:
-        first = next((line for line in content.decode("utf-8-sig").splitlines() if line.strip(f"{SEPARATORS} ")), "")
-        header = max((next(csv.reader([first], delimiter=separator), []) for separator in SEPARATORS), key=len)
-        table = read_csv(content, lambda columns: columns == list(map(column_name, header)))
+    header = list(map(column_name, _header(content[:_TOP_BYTES].decode("utf-8-sig", "replace"))))
+    table = read_csv(content, lambda columns: columns == header)
     for _, cells in table.rows if table else ():
         yield {name: value for name, value in cells.items() if name}
+
+
+def _header(top: str) -> list[str]:
+    """The columns are the user's own, so it is told by shape: a title above it is narrower, or fills only one cell."""
+    lines = [line for line in top.splitlines(keepends=True) if line.strip(f"{SEPARATORS} \r\n")]
+    readings = [list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) for separator in SEPARATORS]
+    width, rows = max(((median_high(map(len, rows or [[]])), rows) for rows in readings), key=itemgetter(0))
+    header = next((row for row in rows if len(row) >= width and sum(map(bool, row)) >= min(2, width)), [])
+    # A sentence is a case whose comma was left unquoted, and the row above it was no title.
+    return rows[0] if any(cell.endswith((".", "?", "!")) for cell in header) else header

@@ -12,7 +12,7 @@ from thinkmeter.files import Section
 from thinkmeter.pricing.cost import Card, Rates
 from thinkmeter.providers import provider_name
 
-Provider = Annotated[str, AfterValidator(provider_name)]
+Provider = Annotated[str, Field(pattern=r"\S"), AfterValidator(provider_name)]
 ModelName = Annotated[str, Field(min_length=1), AfterValidator(str.lower)]
 Price = Annotated[Decimal, Field(ge=0, le=100_000)]
 _TOKEN_RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")

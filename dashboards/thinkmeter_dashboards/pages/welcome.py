@@ -24,7 +24,10 @@ def render(view: View) -> list[Node]:
         card(
             "Add these lines to your application",
             code(_LINES.format(endpoint=endpoint)),
-            note("Anthropic, Gemini, Bedrock and OpenRouter calls are recorded the same way."),
+            note(
+                "Anthropic, Gemini, Bedrock and OpenRouter calls are recorded the same way. "
+                "If this service has tokens, set THINKMETER_TOKEN to one with the ingest role."
+            ),
             note(f"Already on OpenTelemetry? Send traces to {endpoint}/v1/traces."),
             note("This page fills in when the first call arrives. To look around first, run thinkmeter serve --demo."),
         ),
