@@ -114,7 +114,7 @@ def _about_cap(group: Group, usage: Usage, limits: Row, target: float) -> Iterat
             None,
         )
     elif cap is None:
-        most = usage.tokens.curve()[-1]
+        most = usage.tokens.curve[-1]
         evidence += f" About {most[1]:.0%} need more than any call was allowed, so the data cannot tell how much more."
         trial = _round_up(2 * (usage.cap or most[0]), 2)
         words = f"The cap is too low, but the right one is unknown. Try {trial:,} on some traffic and look again."
@@ -138,7 +138,7 @@ def _monthly_change(usage: Usage, cap: int, cut_off_rate: float) -> Decimal | No
     def call_usd(limit: float) -> float:
         return usage.input_usd / usage.calls + usage.tokens.mean_under(limit) * usage.output_usd / usage.output_tokens
 
-    now_usd = call_usd(usage.cap or usage.tokens.curve()[-1][0])
+    now_usd = call_usd(usage.cap or usage.tokens.curve[-1][0])
     then_usd = call_usd(cap) * (1 - cut_off_rate) / (1 - usage.tokens.beyond(cap))
     return round(Decimal((then_usd - now_usd) * usage.calls_per_month), 2)
 

@@ -81,8 +81,13 @@ def read_usage(workspace: Workspace, query: Query) -> dict[Group, Usage]:
         ("tokens", bin_of("output_tokens"), cut_off, answered),
         ("time_us", "latency_bin", "finish != 'completed'", timed),
     ):
-        sql = f"SELECT {_GROUP}, {stopped}, sumMap([{bins}], [toInt64(sign)]) FROM calls WHERE {condition} GROUP BY ALL"
-        for task_type, model, level, was_stopped, (numbers, counts) in read(store, sql):
+        # Three times quicker than sumMap over each row.
+        sql = (
+            f"SELECT {_GROUP}, stopped, groupArray(bin), groupArray(size) FROM ("
+            f"SELECT {_GROUP}, {stopped} AS stopped, {bins} AS bin, sum(sign) AS size FROM calls "
+            f"WHERE {condition} GROUP BY ALL HAVING size > 0) GROUP BY ALL"
+        )
+        for task_type, model, level, was_stopped, numbers, counts in read(store, sql):
             if (task_type, model, level) in found:
                 survival = getattr(found[task_type, model, level], name)
                 (survival.stopped if was_stopped else survival.finished).update(dict(zip(numbers, counts, strict=True)))
