@@ -5,7 +5,6 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator
-from operator import itemgetter
 from pathlib import Path
 from statistics import median_high
 from typing import Any
@@ -59,7 +58,8 @@ def _header(top: str) -> list[str]:
     """The columns are the user's own, so it is told by shape: a title above it is narrower, or fills only one cell."""
     lines = [line for line in top.splitlines(keepends=True) if line.strip(f"{SEPARATORS} \r\n")]
     readings = [list(csv.reader(lines, delimiter=separator, skipinitialspace=True)) for separator in SEPARATORS]
-    width, rows = max(((median_high(map(len, rows or [[]])), rows) for rows in readings), key=itemgetter(0))
+    rows = max(readings, key=lambda rows: sum(len(row) > 1 for row in rows)) or [[]]
+    width = median_high(map(len, rows))
     header = next((row for row in rows if len(row) >= width and sum(map(bool, row)) >= min(2, width)), [])
     # A sentence is a case whose comma was left unquoted, and the row above it was no title.
     return rows[0] if any(cell.endswith((".", "?", "!")) for cell in header) else header
