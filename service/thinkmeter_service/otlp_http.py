@@ -58,7 +58,7 @@ class _Receiver:
     def __init__(self, ingest: Ingest) -> None:
         self._ingest = ingest
         self._bytes_in_progress = 0
-        self._large_decode = asyncio.Semaphore(1)
+        self._inline_decode, self._large_decode = asyncio.Lock(), asyncio.Lock()
 
     async def traces(self, request: Request) -> Response:
         """An OTLP ExportTraceServiceRequest, in protobuf or JSON. 200 means that the spans are on disk."""
@@ -99,7 +99,10 @@ class _Receiver:
                 return self._ingest.accept(decompress(b"".join(chunks), encoding), is_json=is_json)
 
             if size < (_INLINE_BYTES if encoding in ("", "identity") else _INLINE_BYTES // 16):
-                return accept()
+                # One batch for each turn of the event loop, so that a page's requests do not wait behind ten.
+                async with self._inline_decode:
+                    await asyncio.sleep(0)
+                    return accept()
             async with self._large_decode:
                 return await asyncio.to_thread(accept)
         finally:
