@@ -12,9 +12,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from benchmarks.common import HOME
-from thinkmeter_schema.migrate import migrate
 from thinkmeter_schema.settle import Settler
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.migrate import migrate
 from thinkmeter_schema.times import from_microseconds, microseconds
 
 DAYS = 30

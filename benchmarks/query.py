@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.common import HOME, Running, median_ms, report, thinkmeter
 from benchmarks.dataset import Dataset, dataset
 from thinkmeter.vocabulary import NAME_OF
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 
 # The columns that these queries touch, with the types, codecs, keys and attribute indexes of the exporter's table.
 _STOCK_TABLE = """CREATE OR REPLACE TABLE otel_traces (

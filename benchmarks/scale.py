@@ -99,7 +99,7 @@ def during_ingest(service: Running, data: Dataset) -> dict[str, Any]:
 
 def _time_rules(path: str, calls: str) -> None:
     """In a process of its own, with the clock set to the end of the data."""
-    from thinkmeter_schema.store import Store
+    from thinkmeter_schema.store.connection import Store
     from thinkmeter_service.config import Config
     from thinkmeter_service.service import Service
 

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from thinkmeter.policies.policies import PolicyFile
-from thinkmeter_schema.dimensions import DIMENSIONS
-from thinkmeter_schema.metrics import METRICS
+from thinkmeter_schema.query.dimensions import DIMENSIONS
+from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_service.cli import app
 from thinkmeter_service.config import Config
 

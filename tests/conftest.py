@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 import thinkmeter
 from tests.support.servers import InProcess, Process
 from tests.support.spans import TEST_PRICES
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 from thinkmeter_service.config import Config
 
 settings.register_profile(

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from decimal import Decimal
 
-from thinkmeter_schema.metrics import METRICS, Value
+from thinkmeter_schema.query.metrics import METRICS, Value
 
 UNKNOWN = "–"
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from thinkmeter.pricing import PriceBook
 from thinkmeter_analysis.settings import Settings
-from thinkmeter_schema.answers import answer
-from thinkmeter_schema.dimensions import TAG_PREFIX
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.answers import answer
+from thinkmeter_schema.query.dimensions import TAG_PREFIX
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.settle import Settler
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 
 
 @dataclass

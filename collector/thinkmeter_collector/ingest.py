@@ -12,11 +12,11 @@ from datetime import timedelta
 
 from thinkmeter.pricing import PriceBook
 from thinkmeter_collector import otlp_json, otlp_protobuf
-from thinkmeter_collector.limits import MAX_BODY_BYTES, MAX_SPANS_PER_REQUEST, Absurd, Malformed, TooLarge
+from thinkmeter_collector.limits import MAX_BODY_BYTES, MAX_SPANS_PER_REQUEST, InvalidSpan, Malformed, TooLarge
 from thinkmeter_collector.normalise import Normaliser
 from thinkmeter_collector.writer import Loss, Writer
 from thinkmeter_schema.spans import Span, encode_rows
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.times import EARLIEST, microseconds
 
 RETRY_AFTER_S = 1
@@ -76,7 +76,7 @@ class Ingest:
                     continue
                 try:
                     rows.append(normaliser.row(span))
-                except Absurd as fault:
+                except InvalidSpan as fault:
                     faults[normaliser.service, str(fault)] += 1
         losses += [(random.getrandbits(64), now_us, *where, spans) for where, spans in faults.items()]
         message = "; ".join(dict.fromkeys(reason for _, reason in faults))

@@ -21,5 +21,5 @@ class TooLarge(ValueError):
     pass
 
 
-class Absurd(ValueError):
+class InvalidSpan(ValueError):
     """One span cannot be right. The message names the kind of fault and never quotes a value."""

@@ -12,7 +12,7 @@ from thinkmeter.providers import provider_name
 from thinkmeter.vocabulary import AGENT_OPERATIONS, CALL_OPERATIONS, DIGESTS
 from thinkmeter_collector.attributes import clean_name
 from thinkmeter_collector.dialects import correct, dialect_of
-from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, MAX_TAGS, Absurd
+from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, MAX_TAGS, InvalidSpan
 from thinkmeter_collector.wire import KIND_CLIENT, Failure, Fields, Group, WireSpan
 from thinkmeter_schema.spans import COLUMNS, MAX_COST_PICO, TASK_FIELDS, Span
 
@@ -45,17 +45,17 @@ class Normaliser:
         self._earliest_us, self._latest_us = earliest_us, now_us + MAX_FUTURE_S * 1_000_000
 
     def row(self, wire: WireSpan) -> Span:
-        """Raises Absurd."""
+        """Raises InvalidSpan."""
         trace_id, span_id, parent_id, name, kind, started_ns, ended_ns, fields, failure = wire
         started_us, ended_us = started_ns // 1000, ended_ns // 1000
         if "fault" in fields and not (started_ns and fields.get("operation") in AGENT_OPERATIONS):
-            raise Absurd(fields["fault"])
+            raise InvalidSpan(fields["fault"])
         if len(trace_id) != 16 or len(span_id) != 8 or len(parent_id) not in (0, 8):
-            raise Absurd("a trace id must be 16 bytes and a span id 8 (in JSON, 32 and 16 hex digits)")
+            raise InvalidSpan("a trace id must be 16 bytes and a span id 8 (in JSON, 32 and 16 hex digits)")
         if trace_id == _ZEROS or span_id == _ZEROS[:8] or span_id == parent_id:
-            raise Absurd("an id is all zeros, or a span is its own parent")
+            raise InvalidSpan("an id is all zeros, or a span is its own parent")
         if not self._earliest_us <= started_us <= ended_us <= self._latest_us:
-            raise Absurd(self._time_fault(started_us, ended_us))
+            raise InvalidSpan(self._time_fault(started_us, ended_us))
         extras = {field: fields.pop(field) for field in fields.keys() - _SPAN_FIELDS}
         if self._inherited:
             fields = self._inherited | fields
@@ -124,7 +124,7 @@ class Normaliser:
         reported = extras.get("reported_cost_usd")
         span.set_cost(self._prices.cost(span, span.started_us / 1e6, _amount(reported) if reported else None))
         if span.list_cost_pico > MAX_COST_PICO or abs(span.cache_savings_pico) + (span.cost_pico or 0) > MAX_COST_PICO:
-            raise Absurd(f"a call costs more than ${MAX_CALL_COST_USD:,}")
+            raise InvalidSpan(f"a call costs more than ${MAX_CALL_COST_USD:,}")
 
 
 def _read_extras(fields: Fields, extras: Fields) -> None:
@@ -144,9 +144,9 @@ def _looks_like_call(fields: Fields, extras: Fields) -> bool:
 
 def _complete_other(span: Span, extras: Fields, operation: str, name: str, kind: int) -> None:
     if span.outcome not in ("", "success", "failure"):
-        raise Absurd("thinkmeter.task.outcome must be success or failure")
+        raise InvalidSpan("thinkmeter.task.outcome must be success or failure")
     if span.review not in ("", "needed", "done", "none"):
-        raise Absurd("thinkmeter.task.review must be needed, done or none")
+        raise InvalidSpan("thinkmeter.task.review must be needed, done or none")
     span.operation = "" if operation == "agent_step" else operation
     if not span.task_id:
         span.role = "agent" if operation in AGENT_OPERATIONS else "other"
@@ -205,4 +205,4 @@ def _amount(text: str) -> Decimal:
             return amount
     except InvalidOperation:
         pass
-    raise Absurd(f"a reported cost is not an amount from 0 to {MAX_CALL_COST_USD:,}")
+    raise InvalidSpan(f"a reported cost is not an amount from 0 to {MAX_CALL_COST_USD:,}")

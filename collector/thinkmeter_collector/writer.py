@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.spans import COLUMNS
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 
 logger = logging.getLogger(__name__)
 

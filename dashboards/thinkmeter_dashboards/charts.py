@@ -11,8 +11,8 @@ from dash import dcc, html
 from thinkmeter_analysis.words import figure, named
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, aria, card, empty, note, when
-from thinkmeter_schema.dimensions import level_order
-from thinkmeter_schema.metrics import METRICS, Row
+from thinkmeter_schema.query.dimensions import level_order
+from thinkmeter_schema.query.metrics import METRICS, Row
 
 Trace = dict[str, Any]
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart, and a grey.

@@ -5,8 +5,8 @@ from dash import html
 from thinkmeter_analysis.words import named
 from thinkmeter_dashboards.view import RANGES, View
 from thinkmeter_dashboards.widgets import Node, aria, chooser, data, field, form, label_of, select
-from thinkmeter_schema.dimensions import DIMENSIONS, level_order
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.dimensions import DIMENSIONS, level_order
+from thinkmeter_schema.query.query import Query
 
 _MENUS = ("task_type", "model", "level")
 _MENU_LENGTH = 100

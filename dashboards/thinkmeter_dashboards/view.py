@@ -7,9 +7,9 @@ from functools import cached_property
 from urllib.parse import parse_qsl, urlencode
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.dimensions import is_dimension, unknown
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query, parse_query
+from thinkmeter_schema.query.dimensions import is_dimension, unknown
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query, parse_query
 from thinkmeter_schema.times import EARLIEST, LATEST, midnight, month_range, next_month
 
 ROOT = "/ui/"

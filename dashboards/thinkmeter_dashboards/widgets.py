@@ -10,11 +10,11 @@ from urllib.parse import urlencode
 
 from dash import dcc, html
 
-from thinkmeter_analysis.sheets import to_csv
+from thinkmeter_analysis.tabular.sheets import to_csv
 from thinkmeter_analysis.words import UNKNOWN, counted, figure, in_unit, named
 from thinkmeter_dashboards.view import ROOT, View
-from thinkmeter_schema.listings import IDENTITY
-from thinkmeter_schema.metrics import METRICS, Row, Value
+from thinkmeter_schema.query.metrics import METRICS, Row, Value
+from thinkmeter_schema.reads.listings import IDENTITY
 
 Node = Any
 UNCOSTED = ("unpriced_calls", "unknown_usage_calls")

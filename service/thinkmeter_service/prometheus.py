@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from thinkmeter_schema.errors import Unavailable
-from thinkmeter_schema.metrics import METRICS
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.query.query import Query
 from thinkmeter_service.service import Service
 
 WINDOW = timedelta(minutes=15)
@@ -49,7 +49,7 @@ class _Collector(Collector):
             "spans_accepted": ("Spans stored.", service.ingest.accepted_spans),
             "spans_rejected": ("Spans rejected as absurd.", service.ingest.rejected_spans),
             "alert_evaluation_failures": ("Evaluations of a rule that failed.", service.evaluator.failed_evaluations),
-            "alert_delivery_failures": ("Attempts to send an alert that failed.", service.courier.failed_deliveries),
+            "alert_delivery_failures": ("Attempts to send an alert that failed.", service.notifier.failed_deliveries),
         }
         yield from (GaugeMetricFamily(f"thinkmeter_{name}", *about) for name, about in gauges.items())
         yield from (CounterMetricFamily(f"thinkmeter_{name}", *about) for name, about in counters.items())

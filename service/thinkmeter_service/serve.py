@@ -13,7 +13,7 @@ from pathlib import Path
 import uvicorn
 
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 from thinkmeter_service.access.gate import Keys, is_loopback
 from thinkmeter_service.app import create_app
 from thinkmeter_service.config import load_config

@@ -7,17 +7,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from thinkmeter.delivery import DEFAULT_ENDPOINT
-from thinkmeter_analysis.alerts.delivery import Courier
+from thinkmeter_analysis.alerts.delivery import Notifier
 from thinkmeter_analysis.alerts.evaluator import Evaluator
 from thinkmeter_analysis.finance.price_lists import list_version, load_prices
 from thinkmeter_analysis.finance.repricing import Repricing, price_unpriced
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_collector.ingest import Ingest
 from thinkmeter_collector.writer import Writer
-from thinkmeter_schema.migrate import migrate
-from thinkmeter_schema.retention import expire, load_horizon
 from thinkmeter_schema.settle import Settler
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.migrate import migrate
+from thinkmeter_schema.upkeep.retention import expire, load_horizon
 from thinkmeter_service.config import Config
 from thinkmeter_service.jobs import Jobs
 
@@ -48,7 +48,7 @@ class Service:
         self.repricing = Repricing(self.workspace)
         self.url = (config.public_url or url).rstrip("/")
         self.evaluator = Evaluator(self.workspace, self.url)
-        self.courier = Courier(store, config.alerting)
+        self.notifier = Notifier(store, config.alerting)
         self.jobs = Jobs()
         self.has_priced = threading.Event()
         self._priced_unpriced_at = -math.inf
@@ -59,8 +59,8 @@ class Service:
         self.jobs.every(0.25, "settle", self._settle)
         self.jobs.every(1, "prices", self.keep_prices)
         self._on_leader(interval_s, "alerts", self.evaluator.evaluate)
-        if self.courier.has_destinations:
-            self._on_leader(min(1, interval_s), "deliveries", self.courier.deliver)
+        if self.notifier.has_destinations:
+            self._on_leader(min(1, interval_s), "deliveries", self.notifier.deliver)
         if retention := self.config.retention:
             self._on_leader(
                 3600, "retention", lambda now: expire(self.store, self.settler, retention.detail_months, now)

@@ -8,16 +8,16 @@ from decimal import Decimal
 from typing import Literal
 
 from thinkmeter.policies.support import EFFORTS
-from thinkmeter_analysis import intervals
 from thinkmeter_analysis.advice.usage import Group, Usage, read_usage
-from thinkmeter_analysis.comparison import MARGIN_POINTS, Estimates, estimates, verdict
 from thinkmeter_analysis.finance.unpriced import toml_text
+from thinkmeter_analysis.policies.comparison import MARGIN_POINTS, Estimates, estimates, verdict
+from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.words import counted, dollars, duration, figure
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.dimensions import LEVELS, level_order
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.dimensions import LEVELS, level_order
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
 
 DEFAULT_TARGET = 0.02
 LEAST_CALLS = 100

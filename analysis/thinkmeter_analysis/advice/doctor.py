@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query.metrics import Row
 
 Listing = Mapping[str, Any]
 _RETURNED = {"reasoning_field", "reasoning_summary", "reasoning_encrypted", "reasoning_text", "reasoning_item"}

@@ -18,7 +18,7 @@ from thinkmeter.capture.routes import find_route
 from thinkmeter.knobs import Settings, dig
 from thinkmeter.providers import provider_at
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query.metrics import Row
 
 _CONTENTS = ("text", "summary", "data", "signature")
 

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from thinkmeter_analysis.advice.survival import Survival
+from thinkmeter_analysis.stats.survival import Survival
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.answers import read
-from thinkmeter_schema.measures import bin_of
-from thinkmeter_schema.query import Query
-from thinkmeter_schema.store import literal
+from thinkmeter_schema.query.answers import read
+from thinkmeter_schema.query.measures import bin_of
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.store.connection import literal
 
 # Above this many calls, only every so many hours are read. No stride shares a factor with a day or a week.
 _MOST_CALLS = 1_200_000

@@ -9,8 +9,8 @@ from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert, advance
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight
 
 MAX_STEPS = 50_000

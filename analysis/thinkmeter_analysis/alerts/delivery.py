@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from thinkmeter_analysis.alerts.destinations import ALERTMANAGER_RESEND, Destination, all_destinations
-from thinkmeter_analysis.alerts.ledger import Ledger
+from thinkmeter_analysis.alerts.records import AlertRecords
 from thinkmeter_analysis.alerts.settings import Alerting
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
 
 logger = logging.getLogger(__name__)
 
@@ -24,10 +24,10 @@ class _Route:
     resent_at: datetime | None = None
 
 
-class Courier:
+class Notifier:
     def __init__(self, store: Store, alerting: Alerting) -> None:
         self.failed_deliveries = 0
-        self._ledger = Ledger(store)
+        self._ledger = AlertRecords(store)
         self._valid_for = 4 * max(alerting.interval, ALERTMANAGER_RESEND)
         self._routes = {key: _Route(destination) for key, destination in all_destinations(alerting).items()}
         self.has_destinations = bool(self._routes)

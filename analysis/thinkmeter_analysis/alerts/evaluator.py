@@ -8,20 +8,20 @@ from urllib.parse import urlencode
 
 from thinkmeter_analysis.alerts.destinations import destinations_of
 from thinkmeter_analysis.alerts.findings import Figures, find, main_contributor
-from thinkmeter_analysis.alerts.ledger import Failure, Ledger, Message
+from thinkmeter_analysis.alerts.records import AlertRecords, Failure, Message
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import MAX_ALERTS_PER_RULE, Alert, advance, resolved
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_schema.metrics import METRICS
-from thinkmeter_schema.records import commit, time_key
+from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.store.records import commit, time_key
 
 logger = logging.getLogger(__name__)
 
 
 class Evaluator:
     def __init__(self, workspace: Workspace, url: str) -> None:
-        self.ledger = Ledger(workspace.store)
+        self.ledger = AlertRecords(workspace.store)
         self.failed_evaluations = 0
         self.evaluated_at: datetime | None = None
         self._workspace, self._url = workspace, url

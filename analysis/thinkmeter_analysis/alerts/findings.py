@@ -10,11 +10,11 @@ from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.finance.forecast import budgets
 from thinkmeter_analysis.words import counted, dollars, duration, figure, named, span_of
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.answers import histograms
-from thinkmeter_schema.dimensions import REPLAY, version_order
-from thinkmeter_schema.measures import middle_of
-from thinkmeter_schema.metrics import METRICS, Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.answers import histograms
+from thinkmeter_schema.query.dimensions import REPLAY, version_order
+from thinkmeter_schema.query.measures import middle_of
+from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight
 
 # From the SRE Workbook, for a 30-day budget: the burn rate, and the long window. The short one is a twelfth of it.

@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from thinkmeter.files import Section
 from thinkmeter.providers import provider_name
-from thinkmeter_schema.dimensions import TIME_DIMENSIONS
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import parse_duration
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from thinkmeter.knobs import dig
 from thinkmeter.providers import provider_name
-from thinkmeter.tables import Table, TableError, find_table, read_csv
 from thinkmeter_analysis.bills.cells import CellError, DateOrder, Separator, amount_reader, date_reader
 from thinkmeter_analysis.bills.lines import BillLine, kind_of
+from thinkmeter_analysis.tabular.tables import Table, TableError, find_table, read_csv
 from thinkmeter_schema.errors import Invalid
 
 MAX_BILL_BYTES = 128 * 2**20

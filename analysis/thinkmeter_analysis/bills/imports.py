@@ -14,9 +14,9 @@ from thinkmeter_analysis.bills.formats import read_bill
 from thinkmeter_analysis.bills.lines import BillLine, model_key
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.query import Query
-from thinkmeter_schema.records import Records, audit
-from thinkmeter_schema.store import Store, literal
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.store.connection import Store, literal
+from thinkmeter_schema.store.records import Records, audit
 
 _COLUMNS = ("import_id", "provider", "account", "day", "kind", "model", "call_id", "amount_pico")
 _MAKERS = {

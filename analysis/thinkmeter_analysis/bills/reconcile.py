@@ -9,10 +9,10 @@ from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.bills.imports import stored_lines_sql
 from thinkmeter_analysis.bills.lines import model_key
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.answers import read, totals
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.query.answers import read, totals
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.times import microseconds, started_between
 
 CAUSES = {

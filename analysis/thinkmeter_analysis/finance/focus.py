@@ -6,8 +6,8 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight, month_range
 
 _OWN_COLUMNS = {

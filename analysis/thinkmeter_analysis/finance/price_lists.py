@@ -7,8 +7,8 @@ from thinkmeter.pricing import PriceBook
 from thinkmeter.pricing.price_list import PriceList, read_price_list
 from thinkmeter_analysis.settings import Settings
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.records import Records, audit
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.records import Records, audit
 
 
 def _records(store: Store) -> Records[str]:

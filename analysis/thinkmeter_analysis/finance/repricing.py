@@ -13,13 +13,13 @@ from thinkmeter.pricing.book import PERIOD_S
 from thinkmeter.pricing.cost import rates_for
 from thinkmeter_analysis.finance.price_lists import prices_version
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.answers import read
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.listings import stored_rows
-from thinkmeter_schema.query import Query
-from thinkmeter_schema.records import Records, audit, time_key
+from thinkmeter_schema.query.answers import read
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.listings import stored_rows
 from thinkmeter_schema.spans import COLUMNS, MAX_COST_PICO, TOKEN_FIELDS, Span
-from thinkmeter_schema.store import literal
+from thinkmeter_schema.store.connection import literal
+from thinkmeter_schema.store.records import Records, audit, time_key
 from thinkmeter_schema.times import midnight
 
 _PRICED_BY = ("provider", "model", "request_model", "tier")

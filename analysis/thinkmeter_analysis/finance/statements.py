@@ -9,12 +9,12 @@ import msgspec
 
 from thinkmeter.pricing import to_pico, to_usd
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.answers import totals
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
-from thinkmeter_schema.records import Records, audit
-from thinkmeter_schema.store import Store
+from thinkmeter_schema.query.answers import totals
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.records import Records, audit
 from thinkmeter_schema.times import month_range
 
 PAYERS = ("team", "tenant")

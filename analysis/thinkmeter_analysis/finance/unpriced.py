@@ -3,8 +3,8 @@
 import json
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.metrics import Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
 
 
 def toml_text(value: str) -> str:

@@ -7,8 +7,8 @@ from fractions import Fraction
 
 from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.answers import Totals, totals
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.answers import Totals, totals
+from thinkmeter_schema.query.query import Query
 
 CAUSES = {
     "volume": "More or fewer calls.",

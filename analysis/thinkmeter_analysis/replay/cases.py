@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median_high
 from typing import Any
 
-from thinkmeter.tables import SEPARATORS, TableError, column_name, read_csv
+from thinkmeter_analysis.tabular.tables import SEPARATORS, TableError, column_name, read_csv
 from thinkmeter_schema.errors import Invalid
 
 Case = dict[str, Any]

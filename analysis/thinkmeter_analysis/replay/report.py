@@ -7,9 +7,9 @@ from decimal import Decimal
 from itertools import pairwise
 from statistics import fmean
 
-from thinkmeter_analysis import intervals
 from thinkmeter_analysis.replay.run import Trial
-from thinkmeter_schema.metrics import Row
+from thinkmeter_analysis.stats import intervals
+from thinkmeter_schema.query.metrics import Row
 
 LEAST_PAIRS = 10
 _RESAMPLES = 1000

@@ -23,8 +23,8 @@ from thinkmeter.policies.runner import Stopped, trouble_with
 from thinkmeter.policies.spending import cost_usd, most_usd
 from thinkmeter.pricing import PriceBook
 from thinkmeter_analysis.replay.cases import Case
-from thinkmeter_schema.dimensions import REPLAY
 from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.query.dimensions import REPLAY
 
 
 class Trial(msgspec.Struct):

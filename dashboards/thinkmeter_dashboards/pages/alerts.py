@@ -7,13 +7,13 @@ import msgspec
 from dash import html
 
 from thinkmeter_analysis.alerts.destinations import describe, destinations_of
-from thinkmeter_analysis.alerts.ledger import Ledger, Overview
+from thinkmeter_analysis.alerts.records import AlertRecords, Overview
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.words import counted, duration, figure, span_of
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Column, Node, badge, card, field, form, select, table, tile, tile_row
-from thinkmeter_schema.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS, Row
 
 _LENGTHS = {"2h": "2 hours", "30m": "30 minutes", "1d": "1 day", "1w": "1 week"}
 _TONES = {"firing": "bad", "resolved": "good"}
@@ -37,7 +37,7 @@ def _row(alert: Alert) -> Row:
 
 
 def render(view: View) -> list[Node]:
-    found = Ledger(view.workspace.store).overview(view.now)
+    found = AlertRecords(view.workspace.store).overview(view.now)
     active = [
         _row(alert) | ({"state": "silenced"} if alert.key in found.silenced_keys else {}) for alert in found.alerts
     ]

@@ -21,8 +21,8 @@ from thinkmeter_dashboards.widgets import (
     select,
     table,
 )
-from thinkmeter_schema.records import audit_trail
-from thinkmeter_schema.rows import to_json
+from thinkmeter_schema.reads.presenting import to_json
+from thinkmeter_schema.store.records import audit_trail
 from thinkmeter_schema.times import month_range, next_month
 
 _AMOUNTS = [Column("billed_usd", "Billed", "usd"), Column("measured_usd", "Measured", "usd")]

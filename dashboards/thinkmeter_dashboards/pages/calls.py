@@ -5,8 +5,8 @@ from dash import html
 from thinkmeter_analysis.words import named
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Column, Node, badge, card, pager, table, task_link
-from thinkmeter_schema.listings import list_calls
-from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.reads.listings import list_calls
 
 
 def finish_badge(call: Row) -> Node:

@@ -30,8 +30,8 @@ from thinkmeter_dashboards.widgets import (
     table,
     tiles,
 )
-from thinkmeter_schema.dimensions import DIMENSIONS
-from thinkmeter_schema.metrics import METRICS, Row
+from thinkmeter_schema.query.dimensions import DIMENSIONS
+from thinkmeter_schema.query.metrics import METRICS, Row
 
 _PARTS = ("input_cost_usd", "cache_cost_usd", "reasoning_cost_usd", "visible_output_cost_usd", "fee_cost_usd")
 _SOURCES = {

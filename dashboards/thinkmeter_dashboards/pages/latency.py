@@ -7,7 +7,7 @@ from typing import Any
 from dash import html
 
 from thinkmeter_analysis.alerts.destinations import describe
-from thinkmeter_analysis.alerts.ledger import Ledger
+from thinkmeter_analysis.alerts.records import AlertRecords
 from thinkmeter_analysis.words import duration, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.view import View
@@ -24,10 +24,10 @@ from thinkmeter_dashboards.widgets import (
     task_link,
     tiles,
 )
-from thinkmeter_schema.answers import histograms
-from thinkmeter_schema.dimensions import level_order
-from thinkmeter_schema.listings import recent_calls
-from thinkmeter_schema.measures import middle_of
+from thinkmeter_schema.query.answers import histograms
+from thinkmeter_schema.query.dimensions import level_order
+from thinkmeter_schema.query.measures import middle_of
+from thinkmeter_schema.reads.listings import recent_calls
 
 _PERCENTILES = {f"p{percent}_latency_ms": f"p{percent}" for percent in (50, 95, 99)}
 _BINS_PER_STEP = 12
@@ -71,7 +71,7 @@ def _marks(view: View) -> list[tuple[datetime, str]]:
         if version not in known and first_seen.setdefault(row["policy"], bucket) != bucket and bucket in view.buckets:
             marks.append((view.buckets[bucket][0], f"◆ {named(version[0])} version {named(version[1])}"))
         known.add(version)
-    for alert in Ledger(view.workspace.store).history.all(last=500).values():
+    for alert in AlertRecords(view.workspace.store).history.all(last=500).values():
         labels = alert.finding.labels
         is_shown = all(labels.get(name, values[0]) in values for name, values in view.query.filters.items())
         if alert.state == "firing" and is_shown and view.query.start <= alert.evaluated_at < view.query.end:

@@ -2,11 +2,11 @@
 
 from dash import html
 
-from thinkmeter_analysis.highlights import highlights
+from thinkmeter_analysis.overview.highlights import highlights
 from thinkmeter_dashboards.charts import time_chart
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, grid, tiles
-from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query.metrics import Row
 
 
 def render(view: View) -> list[Node]:

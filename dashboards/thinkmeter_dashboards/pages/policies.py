@@ -4,8 +4,8 @@ import math
 
 from dash import html
 
-from thinkmeter_analysis.comparison import COMPARED, TOO_FEW, Estimates, estimates, policy_versions, verdict
-from thinkmeter_analysis.intervals import Estimate
+from thinkmeter_analysis.policies.comparison import COMPARED, TOO_FEW, Estimates, estimates, policy_versions, verdict
+from thinkmeter_analysis.stats.intervals import Estimate
 from thinkmeter_analysis.words import UNKNOWN, figure, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.view import View
@@ -22,9 +22,9 @@ from thinkmeter_dashboards.widgets import (
     option_chooser,
     table,
 )
-from thinkmeter_schema.dimensions import level_order, version_order
-from thinkmeter_schema.metrics import METRICS, Row
-from thinkmeter_schema.query import Query
+from thinkmeter_schema.query.dimensions import level_order, version_order
+from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.query import Query
 
 _BY = {"policy_version": "Policy versions", "level": "Levels"}
 _HIGHER_IS_BETTER = ("task_success_rate", "mean_score")

@@ -1,6 +1,6 @@
 """Data quality: what is missing, from whom, and what to change."""
 
-from thinkmeter_analysis.quality import COVERAGE, data_quality
+from thinkmeter_analysis.quality.gaps import COVERAGE, data_quality
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Column, Node, card, dimension_column, metric_column, table, tiles
 

@@ -22,7 +22,7 @@ from thinkmeter_dashboards.widgets import (
     tile_row,
     when,
 )
-from thinkmeter_schema.metrics import METRICS
+from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.times import month_range
 
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 from dash import html
 
 from thinkmeter_analysis.advice.doctor import diagnose
-from thinkmeter_analysis.tasks import cost_lines, token_buckets
+from thinkmeter_analysis.tasks.audit import cost_lines, token_buckets
 from thinkmeter_analysis.words import counted, duration, in_unit, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.pages.calls import finish_badge
@@ -31,10 +31,10 @@ from thinkmeter_dashboards.widgets import (
     tile_row,
     when,
 )
-from thinkmeter_schema.dimensions import level_order
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.listings import IDENTITY, AmbiguousTask, task_with_calls
-from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query.dimensions import level_order
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.reads.listings import IDENTITY, AmbiguousTask, task_with_calls
 
 PAGE_CALLS = 30
 _PARTS = {"input": charts.SKY, "cache": charts.GREY, "reasoning": charts.ORANGE, "visible_output": charts.GREEN}

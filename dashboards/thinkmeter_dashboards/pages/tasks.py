@@ -19,8 +19,8 @@ from thinkmeter_dashboards.widgets import (
     task_link,
     tiles,
 )
-from thinkmeter_schema.listings import list_tasks
-from thinkmeter_schema.metrics import Row
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.reads.listings import list_tasks
 
 _BY_TYPE = {
     "tasks": "",

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from thinkmeter_schema.measures import UNKNOWN_USAGE, UNPRICED, bin_of
+from thinkmeter_schema.query.measures import UNKNOWN_USAGE, UNPRICED, bin_of
 from thinkmeter_schema.settle.untangle import untangle
 from thinkmeter_schema.spans import COLUMNS, Span
-from thinkmeter_schema.store import Session
+from thinkmeter_schema.store.connection import Session
 
 # A job's reports share its name. Reports that may be in different traces share a response id, or a failure, and
 # end together; the odd width of the time slot keeps round timestamps away from its edges.

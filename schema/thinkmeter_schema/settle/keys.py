@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from thinkmeter_schema.settle.definitions import LINK
-from thinkmeter_schema.store import Session, Store, literal
+from thinkmeter_schema.store.connection import Session, Store, literal
 
 MAX_RELATED_SPANS = 250_000
 """A trace or task with more spans than this is settled in pieces, so that it cannot exhaust memory."""

@@ -6,7 +6,7 @@ its number of rows equals the number on record.
 
 from collections.abc import Mapping
 
-from thinkmeter_schema.store import Store, literal
+from thinkmeter_schema.store.connection import Store, literal
 
 _RECENT_MS = 60_000
 _PENDING = "(SELECT count() FROM spans) - (SELECT sum(spans) FROM settled WHERE batch = 0)"

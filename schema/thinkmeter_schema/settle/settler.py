@@ -12,12 +12,11 @@ from datetime import UTC, date, datetime
 
 import msgspec
 
-from thinkmeter_schema import rollups
 from thinkmeter_schema.errors import Unavailable
-from thinkmeter_schema.lease import Lease
-from thinkmeter_schema.records import Records
-from thinkmeter_schema.settle import definitions, keys, ledger
-from thinkmeter_schema.store import Session, Store
+from thinkmeter_schema.settle import definitions, keys, ledger, rollups
+from thinkmeter_schema.store.connection import Session, Store
+from thinkmeter_schema.store.lease import Lease
+from thinkmeter_schema.store.records import Records
 from thinkmeter_schema.times import EARLIEST, microseconds
 
 ROUND_SPANS = 250_000

@@ -8,9 +8,9 @@ from fastapi import Query as Parameter
 
 from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, advise
 from thinkmeter_analysis.advice.doctor import diagnose
-from thinkmeter_analysis.comparison import estimates, policy_versions
+from thinkmeter_analysis.policies.comparison import estimates, policy_versions
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.listings import MAX_PAGE_ROWS, list_calls
+from thinkmeter_schema.reads.listings import MAX_PAGE_ROWS, list_calls
 from thinkmeter_schema.times import midnight
 from thinkmeter_service.api.common import Asked
 

@@ -11,8 +11,8 @@ from pydantic import Field, ValidationError
 from thinkmeter.files import Section, describe
 from thinkmeter_analysis.alerts.backtest import backtest
 from thinkmeter_analysis.alerts.settings import Duration, Rule
-from thinkmeter_schema.dimensions import unknown
 from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.times import parse_duration
 from thinkmeter_service.api.common import Asked, Running, Who, as_json
 

@@ -13,8 +13,8 @@ from fastapi.responses import StreamingResponse
 
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query import Query, parse_query
-from thinkmeter_schema.rows import plain, to_json
+from thinkmeter_schema.query.query import Query, parse_query
+from thinkmeter_schema.reads.presenting import plain, to_json
 from thinkmeter_service.service import Service
 
 

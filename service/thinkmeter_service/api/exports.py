@@ -7,13 +7,13 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from thinkmeter_analysis import sheets
 from thinkmeter_analysis.finance import focus
-from thinkmeter_analysis.tasks import audit_record
-from thinkmeter_schema import listings
-from thinkmeter_schema.metrics import METRICS, Row
-from thinkmeter_schema.rows import present, presented_columns, to_json
-from thinkmeter_schema.store import literal
+from thinkmeter_analysis.tabular import sheets
+from thinkmeter_analysis.tasks.audit import audit_record
+from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.reads import listings
+from thinkmeter_schema.reads.presenting import present, presented_columns, to_json
+from thinkmeter_schema.store.connection import literal
 from thinkmeter_service.api.common import Asked, download
 
 router = APIRouter(tags=["Exports"])

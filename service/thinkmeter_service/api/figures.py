@@ -7,12 +7,12 @@ from fastapi import Query as Parameter
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_analysis.quality import data_quality
-from thinkmeter_analysis.tasks import set_outcome
-from thinkmeter_schema import listings
-from thinkmeter_schema.dimensions import DIMENSIONS, TIME_DIMENSIONS
+from thinkmeter_analysis.quality.gaps import data_quality
+from thinkmeter_analysis.tasks.audit import set_outcome
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.metrics import METRICS
+from thinkmeter_schema.query.dimensions import DIMENSIONS, TIME_DIMENSIONS
+from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.reads import listings
 from thinkmeter_service.api.common import Asked, Running, Who, as_json
 
 router = APIRouter(tags=["Figures"])

@@ -10,7 +10,6 @@ from fastapi import Query as Parameter
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_analysis import sheets
 from thinkmeter_analysis.bills import imports
 from thinkmeter_analysis.bills.formats import MAX_BILL_BYTES
 from thinkmeter_analysis.bills.reconcile import reconcile
@@ -18,7 +17,8 @@ from thinkmeter_analysis.finance import forecast, statements
 from thinkmeter_analysis.finance.price_lists import store_price_list
 from thinkmeter_analysis.finance.unpriced import unpriced_models
 from thinkmeter_analysis.finance.waterfall import waterfall
-from thinkmeter_schema.records import audit_trail
+from thinkmeter_analysis.tabular import sheets
+from thinkmeter_schema.store.records import audit_trail
 from thinkmeter_schema.times import EARLIEST, LATEST, parse_time
 from thinkmeter_service.api.common import Asked, Running, Who, as_json, download, read_body
 

@@ -9,10 +9,10 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_schema import backup
-from thinkmeter_schema.erasure import erase
 from thinkmeter_schema.errors import Unavailable
-from thinkmeter_schema.records import audit
+from thinkmeter_schema.store.records import audit
+from thinkmeter_schema.upkeep import backup
+from thinkmeter_schema.upkeep.erasure import erase
 from thinkmeter_service.api.common import Running, Who, as_json, download
 
 router = APIRouter(tags=["Operations"])

@@ -122,7 +122,7 @@ def show(
     if output is Output.json:
         typer.echo(json.dumps(rows, indent=2, ensure_ascii=False))
     elif output is Output.csv:
-        from thinkmeter_analysis.sheets import to_csv
+        from thinkmeter_analysis.tabular.sheets import to_csv
 
         sys.stdout.buffer.writelines(to_csv(columns, [[_with_amounts(row) for row in rows]], for_spreadsheets=False))
     else:

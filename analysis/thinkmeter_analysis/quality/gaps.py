@@ -1,0 +1,95 @@
+"""How much of the truth we were told, who left what out, and what to change."""
+
+from dataclasses import dataclass
+
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.answers import read
+from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.times import from_microseconds, microseconds
+
+COVERAGE = ("usage_coverage", "reasoning_coverage", "effort_coverage", "task_coverage", "price_coverage")
+_ADD_LIBRARY = "Add thinkmeter.instrument(), which reads it from the wire. A call reported by both counts once."
+# For each gap, the first entry whose instrumentation matches.
+_ADVICE = {
+    "usage_coverage": (
+        (
+            "openlit",
+            f"OpenLIT invents counts for streams that end without usage, so we discard those. {_ADD_LIBRARY}",
+        ),
+        (
+            "",
+            'Pass stream_options={"include_usage": True} on Chat Completions streams, and read streams to their end. '
+            "A call that timed out has no usage to give.",
+        ),
+    ),
+    "reasoning_coverage": (
+        ("thinkmeter", "The provider sent no count. Bedrock and models that do not reason never do."),
+        ("gen_ai", "In the Vercel AI SDK, use new OpenTelemetry({ usage: true })."),
+        ("", f"This instrumentation leaves the count out. {_ADD_LIBRARY}"),
+    ),
+    "effort_coverage": (
+        ("thinkmeter", "These requests leave reasoning to the model's default. Set an effort, level or budget."),
+        (
+            "opentelemetry.instrumentation.google_genai",
+            "Set OTEL_GOOGLE_GENAI_GENERATE_CONTENT_CONFIG_INCLUDES=* in the application.",
+        ),
+        ("pydantic-ai", f"Only pydantic-ai's unified thinking= setting reaches its spans. {_ADD_LIBRARY}"),
+        ("", f"Either none was set or this instrumentation leaves it out. {_ADD_LIBRARY}"),
+    ),
+    "task_coverage": (
+        ("thinkmeter", "Wrap the work in thinkmeter.task(...)."),
+        ("", "Send the trace's root span too, or set thinkmeter.task.id and thinkmeter.task.type on the calls."),
+    ),
+    "price_coverage": (("", "Add [[prices]] or [[aliases]] to the config. The Cost page has the lines to paste."),),
+}
+_LOSS_ADVICE = {
+    "dropped by the library": "The service was unreachable for longer than the spool could hold. Check the "
+    "application's log, and that THINKMETER_SPOOL_DIR is writable.",
+    "oversized": "A trace or task passed 250,000 spans. Its calls are all counted, but the task is in pieces. "
+    "Give each piece of work its own task id.",
+}
+
+
+@dataclass(frozen=True)
+class Quality:
+    coverage: list[Row]
+    gaps: list[Row]
+    losses: list[Row]
+
+
+def data_quality(workspace: Workspace, query: Query) -> Quality:
+    coverage = workspace.rows(query.ask("calls", *COVERAGE, "merged_reports", by=("service", "instrumentation")))
+    gaps = [
+        {
+            "service": row["service"],
+            "instrumentation": row["instrumentation"],
+            "gap": METRICS[metric].label,
+            "coverage": row[metric],
+            "advice": next(text for scope, text in _ADVICE[metric] if (row["instrumentation"] or "").startswith(scope)),
+        }
+        for row in coverage
+        for metric in COVERAGE
+        if row[metric] is not None and row[metric] < 1
+    ]
+    return Quality(coverage, sorted(gaps, key=lambda gap: gap["coverage"]), _losses(workspace, query))
+
+
+def _losses(workspace: Workspace, query: Query) -> list[Row]:
+    rows = read(
+        workspace.store,
+        "SELECT service, reason, sum(spans) AS lost, max(at_us) FROM losses FINAL "
+        f"WHERE at_us >= {microseconds(query.start)} AND at_us < {microseconds(query.end)} "
+        "GROUP BY service, reason ORDER BY lost DESC LIMIT 500",
+    )
+    return [
+        {
+            "service": service or None,
+            "reason": reason,
+            "spans": spans,
+            "last_seen_at": from_microseconds(at_us),
+            "advice": _LOSS_ADVICE.get(reason, "Fix the sender. The other spans of its requests were stored."),
+        }
+        for service, reason, spans, at_us in rows
+        if service in query.filters.get("service", [service])
+    ]

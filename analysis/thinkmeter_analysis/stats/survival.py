@@ -1,0 +1,46 @@
+"""Kaplan and Meier's estimate. A call that was cut off tells only that it needed more than it got."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from thinkmeter_schema.query.measures import BIN_RATIO, middle_of
+
+# With fewer calls than this still running, the curve says nothing more.
+_LEAST_AT_RISK = 5
+
+
+@dataclass
+class Survival:
+    finished: Counter[int] = field(default_factory=Counter)
+    stopped: Counter[int] = field(default_factory=Counter)
+    """Both count calls by the bin of their tokens or time."""
+
+    @cached_property
+    def curve(self) -> list[tuple[float, float]]:
+        """Each bin's upper edge, with the share of calls that need more than that. Ask once counting is over."""
+        at_risk, share = self.finished.total() + self.stopped.total(), 1.0
+        points: list[tuple[float, float]] = []
+        for number in sorted(self.finished.keys() | self.stopped.keys()):
+            if at_risk < _LEAST_AT_RISK and points and self.stopped.total():
+                break
+            finished = self.finished.get(number, 0)
+            share *= 1 - finished / at_risk
+            at_risk -= finished + self.stopped.get(number, 0)
+            points.append((middle_of(number) * BIN_RATIO**0.5, share))
+        return points
+
+    def limit_for(self, target: float) -> float | None:
+        """The smallest limit that at most `target` of calls would hit. None if the data does not reach that far."""
+        return next((edge for edge, share in self.curve if share <= target), None)
+
+    def beyond(self, limit: float) -> float:
+        return min((share for edge, share in self.curve if edge <= limit), default=1)
+
+    def mean_under(self, limit: float) -> float:
+        """The mean that calls would use with this limit: the area under the curve."""
+        area, before, share_before = 0.0, 0.0, 1.0
+        for edge, share in self.curve:
+            middle = min(edge / BIN_RATIO**0.5, limit)
+            area, before, share_before = area + (middle - before) * share_before, middle, share
+        return area + (limit - before) * share_before

@@ -1,0 +1,1 @@
+"""CSV, XLSX and Parquet files, in and out."""

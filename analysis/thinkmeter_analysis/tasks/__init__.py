@@ -1,0 +1,1 @@
+"""One task: its audit record and its outcome."""

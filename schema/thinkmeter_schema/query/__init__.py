@@ -1,0 +1,1 @@
+"""The Query value, with its metrics and dimensions."""

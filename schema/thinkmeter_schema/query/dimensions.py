@@ -1,0 +1,73 @@
+"""What figures can be grouped and filtered by."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.store.connection import literal
+
+TIME_DIMENSIONS = ("minute", "hour", "day", "month")
+DIMENSIONS = {
+    "service": "The application that made the call.",
+    "environment": "Such as production or staging. `replay` is left out unless you filter or group by environment.",
+    "provider": "Who bills the call.",
+    "account": "The provider's organisation or project.",
+    "model": "The model that answered, else the one requested.",
+    "tier": "The service tier served.",
+    "effort": "The reasoning effort sent.",
+    "thinking_level": "Gemini's thinking level, as sent.",
+    "level": "The effort, else the thinking level, else a band of the budget, else `off` or `default`.",
+    "policy": "The reasoning policy; by default the task type.",
+    "policy_version": "The policy's version.",
+    "task_type": "The kind of business task.",
+    "step": "The innermost nested task.",
+    "tenant": "The customer that the task was for.",
+    "team": "The team that pays.",
+    "user": "The end user.",
+    "finish": "`completed`, `incomplete`, `timeout`, `cancelled`, `error` or `pending`.",
+    "incomplete_reason": "`max_tokens`, `context_window`, `content_filter` or `other`.",
+    "waste": "Why the spend was wasted: `empty`, `cut_off`, `timeout` or `cancelled`.",
+    "cost_source": "`reported`, `contract`, `list`, `estimate` or `partial`.",
+    "instrumentation": "The library that reported the call.",
+}
+TAG_PREFIX = "tag."
+REPLAY = "replay"
+
+LEVELS = (
+    *("off", "none", "minimal", "budget 0-2k", "low", "budget 2k-8k", "medium", "budget 8k-32k", "high"),
+    *("budget 32k+", "xhigh", "max", "default"),
+)
+"""From least thinking to most."""
+
+
+def level_order(level: str | None) -> tuple[int, str]:
+    return LEVELS.index(level) if level in LEVELS else len(LEVELS), level or ""
+
+
+def version_order(version: str) -> str:
+    """So that 10 comes after 9."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), version)
+
+
+def is_dimension(name: str) -> bool:
+    return name in DIMENSIONS or name in TIME_DIMENSIONS or bool(re.fullmatch(r"tag\..+", name))
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> Invalid:
+    names = list(known)
+    close = get_close_matches(name, names, 1)
+    return Invalid(f"Unknown {what} {name!r}. " + (f"Did you mean {close[0]}?" if close else f"Use {', '.join(names)}"))
+
+
+def check_dimension(name: str) -> None:
+    if not is_dimension(name):
+        raise unknown("dimension", name, [*TIME_DIMENSIONS, *DIMENSIONS, "tag.<name>"])
+
+
+def column(name: str) -> str:
+    """The SQL for a dimension other than time."""
+    if name.startswith(TAG_PREFIX):
+        return f"JSONExtractString(tags, {literal(name.removeprefix(TAG_PREFIX))})"
+    check_dimension(name)
+    return name

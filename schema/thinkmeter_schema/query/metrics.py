@@ -1,0 +1,204 @@
+"""Every metric, once: its formula over the measures, its unit and its help text."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, Literal
+
+from thinkmeter.pricing import to_usd
+from thinkmeter_schema.query.measures import CALL_AMOUNTS, CALL_COUNTS, middle_of
+
+Unit = Literal["count", "tokens", "usd", "ratio", "ms", "number"]
+Value = int | float | Decimal | None
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    unit: Unit
+    help: str
+    of: str
+    """`calls`, `tasks` or a distribution."""
+    formula: Callable[..., Value]
+    needs: tuple[str, ...]
+    """The formula's arguments: measures or, for a distribution, a quantile such as `q95`."""
+
+    def value(self, totals: Mapping[str, int]) -> Value:
+        return self.formula(*(totals.get(name, 0) for name in self.needs))
+
+
+def _metric(label: str, unit: Unit, help: str, formula: Callable[..., Value], *needs: str) -> Metric:
+    """The measures are named after the formula, or else by its parameters."""
+    needs = needs or tuple(inspect.signature(formula).parameters)
+    return Metric(label, unit, help, "calls" if needs[0] in CALL_COUNTS | CALL_AMOUNTS else "tasks", formula, needs)
+
+
+def _count(label: str, help: str, measure: str) -> Metric:
+    return _metric(label, "count", help, int, measure)
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _rate(label: str, help: str, part: str, whole: str) -> Metric:
+    return _metric(label, "ratio", help, _share, part, whole)
+
+
+def _tokens(label: str, help: str, measure: str) -> Metric:
+    def total(tokens: int, known: int, calls: int) -> int | None:
+        return tokens if known or not calls else None
+
+    return _metric(label, "tokens", help, total, measure, f"with_{measure}", "calls")
+
+
+def _spend(pico: int, priced: int, unpriced: int, unknown_usage: int) -> Decimal | None:
+    return None if (unpriced or unknown_usage) and not priced else to_usd(pico)
+
+
+def _cost(label: str, help: str, measure: str) -> Metric:
+    return _metric(label, "usd", help, _spend, measure, "priced", "unpriced", "unknown_usage")
+
+
+def _per_success(finished_cost: int, successes: int, finished_priced: int) -> Decimal | None:
+    return to_usd(finished_cost) / successes if successes and finished_priced else None
+
+
+def _percentile(label: str, help: str, of: str, percent: int) -> Metric:
+    def milliseconds(bin_number: int) -> float | None:
+        return round(middle_of(bin_number) / 1000, 3) if bin_number else None
+
+    def usd(bin_number: int) -> Decimal | None:
+        return Decimal(f"{middle_of(bin_number) / 1e12:.4g}") if bin_number > 1 else Decimal() if bin_number else None
+
+    unit, formula = ("usd", usd) if of == "task_cost" else ("ms", milliseconds)
+    return Metric(label, unit, help, of, formula, (f"q{percent}",))  # type: ignore[arg-type]
+
+
+def _mean_score(score_sum: int, scored: int) -> float | None:
+    return float(Fraction(score_sum, scored * 10**6)) if scored else None
+
+
+_LATENCY = "From sending the request to its last byte, over answered and timed-out calls. Within 1%."
+_FIRST_TOKEN = "From sending the request to the first text or tool call, over streamed calls. Within 1%."
+_TASK_COST = "Over finished tasks whose cost is known. Within 1%."
+
+METRICS: dict[str, Metric] = {
+    "reasoning_token_ratio": _rate(
+        "Reasoning token ratio",
+        "Reasoning tokens / output tokens, over calls where both are known.",
+        "paired_reasoning",
+        "paired_output",
+    ),
+    "empty_visible_output_rate": _rate(
+        "Empty output rate",
+        "Answered calls with no text and no tool call that spent reasoning tokens or hit the token limit / answered "
+        "calls where we know whether there was output.",
+        "empty",
+        "output_judged",
+    ),
+    "incomplete_rate": _rate("Incomplete rate", "Incomplete calls / answered calls.", "incomplete", "answered"),
+    **{f"p{p}_latency_ms": _percentile(f"p{p} latency", _LATENCY, "latency", p) for p in (50, 95, 99)},
+    **{f"p{p}_first_token_ms": _percentile(f"p{p} first token", _FIRST_TOKEN, "first_token", p) for p in (50, 95)},
+    "cost_per_successful_task": _metric(
+        "Cost per successful task",
+        "usd",
+        "Cost of all finished tasks, failed ones and retries included / successful tasks.",
+        _per_success,
+    ),
+    "all_in_cost_per_successful_task": _metric(
+        "All-in cost per success",
+        "usd",
+        "Cost per successful task, with each human review added at its configured cost.",
+        lambda finished_cost, review_cost, successes, finished_priced: _per_success(
+            finished_cost + review_cost, successes, finished_priced
+        ),
+    ),
+    "cost_usd": _cost("Spend", "Cost of all calls that have one.", "cost"),
+    "input_cost_usd": _cost("Input", "Cost of uncached input tokens.", "input_cost"),
+    "cache_cost_usd": _cost("Cache", "Cost of cache reads and writes.", "cache_cost"),
+    "reasoning_cost_usd": _cost("Reasoning", "Cost of the reasoning tokens that were reported.", "reasoning_cost"),
+    "visible_output_cost_usd": _cost("Visible output", "Cost of output not reported as reasoning.", "visible_cost"),
+    "fee_cost_usd": _cost("Fees", "Web searches and other charges per use.", "fee_cost"),
+    "list_cost_usd": _cost("At list prices", "What the calls would have cost without our contract.", "list_cost"),
+    "cache_savings_usd": _cost(
+        "Saved by caching",
+        "What cached tokens would have cost as plain input, less what they did cost.",
+        "cache_savings",
+    ),
+    "wasted_cost_usd": _cost(
+        "Wasted spend", "Cost of calls that were cut off by a limit, empty, timed out or cancelled.", "wasted_cost"
+    ),
+    "reasoning_cost_share": _rate(
+        "Spent on reasoning", "Cost of reasoning tokens / all cost.", "reasoning_cost", "cost"
+    ),
+    "timeout_rate": _rate("Timeout rate", "Timed-out calls / all calls.", "timeouts", "calls"),
+    "error_rate": _rate("Error rate", "Failed calls, timeouts apart / all calls.", "errors", "calls"),
+    "calls": _count("Calls", "Requests to a model. A retry is another call.", "calls"),
+    "answered_calls": _count("Answered calls", "Completed and incomplete calls.", "answered"),
+    "unpriced_calls": _count("Unpriced calls", "Calls with usage but no price. They are in no cost.", "unpriced"),
+    "unknown_usage_calls": _count(
+        "Calls without usage",
+        "Calls that may have been billed but have no usage. They are in no cost.",
+        "unknown_usage",
+    ),
+    "merged_reports": _count("Duplicates merged", "Extra reports of calls that were already counted.", "merged"),
+    "policy_violations": _count("Policy violations", "Calls that went round their task's policy.", "violations"),
+    "input_tokens": _tokens("Input tokens", "All input, cache reads and writes included.", "input"),
+    "cache_read_tokens": _tokens("Cache read tokens", "Input read from the cache.", "cache_read"),
+    "cache_write_tokens": _tokens("Cache write tokens", "Input written to the cache.", "cache_write"),
+    "output_tokens": _tokens("Output tokens", "All generated tokens, reasoning included.", "output"),
+    "reasoning_tokens": _tokens("Reasoning tokens", "Generated tokens that went on thinking.", "reasoning"),
+    "usage_coverage": _metric(
+        "Usage known",
+        "ratio",
+        "Calls with token counts / calls that may have been billed.",
+        lambda priced, unpriced, unknown_usage: _share(priced + unpriced, priced + unpriced + unknown_usage),
+    ),
+    "price_coverage": _metric(
+        "Priced",
+        "ratio",
+        "Calls with a cost / calls with usage.",
+        lambda priced, unpriced: _share(priced, priced + unpriced),
+    ),
+    "reasoning_coverage": _rate(
+        "Reasoning known", "Calls with a reasoning count / calls with an output count.", "with_reasoning", "with_output"
+    ),
+    "effort_coverage": _rate(
+        "Effort known", "Calls with an effort, level or budget / all calls.", "with_level", "calls"
+    ),
+    "task_coverage": _rate("In a task", "Calls under a task / all calls.", "with_task", "calls"),
+    "tasks": _count("Tasks", "Pieces of business work, finished or not.", "tasks"),
+    "finished_tasks": _count("Finished tasks", "Tasks with an outcome.", "finished"),
+    "successful_tasks": _count("Successful tasks", "Tasks whose outcome is success.", "successes"),
+    "reviewed_tasks": _count("Reviewed tasks", "Finished tasks that need or had a human review.", "reviewed"),
+    "task_success_rate": _rate("Success rate", "Successful tasks / finished tasks.", "successes", "finished"),
+    "human_review_rate": _rate(
+        "Human review rate", "Tasks that need or had a human review / finished tasks.", "reviewed", "finished"
+    ),
+    "task_timeout_rate": _rate(
+        "Tasks with a timeout", "Tasks with a timed-out call / all tasks.", "timed_out", "tasks"
+    ),
+    "calls_per_task": _metric("Calls per task", "number", "Calls under tasks / tasks.", _share, "task_calls", "tasks"),
+    "mean_score": _metric("Mean score", "number", "Mean quality score of the tasks that have one.", _mean_score),
+    "retry_cost_usd": _metric(
+        "Retry and fallback cost",
+        "usd",
+        "Cost of calls that were a further attempt, or that followed a call that went wrong in the same task.",
+        to_usd,
+        "retry_cost",
+    ),
+    "p50_task_cost_usd": _percentile("Median task", _TASK_COST, "task_cost", 50),
+    "p95_task_cost_usd": _percentile("p95 task", _TASK_COST, "task_cost", 95),
+    "max_task_cost_usd": _percentile("Dearest task", _TASK_COST, "task_cost", 100),
+}
+
+IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "incomplete_rate_by_policy": ("incomplete_rate", ("policy", "policy_version")),
+    "p95_latency_by_effort": ("p95_latency_ms", ("level",)),
+}
+METRICS |= {name: METRICS[metric] for name, (metric, _) in IMPLIED_GROUPS.items()}
+
+Row = dict[str, Any]

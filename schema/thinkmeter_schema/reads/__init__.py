@@ -1,0 +1,1 @@
+"""Every read other than a Query, as a typed function."""

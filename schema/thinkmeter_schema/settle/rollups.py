@@ -1,0 +1,143 @@
+"""Sums by local day, for the groupings that pages and reports ask for most."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from zoneinfo import ZoneInfo
+
+from thinkmeter_schema.query.measures import BINS, SUMS
+from thinkmeter_schema.store.connection import Session, Store, literal
+from thinkmeter_schema.times import microseconds, midnight, started_between
+
+
+@dataclass(frozen=True)
+class Rollup:
+    name: str
+    of: str
+    """`calls`, `tasks` or a distribution."""
+    dimensions: tuple[str, ...]
+
+    @property
+    def table(self) -> str:
+        return _TABLES.get(self.of, "distributions")
+
+
+_TABLES = {"calls": "call_totals", "tasks": "task_totals"}
+TABLES = (*_TABLES.values(), "distributions")
+_POLICY = ("environment", "service", "task_type", "policy", "policy_version", "level")
+_MODEL = ("environment", "provider", "model", "level")
+_PAYER = ("environment", "tenant", "team")
+_ANY_CALL = (
+    *("instrumentation", "team", "step", "provider", "account", "model", "tier", "effort", "thinking_level"),
+    *("finish", "incomplete_reason", "waste", "cost_source"),
+)
+# Smallest first: a query uses the first that has all its dimensions. Changing this list takes a migration.
+ROLLUPS = (
+    Rollup("policy", "calls", (*_POLICY, "waste")),
+    Rollup("model", "calls", ("environment", "team", "provider", "account", "model", "tier", "cost_source")),
+    Rollup("detail", "calls", _POLICY + _ANY_CALL),
+    Rollup("tenant_model", "calls", (*_PAYER, "provider", "model")),
+    Rollup("tenant_task", "calls", (*_PAYER, "task_type")),
+    Rollup("policy", "tasks", _POLICY),
+    Rollup("detail", "tasks", (*_POLICY, "team", "provider", "model")),
+    Rollup("tenant_task", "tasks", (*_PAYER, "task_type")),
+    Rollup("latency_level", "latency", ("environment", "level")),
+    Rollup("latency_model", "latency", _MODEL),
+    Rollup("latency_policy", "latency", _POLICY),
+    Rollup("first_token_level", "first_token", ("environment", "level")),
+    Rollup("task_cost", "task_cost", ("environment", "task_type")),
+)
+
+
+def covering(of: str, dimensions: Collection[str]) -> Rollup | None:
+    return next((rollup for rollup in ROLLUPS if rollup.of == of and set(dimensions) <= set(rollup.dimensions)), None)
+
+
+def local_day(zone: ZoneInfo, time_us: str = "started_us") -> str:
+    return f"toDate(toDateTime(intDiv({time_us}, 1000000), {literal(zone.key)}))"
+
+
+def _columns(table: str) -> tuple[list[str], list[str]]:
+    """The table's dimensions and sums."""
+    rollups = [rollup for rollup in ROLLUPS if rollup.table == table]
+    dimensions = list(dict.fromkeys(name for rollup in rollups for name in rollup.dimensions))
+    return (dimensions, list(SUMS[rollups[0].of])) if rollups[0].of in SUMS else ([*dimensions, "bin"], ["count"])
+
+
+def _totals(of: str, rows: str, zone: ZoneInfo) -> str:
+    dimensions, _ = _columns(_TABLES[of])
+    rollups = [rollup for rollup in ROLLUPS if rollup.of == of]
+    # grouping() has a bit set for each dimension that the row's set leaves out.
+    masks = [int("".join(str(int(name not in rollup.dimensions)) for name in dimensions), 2) for rollup in rollups]
+    names = ", ".join(dimensions)
+    sets = ", ".join(f"(day, {', '.join(rollup.dimensions)})" for rollup in rollups)
+    return (
+        f"SELECT transform(grouping({names}), {masks}, {[rollup.name for rollup in rollups]}, ''), "
+        f"{local_day(zone)} AS day, {names}, {', '.join(SUMS[of].values())} FROM {rows} GROUP BY GROUPING SETS ({sets})"
+    )
+
+
+def _distributions(rows: dict[str, str], zone: ZoneInfo) -> str:
+    dimensions, _ = _columns("distributions")
+    selects = []
+    for rollup in ROLLUPS:
+        if rollup.of in BINS:
+            table, bin_sql = BINS[rollup.of]
+            values = ", ".join(name if name in rollup.dimensions else "''" for name in dimensions[:-1])
+            selects.append(
+                f"SELECT '{rollup.name}', {local_day(zone)} AS day, {values}, {bin_sql} AS bin, sum(sign) "
+                f"FROM {rows[table]} WHERE bin > 0 GROUP BY day, bin, {', '.join(rollup.dimensions)}"
+            )
+    return " UNION ALL ".join(selects)
+
+
+def add(session: Session, zone: ZoneInfo, calls: str, tasks: str, *, replacing: date | None = None) -> None:
+    """Add signed rows of calls and tasks to the rollups, and take back all that they held for the day `replacing`."""
+    selects = {
+        "call_totals": _totals("calls", calls, zone),
+        "task_totals": _totals("tasks", tasks, zone),
+        "distributions": _distributions({"calls": calls, "tasks": tasks}, zone),
+    }
+    for table, select in selects.items():
+        dimensions, sums = _columns(table)
+        keys = ", ".join(["rollup", "day", *dimensions])
+        if replacing is not None:
+            negated = ", ".join(f"-{name}" for name in sums)
+            select += f" UNION ALL SELECT {keys}, {negated} FROM {table} WHERE day = {literal(replacing)}"
+        session.run(f"INSERT INTO {table} ({keys}, {', '.join(sums)}) {select}")
+
+
+def recount(store: Store, days: Iterable[date]) -> None:
+    """Make these days' rollups agree with `calls` and `tasks`, except where those have expired."""
+    since = store.detail_since
+    with store.session() as session:
+        for day in days:
+            start, end = midnight(day, store.zone), midnight(day + timedelta(1), store.zone)
+            if since is None or start >= since:
+                within = started_between(microseconds(start), microseconds(end))
+                calls, tasks = (f"(SELECT * FROM {table} WHERE {within})" for table in ("calls", "tasks"))
+                add(session, store.zone, calls, tasks, replacing=day)
+
+
+def all_days(store: Store) -> list[date]:
+    day = local_day(store.zone)
+    selects = [
+        f"SELECT {day} FROM calls",
+        f"SELECT {day} FROM tasks",
+        *(f"SELECT day FROM {t}" for t in _TABLES.values()),
+    ]
+    return sorted(date.fromisoformat(day) for (day,) in store.rows(" UNION DISTINCT ".join(selects)))
+
+
+def rename_tenant(store: Store, old: str, new: str) -> None:
+    """Moves whatever is left under the old name, which is the totals of expired calls."""
+    for table in _TABLES.values():
+        dimensions, sums = _columns(table)
+        keys = ["rollup", "day", *(name for name in dimensions if name != "tenant")]
+        named = f"tenant = {literal(old)}"
+        store.run(
+            f"INSERT INTO {table} ({', '.join(keys + sums)}, tenant) "
+            f"SELECT {', '.join([*keys, *(f'{name} * side' for name in sums)])}, if(side = 1, {literal(new)}, tenant) "
+            f"FROM {table} ARRAY JOIN [1, -1] AS side WHERE {named}"
+        )
+        store.delete(table, named)

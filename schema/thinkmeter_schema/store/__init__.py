@@ -1,0 +1,1 @@
+"""Connections, migrations, records and the lease."""
