@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from thinkmeter.fields import Span
 from thinkmeter_collector.wire import Fields
-from thinkmeter_schema.spans import TOKEN_FIELDS, Span
+from thinkmeter_schema.rows import TOKEN_FIELDS
 
 Correction = Callable[[Span, Fields], None]
 

@@ -10,13 +10,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import timedelta
 
+from thinkmeter.fields import Span
 from thinkmeter.pricing import PriceBook
 from thinkmeter_collector import otlp_json, otlp_protobuf
 from thinkmeter_collector.limits import MAX_BODY_BYTES, MAX_SPANS_PER_REQUEST, InvalidSpan, Malformed, TooLarge
 from thinkmeter_collector.normalise import Normaliser
-from thinkmeter_collector.writer import Loss, Writer
-from thinkmeter_schema.spans import Span, encode_rows
+from thinkmeter_collector.writer import Writer
+from thinkmeter_schema.rows import encode_rows
 from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.facts import Loss
 from thinkmeter_schema.times import EARLIEST, microseconds
 
 RETRY_AFTER_S = 1
@@ -71,14 +73,14 @@ class Ingest:
             for span in group.spans:
                 if dropped := span[7].get("dropped_spans"):
                     losses.append(
-                        (int.from_bytes(span[1][:8]), now_us, normaliser.service, DROPPED_BY_LIBRARY, dropped)
+                        Loss(int.from_bytes(span[1][:8]), now_us, normaliser.service, DROPPED_BY_LIBRARY, dropped)
                     )
                     continue
                 try:
                     rows.append(normaliser.row(span))
                 except InvalidSpan as fault:
                     faults[normaliser.service, str(fault)] += 1
-        losses += [(random.getrandbits(64), now_us, *where, spans) for where, spans in faults.items()]
+        losses += [Loss(random.getrandbits(64), now_us, *where, spans) for where, spans in faults.items()]
         message = "; ".join(dict.fromkeys(reason for _, reason in faults))
         receipt = Receipt(self._writer.write(encode_rows(rows), losses), len(rows), faults.total(), message)
         receipt.stored.add_done_callback(lambda stored: self._count(receipt))

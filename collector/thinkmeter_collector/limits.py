@@ -1,6 +1,6 @@
 """What one request may hold. Each limit is far above real use; docs/limits.md lists them for users."""
 
-from thinkmeter_schema.spans import MAX_COST_PICO
+from thinkmeter_schema.rows import MAX_COST_PICO
 
 MAX_BODY_BYTES = 64 * 2**20
 """Before and after decompression."""

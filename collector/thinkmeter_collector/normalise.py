@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 
 import msgspec
 
+from thinkmeter.fields import Span
 from thinkmeter.finish import finish_of_error, read_finish
 from thinkmeter.pricing import PriceBook
 from thinkmeter.providers import provider_name
@@ -14,9 +15,9 @@ from thinkmeter_collector.attributes import clean_name
 from thinkmeter_collector.dialects import correct, dialect_of
 from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, MAX_TAGS, InvalidSpan
 from thinkmeter_collector.wire import KIND_CLIENT, Failure, Fields, Group, WireSpan
-from thinkmeter_schema.spans import COLUMNS, MAX_COST_PICO, TASK_FIELDS, Span
+from thinkmeter_schema.rows import MAX_COST_PICO, TASK_FIELDS, set_cost
 
-_SPAN_FIELDS = frozenset(COLUMNS)
+_SPAN_FIELDS = frozenset(Span.__struct_fields__)
 _COMMON_EXTRAS = frozenset({"ignored", "kind", "finish_word", "stream", "first_token_s", "system", "total_tokens"})
 _KEPT_WITHOUT_A_CALL = (*TASK_FIELDS, "environment", "outcome", "outcome_note", "review", "score", "policy_definition")
 _KEPT = frozenset((*_KEPT_WITHOUT_A_CALL, "error_type"))
@@ -68,7 +69,7 @@ class Normaliser:
         if not is_call:
             fields = {field: fields[field] for field in _KEPT & fields.keys()}
         span = Span(
-            trace_id.hex(), int.from_bytes(span_id), int.from_bytes(parent_id), "call", started_us, ended_us, **fields
+            trace_id.hex(), int.from_bytes(span_id), started_us, ended_us, parent_id=int.from_bytes(parent_id), **fields
         )
         span.service, span.instrumentation = self.service, self._instrumentation
         span.environment = span.environment or self._environment
@@ -122,7 +123,7 @@ class Normaliser:
         if "traced" in span.flags if dialect.is_ours else not span.parent_id:
             span.unanchored = bool(span.response_id or span.error_type)
         reported = extras.get("reported_cost_usd")
-        span.set_cost(self._prices.cost(span, span.started_us / 1e6, _amount(reported) if reported else None))
+        set_cost(span, self._prices.cost(span, span.started_us / 1e6, _amount(reported) if reported else None))
         if span.list_cost_pico > MAX_COST_PICO or abs(span.cache_savings_pico) + (span.cost_pico or 0) > MAX_COST_PICO:
             raise InvalidSpan(f"a call costs more than ${MAX_CALL_COST_USD:,}")
 

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import ArrayValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from thinkmeter.vocabulary import TEXT
+from thinkmeter.vocabulary import ATTRIBUTES_OF
 from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, clean_name, is_wanted, read_attribute
 from thinkmeter_collector.limits import Malformed
 from thinkmeter_collector.wire import STATUS_ERROR, Failure, Group, WireSpan
@@ -54,7 +54,7 @@ _parse_request, _parse_attribute = _CLASSES["Request"].FromString, _CLASSES["Att
 _ID_HEADS = {
     b"\x0a%c%b\x12" % (len(name), name.encode()): (field, len(name) + 6)
     for field in ("response_id", "task_id", "user")
-    for name in TEXT[field]
+    for name in ATTRIBUTES_OF[field]
 }
 _TEXT_TAGS = [bytes((size + 2, 0x0A, size)) for size in range(126)]
 

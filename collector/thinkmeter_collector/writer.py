@@ -8,15 +8,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from thinkmeter_schema.errors import Unavailable
-from thinkmeter_schema.spans import COLUMNS
 from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.facts import Loss, add_encoded_spans, add_losses
 
 logger = logging.getLogger(__name__)
 
 MAX_WAITING_BYTES = 128 * 2**20
 _FAILING_FOR_S = 10
-LOSS_COLUMNS = ("id", "at_us", "service", "reason", "spans")
-Loss = tuple[int, int, str, str, int]
 
 
 @dataclass
@@ -27,7 +25,7 @@ class _Write:
 
 
 class Writer:
-    def __init__(self, store: Store, pause_s: Callable[[], float] = float) -> None:
+    def __init__(self, store: Store, pause_s: Callable[[], float]) -> None:
         """`pause_s` is asked before each insert how long to hold back, so that senders slow down without failing."""
         self.waiting_bytes = 0
         self._failed_at: float | None = None
@@ -79,9 +77,8 @@ class Writer:
 
     def _commit(self, writes: list[_Write]) -> None:
         try:
-            with self._store.session() as session:
-                session.insert_encoded("spans", COLUMNS, b"".join(write.rows for write in writes))
-                session.insert("losses", LOSS_COLUMNS, [loss for write in writes for loss in write.losses])
+            add_encoded_spans(self._store, b"".join(write.rows for write in writes))
+            add_losses(self._store, [loss for write in writes for loss in write.losses])
         except Exception as error:
             if not self.is_failing():
                 logger.error("Spans cannot be stored: %s", error)

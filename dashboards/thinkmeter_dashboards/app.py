@@ -120,7 +120,7 @@ def _notices(view: View) -> list[Node]:
         notices.append(
             html.P("Demo: all of this traffic is synthetic, and is deleted when the service stops.", className="notice")
         )
-    if pending := settler.settle_if_quick():
+    if pending := settler.settle_if_quick().pending_spans:
         text = f"Figures are as of {when(view, settler.as_of)}. {pending:,} newer spans are stored and being counted."
         notices.append(html.P(text, className="notice", role="status"))
     return notices

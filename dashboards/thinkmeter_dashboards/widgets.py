@@ -14,7 +14,7 @@ from thinkmeter_analysis.tabular.sheets import to_csv
 from thinkmeter_analysis.words import UNKNOWN, counted, figure, in_unit, named
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_schema.query.metrics import METRICS, Row, Value
-from thinkmeter_schema.reads.listings import IDENTITY
+from thinkmeter_schema.rows import IDENTITY
 
 Node = Any
 UNCOSTED = ("unpriced_calls", "unknown_usage_calls")

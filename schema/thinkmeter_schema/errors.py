@@ -11,3 +11,7 @@ class NotFound(LookupError):
 
 class Unavailable(RuntimeError):
     """The store cannot do this now; trying again may work."""
+
+
+class TooHeavy(Unavailable):
+    """One statement passed its limit of memory or time. A smaller one may work."""

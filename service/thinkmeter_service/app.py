@@ -10,7 +10,8 @@ from fastapi_offline import FastAPIOffline
 
 from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
-from thinkmeter_schema.reads.listings import IDENTITY, AmbiguousTask
+from thinkmeter_schema.reads.listings import AmbiguousTask
+from thinkmeter_schema.rows import IDENTITY
 from thinkmeter_service.access.sign_in import guard
 from thinkmeter_service.api import advice, alerts, exports, figures, finance, operations
 from thinkmeter_service.api.common import as_json

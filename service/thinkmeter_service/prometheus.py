@@ -56,7 +56,7 @@ class _Collector(Collector):
 
     def _from_store(self) -> Iterator[Metric]:
         alerts = self._service.evaluator.ledger.overview(datetime.now(UTC), events=1)
-        pending = self._service.settler.settle_if_quick()
+        pending = self._service.settler.settle_if_quick().pending_spans
         firing = sum(alert.state == "firing" for alert in alerts.alerts)
         yield GaugeMetricFamily("thinkmeter_pending_spans", "Spans stored and not yet in the figures.", pending)
         yield GaugeMetricFamily("thinkmeter_alerts_firing", "Alerts that are firing.", firing)

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from thinkmeter.fields import Span
 from thinkmeter.pricing import Cost, to_usd
 from thinkmeter.pricing.book import PERIOD_S
 from thinkmeter.pricing.cost import rates_for
@@ -17,8 +18,9 @@ from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.answers import read
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.listings import stored_rows
-from thinkmeter_schema.spans import COLUMNS, MAX_COST_PICO, TOKEN_FIELDS, Span
+from thinkmeter_schema.rows import MAX_COST_PICO, TOKEN_FIELDS, cost_of, set_cost
 from thinkmeter_schema.store.connection import literal
+from thinkmeter_schema.store.facts import add_spans
 from thinkmeter_schema.store.records import Records, audit, time_key
 from thinkmeter_schema.times import midnight
 
@@ -67,12 +69,12 @@ def _changes(workspace: Workspace, query: Query, condition: str) -> Iterator[lis
         return
     where = f"{_HAS_USAGE} AND {condition} AND ({', '.join(_PRICED_BY)}) IN ({', '.join(map(literal, stale))})"
     for lot in stored_rows(workspace.store, "calls", query, _READ, where):
-        calls = [Span(parent_id=0, role="price", ended_us=0, **row) for row in lot]
+        calls = [Span(**row) for row in lot]
         costs = [prices.cost(call, call.started_us / 1e6) for call in calls]
         yield [
             (call, cost)
             for call, cost in zip(calls, costs, strict=True)
-            if cost.cost_pico is not None and cost.cost_pico <= MAX_COST_PICO and cost != call.cost()
+            if cost.cost_pico is not None and cost.cost_pico <= MAX_COST_PICO and cost != cost_of(call)
         ]
 
 
@@ -81,9 +83,9 @@ def _apply(workspace: Workspace, query: Query, condition: str = "true") -> int:
     for lot in _changes(workspace, query, condition):
         now_us, facts = time.time_ns() // 1000, []
         for call, cost in lot:
-            facts.append(Span(call.trace_id, call.span_id, 0, "price", call.started_us, now_us))
-            facts[-1].set_cost(cost)
-        workspace.store.insert("spans", COLUMNS, facts)
+            facts.append(Span(call.trace_id, call.span_id, call.started_us, now_us, role="price"))
+            set_cost(facts[-1], cost)
+        add_spans(workspace.store, facts)
         changed += len(facts)
     if changed:
         workspace.settler.catch_up()

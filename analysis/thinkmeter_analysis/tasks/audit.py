@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from thinkmeter.fields import Span
 from thinkmeter.pricing.cost import BUCKETS, Rates, buckets
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.reads.listings import IDENTITY, find_task, task_with_calls
-from thinkmeter_schema.spans import COLUMNS, TOKEN_FIELDS, Span
+from thinkmeter_schema.reads.listings import find_task, task_with_calls
+from thinkmeter_schema.rows import IDENTITY, TOKEN_FIELDS
+from thinkmeter_schema.store.facts import add_spans
 
 
 def token_buckets(call: Row) -> dict[str, int]:
-    usage = Span("", 0, 0, "call", 0, 0, **{name: call[name] for name in TOKEN_FIELDS})
+    usage = Span(**{name: call[name] for name in TOKEN_FIELDS})
     return dict(zip(BUCKETS, buckets(usage), strict=True))
 
 
@@ -67,15 +69,15 @@ def set_outcome(
     task, now_us = find_task(workspace.store, task_id, identity), time.time_ns() // 1000
     # In the task's own trace, which is the only way to find a task that was inferred from one.
     fact = Span(
-        task["trace_id"],
-        random.getrandbits(64),
-        int(task["span_id"], 16),
-        "outcome",
-        now_us,
-        now_us,
+        trace_id=task["trace_id"],
+        span_id=random.getrandbits(64),
+        parent_id=int(task["span_id"], 16),
+        role="outcome",
+        started_us=now_us,
+        ended_us=now_us,
         name=by,
         task_id=task_id,
     )
     fact.task_type, fact.tenant, fact.environment = (task[name] or "" for name in IDENTITY)
     fact.outcome, fact.review, fact.score, fact.outcome_note = outcome, review, score, note
-    workspace.store.insert("spans", COLUMNS, [fact])
+    add_spans(workspace.store, [fact])

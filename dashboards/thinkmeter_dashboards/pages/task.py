@@ -34,7 +34,8 @@ from thinkmeter_dashboards.widgets import (
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.reads.listings import IDENTITY, AmbiguousTask, task_with_calls
+from thinkmeter_schema.reads.listings import AmbiguousTask, task_with_calls
+from thinkmeter_schema.rows import IDENTITY
 
 PAGE_CALLS = 30
 _PARTS = {"input": charts.SKY, "cache": charts.GREY, "reasoning": charts.ORANGE, "visible_output": charts.GREEN}

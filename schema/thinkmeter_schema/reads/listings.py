@@ -14,6 +14,7 @@ from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.presenting import present
+from thinkmeter_schema.rows import IDENTITY
 from thinkmeter_schema.settle.keys import task_key, trace_key
 from thinkmeter_schema.store.connection import Store, literal
 from thinkmeter_schema.times import started_between
@@ -197,9 +198,6 @@ def _tasks_with_id(store: Store, task_id: str, identity: Mapping[str, str]) -> l
         f"SELECT * FROM tasks FINAL PREWHERE {_hours_of(_keys_of_task(task_id))} "
         f"AND task_id = {literal(task_id)}{chosen} ORDER BY started_us DESC LIMIT 1000"
     )
-
-
-IDENTITY = ("task_type", "tenant", "environment")
 
 
 def _keys_of_task(task_id: str) -> list[str]:

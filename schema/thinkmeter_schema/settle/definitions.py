@@ -2,9 +2,9 @@
 
 import msgspec
 
+from thinkmeter.fields import Span
 from thinkmeter_schema.query.measures import UNKNOWN_USAGE, UNPRICED, bin_of
 from thinkmeter_schema.settle.untangle import untangle
-from thinkmeter_schema.spans import COLUMNS, Span
 from thinkmeter_schema.store.connection import Session
 
 # A job's reports share its name. Reports that may be in different traces share a response id, or a failure, and
@@ -12,7 +12,7 @@ from thinkmeter_schema.store.connection import Session
 LINK = (
     "multiIf(job != '', cityHash64(job), unanchored, cityHash64(service, response_id, intDiv(ended_us, 61000003)), 0)"
 )
-_SPAN = ", ".join(COLUMNS)
+_SPAN = ", ".join(Span.__struct_fields__)
 _decode_spans = msgspec.json.Decoder(Span).decode_lines
 
 # Most traces are stamped by our library and reported once. These are all the others; one too many costs only time.
@@ -68,9 +68,9 @@ def resolve(session: Session) -> None:
     if stored:
         session.stage("untangled", f"{rows} AND false")
         untangled = [(*msgspec.structs.astuple(span), reports) for span, reports in untangle(_decode_spans(stored))]
-        session.insert("untangled", (*COLUMNS, "reports"), untangled)
+        session.insert("untangled", (*Span.__struct_fields__, "reports"), untangled)
         rows += " UNION ALL SELECT * FROM untangled"
-    kept = [column for column in (*COLUMNS, "reports") if column not in _DERIVED]
+    kept = [column for column in (*Span.__struct_fields__, "reports") if column not in _DERIVED]
     derived = [f"{sql} AS {column}" for column, sql in _DERIVED.items()]
     session.stage("resolved", f"SELECT {', '.join(kept + derived)} FROM ({rows})")
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from copy import copy
 
-from thinkmeter_schema.spans import TASK_FIELDS, TOKEN_FIELDS, Span
+from thinkmeter.fields import Span
+from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS, cost_of, set_cost
 
 SpanKey = tuple[str, int]
 Reports = list[Span]
@@ -14,7 +15,7 @@ _GAP_FIELDS = (
     *("provider", "account", "request_model", "model", "response_id", "effort", "thinking_level", "served_effort"),
     *("tier", "budget_tokens", "max_output_tokens", "first_token_us", "violation", "environment"),
 )
-_ENDING_FIELDS = ("finish", "incomplete_reason", "error_type", "http_status", "failed")
+_ENDING_FIELDS = ("finish", "incomplete_reason", "error_type", "http_status")
 _FAILURES = ("error", "timeout")
 # Two instrumentations see one failure within moments of each other.
 _SAME_FAILURE_US = 1_000_000
@@ -45,7 +46,7 @@ def _awaits(call: Span, waiting: Mapping[str, list[Span]]) -> bool:
 def _with_result(call: Span, result: Span) -> Span:
     merged = copy(call)
     _take(merged, result, (*TOKEN_FIELDS, *_ENDING_FIELDS, "has_output", "tier", "served_effort"))
-    merged.set_cost(result.cost())
+    set_cost(merged, cost_of(result))
     merged.model = result.model or call.model
     merged.ended_us = max(call.ended_us, result.ended_us)
     merged.flags = _all_flags([call, result])
@@ -110,12 +111,12 @@ def _without_usage(span: Span) -> Span:
     """Its counts may be the sum of several calls."""
     bare = copy(span)
     _take(bare, _NOTHING, TOKEN_FIELDS)
-    bare.set_cost(_NOTHING.cost())
+    set_cost(bare, cost_of(_NOTHING))
     bare.reliability, bare.has_output = 0, None
     return bare
 
 
-_NOTHING = Span("", 0, 0, "", 0, 0)
+_NOTHING = Span()
 
 
 def _join_siblings(groups: list[Reports]) -> list[Reports]:

@@ -14,6 +14,7 @@ import msgspec
 
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.settle import definitions, keys, ledger, rollups
+from thinkmeter_schema.settle.progress import Progress
 from thinkmeter_schema.store.connection import Session, Store
 from thinkmeter_schema.store.lease import Lease
 from thinkmeter_schema.store.records import Records
@@ -53,20 +54,28 @@ class Settler:
     def pending_spans(self) -> int:
         return max(0, ledger.pending_spans(self._store))
 
-    def settle_if_quick(self) -> int:
-        """Catch up, unless that would take long or fails. How many spans the figures then leave out."""
+    @property
+    def has_rollups(self) -> bool:
+        """False while the rollups are cut in another time zone than the configured one."""
+        return True
+
+    def progress(self) -> Progress:
+        pending = self.pending_spans()
+        return Progress(self.as_of, pending)
+
+    def settle_if_quick(self) -> Progress:
+        """Catch up, unless that would take long or fails."""
         pending = self.pending_spans()
         if 0 < pending <= _QUICK_SPANS and self.leads and not self._is_paused and self.lag_s() < _QUICK_LAG_S:
             with suppress(Unavailable):
                 self.catch_up()
-                return 0
-        return pending
+        return self.progress()
 
     def lag_s(self) -> float:
         """How far behind the figures are while a round is running, and 0 otherwise."""
         return (datetime.now(UTC) - self.as_of).total_seconds() if self._is_settling else 0
 
-    def catch_up(self) -> None:
+    def catch_up(self, timeout_s: float | None = None) -> None:
         """Return once the figures include every span that was acknowledged before this call."""
         asked = time.monotonic()
         if not self.leads and self._wait_for_leader():

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from copy import copy
 
+from thinkmeter.fields import Span
+from thinkmeter_schema.rows import TASK_FIELDS, cost_of, set_cost
 from thinkmeter_schema.settle.duplicates import Reports, SpanKey, collect_jobs, group_reports, merge
-from thinkmeter_schema.spans import TASK_FIELDS, Span
 
 
 def untangle(stored: Iterable[Span]) -> Iterator[tuple[Span, int]]:
@@ -27,7 +28,7 @@ def untangle(stored: Iterable[Span]) -> Iterator[tuple[Span, int]]:
     for reports in group_reports(calls, spans):
         call = merge(reports)
         if price := prices.get((call.trace_id, call.span_id)):
-            call.set_cost(price.cost())
+            set_cost(call, cost_of(price))
         if not call.task_id:
             ancestry.claim(call, reports)
         yield call, len(reports)

@@ -19,7 +19,7 @@ from clickhouse_connect.driver.exceptions import ClickHouseError
 from filelock import FileLock, Timeout
 
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_schema.spans import encode_rows
+from thinkmeter_schema.rows import encode_rows
 
 _ROWS = "JSONCompactEachRow"
 _SETTINGS = {
