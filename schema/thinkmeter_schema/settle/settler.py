@@ -111,7 +111,7 @@ class Settler:
     def close(self) -> None:
         with self._lock:
             if self._session is not None:
-                self._session.client.close()
+                self._session.close()
             self._session, self._caught_up_with = None, -1.0
 
     def _wait_for_leader(self) -> bool:
@@ -133,7 +133,7 @@ class Settler:
         self._is_settling = True
         try:
             if self._session is None:
-                self._session = self._store.new_session()
+                self._session = self._store.pinned_session("settler")
                 self._recover(self._session)
             yield self._session
         except BaseException:

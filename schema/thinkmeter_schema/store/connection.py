@@ -2,45 +2,33 @@
 
 import io
 import re
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 from queue import Empty, LifoQueue
 from typing import Any
-from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import clickhouse_connect
 import msgspec
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import ClickHouseError
+from clickhouse_connect.driver.exceptions import DatabaseError
 from filelock import FileLock, Timeout
 
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.rows import encode_rows
+from thinkmeter_schema.store import settings
+from thinkmeter_schema.store.address import PERCENT_ENCODE, read_address
+from thinkmeter_schema.store.failures import Code, explained
+from thinkmeter_schema.store.grants import needed_grants
 
 _ROWS = "JSONCompactEachRow"
-_SETTINGS = {
-    # Acknowledged means stored, and a repeated block is ours to judge: the defaults for both changed in 26.2.
-    "async_insert": 0,
-    "deduplicate_insert": "disable",
-    "max_partitions_per_insert_block": 0,
-    # Collapsing and summing inside each insert finds nothing to do here, and took 40% of a round.
-    "optimize_on_insert": 0,
-    "output_format_json_quote_64bit_integers": 0,
-    "output_format_json_escape_forward_slashes": 0,
-    # Sums keep the names of the columns that they add up.
-    "prefer_column_name_to_alias": 1,
-    # One query may not take the process down. Large groupings and sorts go to disk instead.
-    "max_memory_usage": 1_500_000_000,
-    "max_bytes_before_external_group_by": 400_000_000,
-    "max_bytes_before_external_sort": 400_000_000,
-    "max_query_size": 16_000_000,
-    "use_query_condition_cache": 0,
-}
-_CLUSTER_SETTINGS = {"insert_quorum": "auto", "insert_quorum_parallel": 1}
+_ANSWER_TIMEOUT_S = 3600
+# How long a server keeps the temporary tables of a session that is idle, or whose process has died.
+_SESSION_TIMEOUT_S = 600
 _DATABASE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _decode_rows = msgspec.json.Decoder().decode_lines
 
@@ -57,22 +45,22 @@ def literal(value: object) -> str:
 
 
 class Session:
-    """One connection, with its own temporary tables. Not for use by two threads at once."""
+    """One connection. Not for use by two threads at once."""
 
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, folder: Path | None) -> None:
+        self._client, self._folder = client, folder
 
     def run(self, sql: str) -> None:
-        with _unavailable_on_error():
-            self.client.command(sql)
+        with explained(self._folder):
+            self._client.command(sql)
 
     def stage(self, table: str, select: str) -> None:
-        """Keep a result in memory, as a temporary table of this session."""
+        """Keep a result in memory, as a temporary table. The session must be a pinned one."""
         self.run(f"CREATE OR REPLACE TEMPORARY TABLE {table} ENGINE = Memory AS {select}")
 
     def raw(self, sql: str, form: str = _ROWS) -> bytes:
-        with _unavailable_on_error():
-            return self.client.raw_query(sql, fmt=form)
+        with explained(self._folder):
+            return self._client.raw_query(sql, fmt=form)
 
     def rows(self, sql: str) -> list[list[Any]]:
         return _decode_rows(self.raw(sql))
@@ -83,6 +71,10 @@ class Session:
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
 
+    def holds(self, grant: str) -> bool:
+        with explained(self._folder):
+            return self._client.command(f"CHECK GRANT {grant}") == 1
+
     def insert(self, table: str, columns: Sequence[str], rows: Iterable[object]) -> None:
         self.insert_encoded(table, columns, encode_rows(rows))
 
@@ -90,17 +82,18 @@ class Session:
         self, table: str, columns: Sequence[str] | None, rows: bytes | io.IOBase, form: str = _ROWS
     ) -> None:
         if rows:
-            with _unavailable_on_error():
-                self.client.raw_insert(table, columns, rows, fmt=form)  # type: ignore[arg-type]
+            with explained(self._folder):
+                self._client.raw_insert(table, columns, rows, fmt=form)  # type: ignore[arg-type]
 
-
-@contextmanager
-def _unavailable_on_error() -> Iterator[None]:
-    try:
-        yield
-    except (ClickHouseError, OSError) as error:
-        # The engine's message goes on to quote the query.
-        raise Unavailable(f"The store failed: {str(error)[:400]}") from error
+    def close(self) -> None:
+        if self._client.get_client_setting("session_id"):
+            # Under the session's usual id, these statements would end those of a successor.
+            self._client.set_client_setting("query_id", uuid.uuid4().hex)
+            # The server would hold their memory until the session expired.
+            with suppress(Unavailable):
+                for (table,) in self.rows("SHOW TEMPORARY TABLES"):
+                    self.run(f"DROP TEMPORARY TABLE {table}")
+        self._client.close()
 
 
 class Store:
@@ -121,51 +114,89 @@ class Store:
         """Retention has dropped the calls before this time, and only their rollups remain."""
         self.frozen_before: datetime | None = None
         """The same time, once the last spans from before it are settled. Rounds leave earlier totals alone."""
-        self.database = database or (urlsplit(url).path.strip("/") if url else "") or "thinkmeter"
+        self.is_shared = path is None
+        self._folder = path
+        self._address = read_address(url or "") if path is None else None
+        self.database = database or (self._address.database if self._address else "") or "thinkmeter"
         if not _DATABASE_NAME.fullmatch(self.database):
             raise Invalid(f"The database's name may hold only letters, digits and _, not {self.database!r}")
-        self._path, self._url = path, url
-        self.is_shared = path is None
-        if self.is_shared and urlsplit(url or "").scheme not in ("http", "https"):
-            raise Invalid(
-                "--clickhouse takes the server's HTTP address, such as https://user:password@host:8443/thinkmeter"
-            )
         self._idle: LifoQueue[Session] = LifoQueue()
-        self._lock = None if path is None else _lock(path, self.database)
-        with _unavailable_on_error():
+        with ExitStack() as held:
+            if path is not None:
+                held.callback(_lock(path, self.database).release)
             # Held for the store's life: the embedded engine stops with its last connection.
-            self._first = self._connect("default")
-            self._first.command(f"CREATE DATABASE IF NOT EXISTS {self.database}{self.on_cluster}")
+            first = Session(self._connect("system", {}), path)
+            held.callback(first.close)
+            rows = first.objects("SELECT name, value, min, max, readonly FROM system.settings")
+            self._known_settings = {row["name"]: settings.ServerSetting(**row) for row in rows}
+            self._settings = settings.for_connections(self._known_settings, on_cluster=bool(cluster))
+            if self.is_shared:
+                self._check_grants(first)
+            first.run(f"CREATE DATABASE IF NOT EXISTS {self.database}{self.on_cluster}")
+            self._held = held.pop_all()
 
     @property
     def on_cluster(self) -> str:
         return f" ON CLUSTER {literal(self.cluster)}" if self.cluster else ""
 
-    def _connect(self, database: str) -> Client:
-        settings = _SETTINGS | (_CLUSTER_SETTINGS if self.cluster else {})
-        if self._path is not None:
-            path = str(self._path / "clickhouse")
-            return clickhouse_connect.get_client(interface="chdb", path=path, database=database, settings=settings)
-        # The client ignores an address's scheme, and would send the password in the clear on all but two ports.
-        return clickhouse_connect.get_client(
-            dsn=self._url,
-            interface=urlsplit(self._url or "").scheme,
-            database=database,
-            settings=settings,
-            send_receive_timeout=3600,
-        )
+    def settings_clause(self, **wanted: int | str) -> str:
+        """Limits or tuning to end one statement with, as far as the server allows them. It may be empty."""
+        allowed = settings.allowed(wanted, self._known_settings)
+        pairs = ", ".join(f"{name} = {literal(value)}" for name, value in allowed.items())
+        return f" SETTINGS {pairs}" if pairs else ""
 
-    def new_session(self) -> Session:
-        """For work that keeps temporary tables or changes settings. The caller closes its client."""
-        with _unavailable_on_error():
-            return Session(self._connect(self.database))
+    def _check_grants(self, session: Session) -> None:
+        """All of them at the start, and not one by one as a migration or an erasure comes to need them."""
+        needed = needed_grants(self.database, on_cluster=bool(self.cluster))
+        if missing := [grant for grant in needed if not session.holds(grant)]:
+            raise Invalid(f"The ClickHouse user lacks these grants: {'; '.join(missing)}")
+
+    def _connect(self, database: str, chosen: Mapping[str, str]) -> Client:
+        with explained(self._folder):
+            if self._address is None:
+                path = f"{self._folder}/clickhouse"
+                return clickhouse_connect.get_client(
+                    interface="chdb", path=path, database=database, settings=dict(chosen)
+                )
+            try:
+                return clickhouse_connect.get_client(
+                    dsn=self._address.url,
+                    # The client ignores the scheme, and would send the password in the clear on all but two ports.
+                    interface=self._address.scheme,
+                    database=database,
+                    settings=dict(chosen),
+                    # ClickHouse Cloud, and a load balancer that is told to, send one tag's requests to one node.
+                    headers={"X-ClickHouse-Replica-Tag": self.database},
+                    # A server's session stays locked while a statement runs, even once its connection is cut.
+                    autogenerate_session_id=False,
+                    send_receive_timeout=_ANSWER_TIMEOUT_S,
+                )
+            except TypeError:
+                # The client takes the address's options as its arguments. An unknown one may be part of a password.
+                raise Invalid(f"The address has an unknown option after its ?. {PERCENT_ENCODE}") from None
+
+    def pinned_session(self, name: str) -> Session:
+        """For work that keeps temporary tables. The caller closes it, and opens another after a failure.
+
+        On a server, each statement runs on the node that holds the session or fails, as it does once the session has
+        been idle for too long. A statement that an earlier session of this name left running on that node has ended
+        by the time this returns. So two sessions of one name must not be in use at once.
+        """
+        client = self._connect(self.database, self._settings)
+        if self.is_shared:
+            with ExitStack() as on_failure, explained(self._folder):
+                on_failure.callback(client.close)
+                _pin(client, f"thinkmeter-{self.database}-{name}")
+                on_failure.pop_all()
+        return Session(client, self._folder)
 
     @contextmanager
     def session(self) -> Iterator[Session]:
+        """A pooled connection. It keeps nothing between statements, so a failure cannot spoil it."""
         try:
             session = self._idle.get_nowait()
         except Empty:
-            session = self.new_session()
+            session = Session(self._connect(self.database, self._settings), self._folder)
         try:
             yield session
         finally:
@@ -192,17 +223,31 @@ class Store:
 
     def delete(self, table: str, condition: str) -> None:
         """Rewrites the parts that hold such rows, and waits for every replica to have done so."""
-        self.run(f"ALTER TABLE {table} DELETE WHERE {condition} SETTINGS mutations_sync = 2")
+        self.run(f"ALTER TABLE {table} DELETE WHERE {condition}")
 
     def update(self, table: str, change: str, condition: str) -> None:
-        self.run(f"ALTER TABLE {table} UPDATE {change} WHERE {condition} SETTINGS mutations_sync = 2")
+        self.run(f"ALTER TABLE {table} UPDATE {change} WHERE {condition}")
 
     def close(self) -> None:
         while not self._idle.empty():
-            self._idle.get().client.close()
-        self._first.close()
-        if self._lock is not None:
-            self._lock.release()
+            self._idle.get().close()
+        self._held.close()
+
+
+def _pin(client: Client, query_id: str) -> None:
+    client.set_client_setting("session_id", uuid.uuid4().hex)
+    # With replace_running_query, a statement first ends any other that has its id, and waits for that.
+    client.set_client_setting("query_id", query_id)
+    try:
+        client.command("SELECT 1", settings={"session_timeout": _SESSION_TIMEOUT_S})
+        client.set_client_setting("session_timeout", _SESSION_TIMEOUT_S)
+    except DatabaseError as error:
+        if error.code != Code.INVALID_SESSION_TIMEOUT:
+            raise
+        # The server's maximum is lower, so its default has to do.
+        client.command("SELECT 1")
+    # Otherwise a node that does not know the session would start an empty one.
+    client.set_client_setting("session_check", 1)
 
 
 def _lock(path: Path, database: str) -> FileLock:
