@@ -203,6 +203,8 @@ class Report(Work):
         int | None,
         field("thinkmeter.usage.web_searches", "anthropic.usage.server_tool_use.web_search_requests", part=Part.USAGE),
     ] = None
+    units: Annotated[str, field(part=Part.USAGE)] = ""
+    """A JSON object of what is billed besides the counts above, by the unit's name. A new unit needs no column."""
     cost_pico: Annotated[int | None, field(part=Part.COST)] = None
     input_cost_pico: Annotated[int, field(part=Part.COST)] = 0
     cache_cost_pico: Annotated[int, field(part=Part.COST)] = 0
@@ -234,6 +236,8 @@ class Span(Report):
     """Another report of this call could be in a different trace."""
     batch: int | None = None
     """The insert that brought the row. The store fills it in."""
+    edition: int = 0
+    """Set on the copy of a row that upkeep keeps or rewrites, before it deletes the original."""
 
 
 class Hints:

@@ -8,10 +8,11 @@ import msgspec
 from thinkmeter.fields import Part, Report, Work, fields_of
 from thinkmeter.pricing import Cost
 
-CALLS_TABLE, TASKS_TABLE = "calls", "tasks"
+CALLS_TABLE, TASKS_TABLE = "call_rows", "task_rows"
 MAX_COST_PICO = 10**18
 """A million dollars for one call. Above it, the sums in a row could overflow."""
-TASK_FIELDS, TOKEN_FIELDS = fields_of(Part.TASK), fields_of(Part.USAGE)
+TASK_FIELDS = fields_of(Part.TASK)
+TOKEN_FIELDS = tuple(name for name in fields_of(Part.USAGE) if name != "units")
 IDENTITY = ("task_type", "tenant", "environment")
 """With the task id, these tell one task from another."""
 

@@ -1,5 +1,7 @@
 """What is added up. Each measure is a whole number per row of `calls` or `tasks`, and a column of their rollups."""
 
+import math
+
 BIN_RATIO = 1.015
 """A bin's middle is within 0.75% of every value in it."""
 
@@ -9,8 +11,13 @@ def bin_of(value: str) -> str:
     return f"if({value} IS NULL, 0, toUInt16(1 + round(log(greatest(ifNull({value}, 1), 1)) / log({BIN_RATIO}))))"
 
 
-def middle_of(bin_number: int) -> float:
-    return float(BIN_RATIO ** (bin_number - 1))
+def bin_number(value: int) -> int:
+    """The same as `bin_of`, outside SQL."""
+    return 1 + round(math.log(max(value, 1), BIN_RATIO))
+
+
+def middle_of(number: int) -> float:
+    return float(BIN_RATIO ** (number - 1))
 
 
 UNPRICED = "(cost_pico IS NULL AND (input_tokens IS NOT NULL OR output_tokens IS NOT NULL))"
@@ -75,14 +82,14 @@ TASK_AMOUNTS = {
     "retry_cost": "retry_cost_pico",
     "success_cost": "if(outcome = 'success', ifNull(cost_pico, 0), 0)",
     # In nanodollars, so that the sum of squares fits.
-    "cost_squares": f"toInt128(intDiv({_FINISHED_COST}, 1000)) * intDiv({_FINISHED_COST}, 1000)",
+    "cost_squares": f"toInt256(intDiv({_FINISHED_COST}, 1000)) * intDiv({_FINISHED_COST}, 1000)",
 }
 
 
 def _sums(counts: dict[str, str], amounts: dict[str, str]) -> dict[str, str]:
     # 64 bits of picodollars would overflow at $9 million.
     return {name: f"sum(sign * toInt64({sql}))" for name, sql in counts.items()} | {
-        name: f"sum(toInt128(sign * {sql}))" for name, sql in amounts.items()
+        name: f"sum(toInt128(sign) * {sql})" for name, sql in amounts.items()
     }
 
 

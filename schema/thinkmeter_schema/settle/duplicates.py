@@ -1,169 +1,196 @@
 """Find the spans that report one and the same call, and merge them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from copy import copy
+from dataclasses import dataclass, field
 
-from thinkmeter.fields import Span
-from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS, cost_of, set_cost
+import msgspec
 
-SpanKey = tuple[str, int]
+from thinkmeter.fields import Part, Span, fields_of
+from thinkmeter.flags import Flag, read_flags, write_flags
+from thinkmeter_schema.settle.copies import SpanId, Spans
+
 Reports = list[Span]
 """The spans of one call, innermost first."""
+Source = tuple[str, str]
+"""An instrumentation and a service."""
 
-_GAP_FIELDS = (
-    *("provider", "account", "request_model", "model", "response_id", "effort", "thinking_level", "served_effort"),
-    *("tier", "budget_tokens", "max_output_tokens", "first_token_us", "violation", "environment"),
-)
-_ENDING_FIELDS = ("finish", "incomplete_reason", "error_type", "http_status")
-_FAILURES = ("error", "timeout")
+MAX_SPANS_BETWEEN_REPORTS = 8
+MAX_ATTEMPTS = 64
+"""A call span around more calls than this is a summary of them, and no report of the last."""
 # Two instrumentations see one failure within moments of each other.
 _SAME_FAILURE_US = 1_000_000
-_MAX_LINKS_BETWEEN_REPORTS = 8
+_DETAILS, _ENDING, _TASK = fields_of(Part.DETAIL), fields_of(Part.ENDING), fields_of(Part.TASK)
+_USAGE_AND_COST = (*fields_of(Part.USAGE), *fields_of(Part.COST))
 
 
-def collect_jobs(calls: list[Span], results: Iterable[Span]) -> list[Span]:
-    """Give each background call its result, however often and wherever that was fetched."""
-    waiting: dict[str, list[Span]] = defaultdict(list)
-    for result in sorted(results, key=lambda span: (span.ended_us, span.span_id), reverse=True):
-        waiting[result.job].append(result)
-    started = {call.job for call in calls if call.job}
-    collected = [call for call in calls if not call.job]
-    for call in sorted((call for call in calls if call.job), key=lambda span: (span.started_us, span.span_id)):
-        collected.append(_with_result(call, waiting[call.job].pop()) if _awaits(call, waiting) else call)
-    for job, fetched in waiting.items():
-        # A result whose start we never saw is a call only if it is known to be asynchronous work.
-        if job not in started and {"batch", "background"} & set(fetched[-1].flags.split(",")):
-            collected.append(copy(fetched[-1]))
-            collected[-1].role = "call"
-    return collected
+class Place(msgspec.Struct, frozen=True, gc=False):
+    """Where twins meet. Twins are reports of one call of which neither is inside the other."""
+
+    in_service: bool
+    owner: str
+    """A service, or else a trace."""
+    answer: str
+    is_failure: bool
 
 
-def _awaits(call: Span, waiting: Mapping[str, list[Span]]) -> bool:
-    return call.finish == "pending" and bool(waiting.get(call.job))
+def twin_places(report: Span) -> list[Place]:
+    if not report.response_id and report.finish not in ("error", "timeout"):
+        return []
+    answer, is_failure = report.response_id or f"failed {report.request_model}", not report.response_id
+    in_trace = Place(False, report.trace_id, answer, is_failure)
+    return [in_trace, Place(True, report.service, answer, is_failure)] if report.unanchored else [in_trace]
 
 
-def _with_result(call: Span, result: Span) -> Span:
-    merged = copy(call)
-    _take(merged, result, (*TOKEN_FIELDS, *_ENDING_FIELDS, "has_output", "tier", "served_effort"))
-    set_cost(merged, cost_of(result))
-    merged.model = result.model or call.model
-    merged.ended_us = max(call.ended_us, result.ended_us)
-    merged.flags = _all_flags([call, result])
-    return merged
+def source_of(span: Span) -> Source:
+    return span.instrumentation, span.service
 
 
-def group_reports(calls: list[Span], spans: Mapping[SpanKey, Span]) -> list[Reports]:
-    return _join_siblings(_join_nested(calls, spans))
-
-
-def _join_nested(calls: list[Span], spans: Mapping[SpanKey, Span]) -> list[Reports]:
-    """A call span around other call spans repeats them, unless its response id and its usage both say otherwise."""
-    by_key = {(call.trace_id, call.span_id): call for call in calls}
-    children: dict[SpanKey, list[Span]] = defaultdict(list)
-    outermost = []
-    for call in calls:
-        if outer := _enclosing_call(call, by_key, spans):
-            children[outer.trace_id, outer.span_id].append(call)
-        else:
-            outermost.append(call)
-    if not children:
-        return [[call] for call in calls]
-    order = outermost
-    for call in order:
-        order.extend(children.get((call.trace_id, call.span_id), ()))
-    groups = {id(call): [call] for call in calls}
-    joined: set[int] = set()
-    for outer in reversed(order):
-        inner = children.get((outer.trace_id, outer.span_id))
-        if inner and (host := _repeated_call(outer, inner)):
-            billed_parts = sum(call.input_tokens is not None for call in inner)
-            groups[id(host)].append(_without_usage(outer) if billed_parts > 1 else outer)
-            groups[id(outer)] = groups[id(host)]
-            joined.add(id(outer))
-    return [group for key, group in groups.items() if key not in joined]
-
-
-def _enclosing_call(call: Span, calls: Mapping[SpanKey, Span], spans: Mapping[SpanKey, Span]) -> Span | None:
-    key = call.trace_id, call.parent_id
-    if key in calls:
-        return calls[key]
-    # With other spans between them, such as an HTTP client's or a gateway's, it takes more evidence.
-    for _ in range(_MAX_LINKS_BETWEEN_REPORTS):
-        if (link := spans.get(key)) is None or link.operation:
+def call_above(span: Span, spans: Spans) -> Span | None:
+    """The nearest call, if only plain spans lie between, such as an HTTP client's or a gateway's."""
+    for _ in range(MAX_SPANS_BETWEEN_REPORTS + 1):
+        parent_id = span.trace_id, span.parent_id
+        if (outer := spans.reports.get(parent_id)) is not None:
+            return outer
+        if (between := spans.others.get(parent_id)) is None or between.operation:
             return None
-        key = call.trace_id, link.parent_id
-        if (outer := calls.get(key)) is not None:
-            alike = (outer.input_tokens, outer.output_tokens) == (call.input_tokens, call.output_tokens)
-            return outer if alike and _source(outer) != _source(call) else None
+        span = between
     return None
+
+
+def enclosing_call(call: Span, spans: Spans) -> Span | None:
+    """The call span that may repeat this one. With other spans between them, it takes more evidence."""
+    outer = call_above(call, spans)
+    if outer is None or outer.span_id == call.parent_id:
+        return outer
+    alike = (outer.input_tokens, outer.output_tokens) == (call.input_tokens, call.output_tokens)
+    return outer if alike and source_of(outer) != source_of(call) else None
+
+
+def group_reports(calls: list[Span], spans: Spans) -> list[Reports]:
+    groups = _join_nested(calls, spans)
+    # An instrumentation does not report a call twice, so two of its spans with one id are two real calls.
+    return _join_twins(groups) if len({source_of(call) for call in calls}) > 1 else groups
+
+
+def _join_nested(calls: list[Span], spans: Spans) -> list[Reports]:
+    """A call span around other call spans repeats them, unless its response id and its usage both say otherwise."""
+    groups = {_id(call): [call] for call in calls}
+    inside: dict[SpanId, list[Span]] = defaultdict(list)
+    outermost_first = []
+    for call in calls:
+        outer = enclosing_call(call, spans)
+        if outer is not None and _id(outer) in groups:
+            inside[_id(outer)].append(call)
+        else:
+            outermost_first.append(call)
+    if not inside:
+        return list(groups.values())
+    for call in outermost_first:
+        outermost_first.extend(inside.get(_id(call), ()))
+    repeats: set[SpanId] = set()
+    for outer in reversed(outermost_first):
+        inner = inside.get(_id(outer), [])
+        if len(inner) > MAX_ATTEMPTS:
+            if _is_summary(outer, inner):
+                repeats.add(_id(outer))
+        elif inner and (answered := _repeated_call(outer, inner)):
+            billed_parts = sum(call.input_tokens is not None for call in inner)
+            groups[_id(answered)].append(_without_usage(outer) if billed_parts > 1 else outer)
+            groups[_id(outer)] = groups[_id(answered)]
+            repeats.add(_id(outer))
+    return [group for span_id, group in groups.items() if span_id not in repeats]
 
 
 def _repeated_call(outer: Span, inner: list[Span]) -> Span | None:
     """Of several attempts under one span, the one that gave the answer: the same id, or else the last."""
-    host = max(inner, key=lambda call: (bool(outer.response_id) and call.response_id == outer.response_id, _end(call)))
-    if not outer.response_id or host.response_id in ("", outer.response_id):
-        return host
-    return host if outer.input_tokens in (None, sum(call.input_tokens or 0 for call in inner)) else None
+
+    def rank(call: Span) -> tuple[bool, int, int]:
+        return bool(outer.response_id) and call.response_id == outer.response_id, call.ended_us, call.span_id
+
+    answered = max(inner, key=rank)
+    if not outer.response_id or answered.response_id in ("", outer.response_id):
+        return answered
+    return answered if outer.input_tokens in (None, sum(call.input_tokens or 0 for call in inner)) else None
+
+
+def _is_summary(outer: Span, inner: list[Span]) -> bool:
+    """Judged by the first calls alone, so that one more call does not have all the others read again."""
+    first = sorted(inner, key=lambda call: call.started_us)[:MAX_ATTEMPTS]
+    inner_tokens = sum(call.input_tokens or 0 for call in first)
+    if outer.input_tokens is None:
+        return True
+    is_too_small_for_a_sum = bool(outer.response_id) and outer.input_tokens < inner_tokens
+    return inner_tokens > 0 and not is_too_small_for_a_sum
 
 
 def _without_usage(span: Span) -> Span:
     """Its counts may be the sum of several calls."""
     bare = copy(span)
-    _take(bare, _NOTHING, TOKEN_FIELDS)
-    set_cost(bare, cost_of(_NOTHING))
+    _take(bare, Span(), _USAGE_AND_COST)
     bare.reliability, bare.has_output = 0, None
     return bare
 
 
-_NOTHING = Span()
+@dataclass
+class _Candidate:
+    reports: Reports
+    sources: set[Source]
 
 
-def _join_siblings(groups: list[Reports]) -> list[Reports]:
-    """Join reports that overlap in time and share a response id, or a failure, but not an instrumentation.
+@dataclass
+class _Meeting:
+    """The calls seen so far at one place, in the order of their ends."""
 
-    An instrumentation does not report a call twice, so two of its spans with one id are two real calls.
-    """
-    earlier: dict[tuple[str, str], dict[frozenset[tuple[str, str]], list[Reports]]] = defaultdict(dict)
-    joined = []
-    for group in sorted(groups, key=lambda group: _end(group[0])):
-        places = _places(group)
-        twin = next(filter(None, (_take_twin(earlier[place], group) for place in places)), None)
-        if twin is None:
-            joined.append(group)
+    ends_us: list[int] = field(default_factory=list)
+    candidates: list[_Candidate] = field(default_factory=list)
+    taken: dict[frozenset[Source], range] = field(default_factory=dict)
+    """For each set of sources, a stretch of candidates that all have one of them. Skipping it keeps this linear."""
+
+    def find_twin(self, sources: frozenset[Source], ended_since_us: int) -> _Candidate | None:
+        taken, twin = self.taken.get(sources, range(0)), None
+        position = len(self.candidates) - 1
+        while twin is None and position >= 0 and self.ends_us[position] >= ended_since_us:
+            if position in taken:
+                position = taken.start
+            elif sources.isdisjoint(self.candidates[position].sources):
+                twin = self.candidates[position]
+            position -= 1
+        self.taken[sources] = range(position + 1, len(self.candidates))
+        return twin
+
+
+def _join_twins(groups: list[Reports]) -> list[Reports]:
+    """Join reports that overlap in time and share a response id, or a failure, but not a source."""
+    sources_at: dict[Place, set[Source]] = defaultdict(set)
+    places_of = [[(place, report) for report in group for place in twin_places(report)] for group in groups]
+    for places in places_of:
+        for place, report in places:
+            sources_at[place].add(source_of(report))
+    joined: list[Reports] = []
+    waiting: list[tuple[int, Reports, list[Place]]] = []
+    for group, places in zip(groups, places_of, strict=True):
+        if shared := list(dict.fromkeys(place for place, _ in places if len(sources_at[place]) > 1)):
+            waiting.append((max(report.ended_us for report in group), group, shared))
         else:
-            twin.extend(group)
-            group, places = twin, _places(twin)
-        for place in places:
-            earlier[place].setdefault(frozenset(map(_source, group)), []).append(group)
+            joined.append(group)
+    meetings: dict[Place, _Meeting] = defaultdict(_Meeting)
+    for ended_us, group, shared in sorted(waiting, key=lambda entry: (entry[0], _id(entry[1][0]))):
+        sources, started_us = frozenset(map(source_of, group)), min(report.started_us for report in group)
+        for place in shared:
+            since_us = max(started_us, ended_us - _SAME_FAILURE_US) if place.is_failure else started_us
+            if candidate := meetings[place].find_twin(sources, since_us):
+                candidate.reports.extend(group)
+                candidate.sources.update(sources)
+                break
+        else:
+            candidate = _Candidate(group, set(sources))
+            joined.append(group)
+        for place in shared:
+            meetings[place].ends_us.append(ended_us)
+            meetings[place].candidates.append(candidate)
     return joined
-
-
-def _places(group: Reports) -> list[tuple[str, str]]:
-    """Where a twin would be filed: under its trace, or its service if it may be in another trace."""
-    identity = next((span.response_id for span in group if span.response_id), "")
-    if not identity and group[0].finish in _FAILURES:
-        identity = f"failed {group[0].request_model}"
-    if not identity:
-        return []
-    anywhere = [(f"in {span.service}", identity) for span in group if span.unanchored]
-    return [(group[0].trace_id, identity), *anywhere[:1]]
-
-
-def _take_twin(candidates: dict[frozenset[tuple[str, str]], list[Reports]], group: Reports) -> Reports | None:
-    sources = frozenset(map(_source, group))
-    for their_sources, waiting in candidates.items():
-        while waiting and their_sources.isdisjoint(sources):
-            twin = waiting[-1]
-            if frozenset(map(_source, twin)) != their_sources:
-                waiting.pop()  # It has been joined since it was filed here.
-                continue
-            overlaps = max(span.ended_us for span in twin) >= min(span.started_us for span in group)
-            together = group[0].response_id or group[0].ended_us - twin[0].ended_us <= _SAME_FAILURE_US
-            if overlaps and together:
-                return waiting.pop()
-            break
-    return None
 
 
 def merge(reports: Reports) -> Span:
@@ -176,31 +203,25 @@ def merge(reports: Reports) -> Span:
     )
     call = copy(ranked[0])
     for other in ranked[1:]:
-        for field in _GAP_FIELDS:
-            if getattr(call, field) in ("", None):
-                setattr(call, field, getattr(other, field))
+        for name in _DETAILS:
+            if getattr(call, name) in ("", None):
+                setattr(call, name, getattr(other, name))
         if not call.finish:
-            _take(call, other, _ENDING_FIELDS)
+            _take(call, other, _ENDING)
         if not call.task_id and other.task_id:
-            _take(call, other, (*TASK_FIELDS, "environment"))
+            _take(call, other, (*_TASK, "environment"))
     judged = [span for span in ranked if span.has_output is not None]
-    call.has_output = min(judged, key=lambda span: "output_inferred" in span.flags).has_output if judged else None
-    call.flags = _all_flags([call, *(span for span in ranked if "thinking_off" in span.flags)])
+    judged.sort(key=lambda span: Flag.OUTPUT_INFERRED in read_flags(span.flags))
+    call.has_output = judged[0].has_output if judged else None
+    thinking_off = {Flag.THINKING_OFF for span in ranked if Flag.THINKING_OFF in read_flags(span.flags)}
+    call.flags = write_flags(read_flags(call.flags) | thinking_off)
     return call
 
 
-def _take(target: Span, source: Span, fields: Iterable[str]) -> None:
-    for field in fields:
-        setattr(target, field, getattr(source, field))
+def _take(target: Span, source: Span, names: Iterable[str]) -> None:
+    for name in names:
+        setattr(target, name, getattr(source, name))
 
 
-def _all_flags(spans: list[Span]) -> str:
-    return ",".join(sorted({flag for span in spans for flag in span.flags.split(",") if flag}))
-
-
-def _source(span: Span) -> tuple[str, str]:
-    return span.instrumentation, span.service
-
-
-def _end(span: Span) -> tuple[int, int]:
-    return span.ended_us, span.span_id
+def _id(span: Span) -> SpanId:
+    return span.trace_id, span.span_id

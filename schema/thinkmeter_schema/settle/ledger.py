@@ -1,47 +1,62 @@
 """Which batches of spans are not settled yet.
 
 Writers commit out of order and their clocks can differ, so there is no watermark to trust. A batch is settled when
-its number of rows equals the number on record.
+its number of rows equals the number on record. Batch 0 of the record holds the total.
 """
 
 from collections.abc import Mapping
 
-from thinkmeter_schema.store.connection import Store, literal
+import msgspec
+
+from thinkmeter_schema.store.connection import Session
 
 _RECENT_MS = 60_000
-_PENDING = "(SELECT count() FROM spans) - (SELECT sum(spans) FROM settled WHERE batch = 0)"
+_MOST_BATCHES = 100_000
+PENDING_SQL = "(SELECT count() FROM spans) - (SELECT sum(spans) FROM settled WHERE batch = 0)"
 
 
-def pending_spans(store: Store) -> int:
-    return int(store.value(f"SELECT {_PENDING}"))
+class Batch(msgspec.Struct, gc=False):
+    number: int
+    """The time of its insert, in milliseconds."""
+    spans: int
+    recorded: int
 
 
-def unsettled(store: Store, *, thorough: bool = False) -> dict[int, int]:
-    """For each batch that has changed, oldest first, by how many rows."""
+def unsettled(session: Session, *, thorough: bool = False) -> tuple[list[Batch], bool]:
+    """Oldest first, and whether those are all. It takes `thorough` to be sure once rows have been deleted."""
     if not thorough:
-        pending, latest = store.rows(f"SELECT {_PENDING}, (SELECT max(batch) FROM settled)")[0]
+        pending, latest = session.rows(f"SELECT {PENDING_SQL}, (SELECT max(batch) FROM settled)")[0]
         if not pending:
-            return {}
-        recent = _changes(store, f"batch > {max(0, latest - _RECENT_MS)}")
+            return [], True
+        recent = _differing(session, f"batch > {max(0, latest - _RECENT_MS)}")
         # Rows may have arrived since the count, but they are all recent and cannot hide an old batch for long.
-        if sum(recent.values()) >= pending > 0:
-            return recent
-    return _changes(store, "batch > 0")
+        if sum(batch.spans - batch.recorded for batch in recent) >= pending > 0:
+            return recent, len(recent) < _MOST_BATCHES
+    batches = _differing(session, "batch > 0")
+    return batches, len(batches) < _MOST_BATCHES
 
 
-def still_unsettled(store: Store, changes: Mapping[int, int]) -> dict[int, int]:
-    return _changes(store, f"batch IN {literal(changes)}")
+def falls_short(session: Session, batches: list[Batch]) -> bool:
+    """Whether any of these batches has fewer spans on record than it had."""
+    within = f"batch BETWEEN {batches[0].number} AND {batches[-1].number}"
+    recorded = dict(map(tuple, session.rows(f"SELECT batch, sum(spans) FROM settled WHERE {within} GROUP BY batch")))
+    return any(recorded.get(batch.number, 0) < batch.spans for batch in batches)
 
 
-def _changes(store: Store, condition: str) -> dict[int, int]:
-    rows = store.rows(
-        f"""SELECT batch, sum(change) AS total FROM (
-            SELECT batch, toInt64(count()) AS change FROM spans WHERE {condition} GROUP BY batch
-            UNION ALL SELECT batch, -spans FROM settled WHERE {condition})
-        GROUP BY batch HAVING total != 0 ORDER BY batch"""
+def _differing(session: Session, condition: str) -> list[Batch]:
+    rows = session.rows(
+        f"""SELECT batch, sum(stored), sum(recorded)
+        FROM (
+            SELECT batch, toInt64(count()) AS stored, toInt64(0) AS recorded FROM spans WHERE {condition} GROUP BY batch
+            UNION ALL
+            SELECT batch, 0, spans FROM settled WHERE {condition})
+        GROUP BY batch HAVING sum(stored) != sum(recorded)
+        ORDER BY batch LIMIT {_MOST_BATCHES}"""
     )
-    return dict(map(tuple, rows))
+    return [Batch(*row) for row in rows]
 
 
-def mark_settled(store: Store, changes: Mapping[int, int]) -> None:
-    store.insert("settled", ("batch", "spans"), [(0, sum(changes.values())), *changes.items()])
+def record(session: Session, batches: list[Batch], spans_read: Mapping[int | None, int]) -> None:
+    """What the round read, and not what was counted before it: the two can differ, as on a node that lags."""
+    changes = {batch.number: spans_read.get(batch.number, 0) - batch.recorded for batch in batches}
+    session.insert("settled", ("batch", "spans"), [(0, sum(changes.values())), *changes.items()])

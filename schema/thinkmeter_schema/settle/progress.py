@@ -1,8 +1,14 @@
-"""How far settling has got."""
+"""How far settling has got, and whether it is still moving."""
 
-from datetime import datetime
+import time
+from datetime import UTC, datetime
 
 import msgspec
+
+from thinkmeter_schema.settle import ledger
+from thinkmeter_schema.store.connection import Store
+
+STALLED_AFTER_S = 60
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -12,3 +18,65 @@ class Progress(msgspec.Struct, frozen=True):
     set_aside_spans: int = 0
     """Stored, but in no figure, because settling them fails."""
     stalled_because: str | None = None
+
+
+class _Counts(msgspec.Struct):
+    stored: int
+    settled: int
+    revisits: int
+    revisits_since_batch: int | None
+    set_aside: int
+
+    @property
+    def pending(self) -> int:
+        # Just after spans have expired, more are on record than are stored.
+        return max(0, self.stored - self.settled) + self.revisits
+
+
+class ProgressWatch:
+    """It goes by what is stored, so it is right after a restart and on a replica that does not lead."""
+
+    def __init__(self, store: Store) -> None:
+        self.failure: str | None = None
+        """Why this process's last attempt to settle failed."""
+        self.oldest_batch: int | None = None
+        """While this process is settling: the oldest batch that it has yet to finish."""
+        self._store = store
+        self._position: tuple[int, int] | None = None
+        self._moved_at = time.monotonic()
+
+    def moved(self) -> None:
+        self._moved_at = time.monotonic()
+
+    def look(self) -> _Counts:
+        """Call it often, so that a standstill is timed from its start."""
+        (row,) = self._store.objects(
+            """SELECT
+                (SELECT count() FROM spans) AS stored,
+                (SELECT sum(spans) FROM settled WHERE batch = 0) AS settled,
+                (SELECT count() FROM revisits) AS revisits,
+                (SELECT minOrNull(caused_by_batch) FROM revisits) AS revisits_since_batch,
+                (SELECT count() FROM set_aside FINAL) AS set_aside"""
+        )
+        counts = _Counts(**row)
+        position = (counts.settled, counts.revisits) if counts.pending else None
+        if position is None or position != self._position:
+            self.moved()
+        self._position = position
+        return counts
+
+    def progress(self) -> Progress:
+        as_of, counts = datetime.now(UTC), self.look()
+        if not counts.pending:
+            return Progress(as_of, 0, counts.set_aside)
+        for batch in (self.oldest_batch or self._oldest_unsettled(), counts.revisits_since_batch):
+            if batch is not None:
+                as_of = min(as_of, datetime.fromtimestamp(batch / 1000, UTC))
+        still_s = time.monotonic() - self._moved_at
+        standstill = f"No span has been counted for {still_s:.0f} s" if still_s > STALLED_AFTER_S else None
+        return Progress(as_of, counts.pending, counts.set_aside, self.failure or standstill)
+
+    def _oldest_unsettled(self) -> int | None:
+        with self._store.session() as session:
+            batches, _ = ledger.unsettled(session)
+        return batches[0].number if batches else None

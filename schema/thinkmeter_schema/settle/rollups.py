@@ -1,12 +1,13 @@
 """Sums by local day, for the groupings that pages and reports ask for most."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date, timedelta
 from zoneinfo import ZoneInfo
 
 from thinkmeter_schema.query.measures import BINS, SUMS
-from thinkmeter_schema.store.connection import Session, Store, literal
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
+from thinkmeter_schema.store.connection import Session, literal
 from thinkmeter_schema.times import microseconds, midnight, started_between
 
 
@@ -29,7 +30,7 @@ _MODEL = ("environment", "provider", "model", "level")
 _PAYER = ("environment", "tenant", "team")
 _ANY_CALL = (
     *("instrumentation", "team", "step", "provider", "account", "model", "tier", "effort", "thinking_level"),
-    *("finish", "incomplete_reason", "waste", "cost_source"),
+    *("finish", "incomplete_reason", "waste", "cost_source", "operation"),
 )
 # Smallest first: a query uses the first that has all its dimensions. Changing this list takes a migration.
 ROLLUPS = (
@@ -43,9 +44,9 @@ ROLLUPS = (
     Rollup("tenant_task", "tasks", (*_PAYER, "task_type")),
     Rollup("latency_level", "latency", ("environment", "level")),
     Rollup("latency_model", "latency", _MODEL),
-    Rollup("latency_policy", "latency", _POLICY),
+    Rollup("latency_policy", "latency", (*_POLICY, "team")),
     Rollup("first_token_level", "first_token", ("environment", "level")),
-    Rollup("task_cost", "task_cost", ("environment", "task_type")),
+    Rollup("task_cost", "task_cost", ("environment", "task_type", "team")),
 )
 
 
@@ -53,11 +54,11 @@ def covering(of: str, dimensions: Collection[str]) -> Rollup | None:
     return next((rollup for rollup in ROLLUPS if rollup.of == of and set(dimensions) <= set(rollup.dimensions)), None)
 
 
-def local_day(zone: ZoneInfo, time_us: str = "started_us") -> str:
-    return f"toDate(toDateTime(intDiv({time_us}, 1000000), {literal(zone.key)}))"
+def local_day(zone: ZoneInfo) -> str:
+    return f"toDate(toDateTime(intDiv(started_us, 1000000), {literal(zone.key)}))"
 
 
-def _columns(table: str) -> tuple[list[str], list[str]]:
+def columns(table: str) -> tuple[list[str], list[str]]:
     """The table's dimensions and sums."""
     rollups = [rollup for rollup in ROLLUPS if rollup.table == table]
     dimensions = list(dict.fromkeys(name for rollup in rollups for name in rollup.dimensions))
@@ -65,7 +66,7 @@ def _columns(table: str) -> tuple[list[str], list[str]]:
 
 
 def _totals(of: str, rows: str, zone: ZoneInfo) -> str:
-    dimensions, _ = _columns(_TABLES[of])
+    dimensions, _ = columns(_TABLES[of])
     rollups = [rollup for rollup in ROLLUPS if rollup.of == of]
     # grouping() has a bit set for each dimension that the row's set leaves out.
     masks = [int("".join(str(int(name not in rollup.dimensions)) for name in dimensions), 2) for rollup in rollups]
@@ -78,7 +79,7 @@ def _totals(of: str, rows: str, zone: ZoneInfo) -> str:
 
 
 def _distributions(rows: dict[str, str], zone: ZoneInfo) -> str:
-    dimensions, _ = _columns("distributions")
+    dimensions, _ = columns("distributions")
     selects = []
     for rollup in ROLLUPS:
         if rollup.of in BINS:
@@ -91,53 +92,32 @@ def _distributions(rows: dict[str, str], zone: ZoneInfo) -> str:
     return " UNION ALL ".join(selects)
 
 
-def add(session: Session, zone: ZoneInfo, calls: str, tasks: str, *, replacing: date | None = None) -> None:
-    """Add signed rows of calls and tasks to the rollups, and take back all that they held for the day `replacing`."""
+def additions(zone: ZoneInfo, calls: str, tasks: str, *, replacing: date | None = None) -> list[str]:
+    """Statements that add signed rows of calls and tasks, and take back all that was held for the day `replacing`."""
     selects = {
         "call_totals": _totals("calls", calls, zone),
         "task_totals": _totals("tasks", tasks, zone),
         "distributions": _distributions({"calls": calls, "tasks": tasks}, zone),
     }
+    statements = []
     for table, select in selects.items():
-        dimensions, sums = _columns(table)
+        dimensions, sums = columns(table)
         keys = ", ".join(["rollup", "day", *dimensions])
         if replacing is not None:
             negated = ", ".join(f"-{name}" for name in sums)
             select += f" UNION ALL SELECT {keys}, {negated} FROM {table} WHERE day = {literal(replacing)}"
-        session.run(f"INSERT INTO {table} ({keys}, {', '.join(sums)}) {select}")
+        statements.append(f"INSERT INTO {table} ({keys}, {', '.join(sums)}) {select}")
+    return statements
 
 
-def recount(store: Store, days: Iterable[date]) -> None:
-    """Make these days' rollups agree with `calls` and `tasks`, except where those have expired."""
-    since = store.detail_since
-    with store.session() as session:
-        for day in days:
-            start, end = midnight(day, store.zone), midnight(day + timedelta(1), store.zone)
-            if since is None or start >= since:
-                within = started_between(microseconds(start), microseconds(end))
-                calls, tasks = (f"(SELECT * FROM {table} WHERE {within})" for table in ("calls", "tasks"))
-                add(session, store.zone, calls, tasks, replacing=day)
+def recount(zone: ZoneInfo, day: date) -> list[str]:
+    """Statements that make a day's rollups agree with its calls and tasks."""
+    within = started_between(microseconds(midnight(day, zone)), microseconds(midnight(day + timedelta(1), zone)))
+    calls, tasks = (f"(SELECT * FROM {table} WHERE {within})" for table in (CALLS_TABLE, TASKS_TABLE))
+    return additions(zone, calls, tasks, replacing=day)
 
 
-def all_days(store: Store) -> list[date]:
-    day = local_day(store.zone)
-    selects = [
-        f"SELECT {day} FROM calls",
-        f"SELECT {day} FROM tasks",
-        *(f"SELECT day FROM {t}" for t in _TABLES.values()),
-    ]
-    return sorted(date.fromisoformat(day) for (day,) in store.rows(" UNION DISTINCT ".join(selects)))
-
-
-def rename_tenant(store: Store, old: str, new: str) -> None:
-    """Moves whatever is left under the old name, which is the totals of expired calls."""
-    for table in _TABLES.values():
-        dimensions, sums = _columns(table)
-        keys = ["rollup", "day", *(name for name in dimensions if name != "tenant")]
-        named = f"tenant = {literal(old)}"
-        store.run(
-            f"INSERT INTO {table} ({', '.join(keys + sums)}, tenant) "
-            f"SELECT {', '.join([*keys, *(f'{name} * side' for name in sums)])}, if(side = 1, {literal(new)}, tenant) "
-            f"FROM {table} ARRAY JOIN [1, -1] AS side WHERE {named}"
-        )
-        store.delete(table, named)
+def all_days(session: Session, zone: ZoneInfo) -> list[date]:
+    selects = [f"SELECT {local_day(zone)} FROM {table}" for table in (CALLS_TABLE, TASKS_TABLE)]
+    selects += [f"SELECT day FROM {table}" for table in TABLES]
+    return sorted(date.fromisoformat(day) for (day,) in session.rows(" UNION DISTINCT ".join(selects)))

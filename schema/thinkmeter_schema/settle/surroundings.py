@@ -1,0 +1,160 @@
+"""The spans that a round has in memory: those that arrived, and the settled ones that it has asked for by link."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from thinkmeter.fields import Span
+from thinkmeter_schema.settle import index
+from thinkmeter_schema.settle.copies import SpanId, Spans
+from thinkmeter_schema.settle.duplicates import MAX_ATTEMPTS, Reports
+from thinkmeter_schema.settle.index import ANY_SOURCE, Address, Entry, batch_and_hour, span_entry
+from thinkmeter_schema.settle.links import (
+    Kind,
+    Link,
+    links_between_traces,
+    links_in_trace,
+    source_hash,
+    span_hash,
+    trace_hash,
+)
+from thinkmeter_schema.settle.reading import RoundReader
+
+SMALL_TRACE_SPANS = 64
+"""Up to this size a trace is filed and read as a whole, which takes one lookup and few bytes."""
+_BETWEEN_TRACES = (Kind.TWIN_IN_SERVICE, Kind.JOB, Kind.MERGED_WITH)
+_TWINS = (Kind.TWIN, Kind.TWIN_IN_SERVICE)
+# Every span under these may be part of a call. Under the others, the first few tell all that a round needs.
+_READ_IN_FULL = (Kind.SPAN, Kind.JOB, Kind.MERGED_WITH, *_TWINS)
+
+
+class Surroundings:
+    def __init__(self, reader: RoundReader, arrived: list[Span]) -> None:
+        self.spans = Spans(arrived)
+        self.settled: dict[SpanId, list[Span]] = defaultdict(list)
+        """The copies that earlier rounds have filed."""
+        self.known_traces: set[str] = set()
+        """Those that earlier rounds have seen. All of any other trace has just arrived."""
+        self.large_traces: set[str] = set()
+        """Those of which only what was asked for is in memory."""
+        self.settled_counts: dict[Link, int] = {}
+        self._reader = reader
+        self._opened: set[str] = set()
+        self._loaded: set[Link] = set()
+        self._read: set[Address] = set()
+        self._filed: dict[Link, list[Span]] = defaultdict(list)
+        self._open_traces(arrived)
+        self._file(arrived)
+
+    def under(self, link: Link) -> list[Span]:
+        """In a large trace, or between traces, load the link first."""
+        return self._filed.get(link, [])
+
+    def load(self, links: Iterable[Link]) -> None:
+        wanted = {
+            link: self._only_source(link)
+            for link in links
+            if (link.owner in self.large_traces or link.kind in _BETWEEN_TRACES) and link not in self._loaded
+        }
+        self._loaded.update(wanted)
+        found = index.find(self._reader, wanted)
+        for link, entries in found.items():
+            self.settled_counts[link] = len(entries)
+            if link.kind not in _READ_IN_FULL:
+                del entries[MAX_ATTEMPTS + 1 :]
+        spans = self._read_spans({(entry.batch, entry.span_hash) for entries in found.values() for entry in entries})
+        self._open_traces(spans)
+        self._file(spans)
+        if merged := {link: entries for link, entries in found.items() if link.kind is Kind.MERGED_WITH}:
+            by_hash = {span_hash(report): report for report in self.spans.reports.values()}
+            for link, entries in merged.items():
+                self._filed[link] = [by_hash[entry.span_hash] for entry in entries if entry.span_hash in by_hash]
+
+    def _only_source(self, link: Link) -> int:
+        """Reports from one source are never twins, so however many share a response id, they need not be read."""
+        sources = {source_hash(span) for span in self.under(link)} if link.kind in _TWINS else set()
+        return sources.pop() if len(sources) == 1 else ANY_SOURCE
+
+    def _open_traces(self, spans: list[Span]) -> None:
+        traces = {span.trace_id for span in spans} - self._opened
+        self._opened |= traces
+        addresses: set[Address] = set()
+        for link, entries in index.find(
+            self._reader, {Link(Kind.TRACE, trace): ANY_SOURCE for trace in traces}
+        ).items():
+            self.known_traces.add(link.owner)
+            if _large_mark(link.owner) in entries:
+                self.large_traces.add(link.owner)
+            else:
+                addresses.update((entry.batch, trace_hash(link.owner)) for entry in entries)
+        self._file(self._read_spans(addresses))
+
+    def _read_spans(self, addresses: set[Address]) -> list[Span]:
+        spans = index.read_spans(self._reader, addresses - self._read)
+        self._read |= addresses
+        self.spans.add(spans)
+        for span in spans:
+            self.settled[span.trace_id, span.span_id].append(span)
+        return spans
+
+    def _file(self, spans: list[Span]) -> None:
+        for span in spans:
+            if span.trace_id in self.known_traces:
+                for link in links_in_trace(span):
+                    self._filed[link].append(span)
+            if span.unanchored or span.job:
+                for link in links_between_traces(span):
+                    self._filed[link].append(span)
+
+    def is_filed_singly(self, span: Span) -> bool:
+        """In a small trace we cannot tell: its entries also lead to spans of the same batch that are yet to settle."""
+        return span.trace_id in self.large_traces and span in self.settled.get((span.trace_id, span.span_id), ())
+
+    def growing_traces(self, new: list[Span]) -> dict[str, list[Span]]:
+        """The traces that these spans make large, with the spans that each had before."""
+        sizes = Counter(span.trace_id for span in new)
+        before: dict[str, list[Span]] = defaultdict(list)
+        for (trace_id, _), copies in self.settled.items():
+            before[trace_id] += filter(self.spans.decides, copies)
+        return {
+            trace_id: before[trace_id]
+            for trace_id, size in sizes.items()
+            if trace_id not in self.large_traces and size + len(before.get(trace_id, ())) > SMALL_TRACE_SPANS
+        }
+
+
+def _large_mark(trace_id: str) -> Entry:
+    return Entry(Link(Kind.TRACE, trace_id).key())
+
+
+def entries_of_spans(new: list[Span], large: set[str], growing: dict[str, list[Span]]) -> Iterator[Entry]:
+    """What to file so that later rounds find these spans. `large` includes the growing traces."""
+    for trace_id, batch, hour_us in {(span.trace_id, *batch_and_hour(span)) for span in new}:
+        yield Entry(Link(Kind.LARGE_TRACE if trace_id in large else Kind.TRACE, trace_id).key(), hour_us, 0, batch)
+    yield from map(_large_mark, growing)
+    for span in new:
+        if span.unanchored or span.job:
+            yield from (span_entry(link, span) for link in links_between_traces(span))
+    for spans in (new, *growing.values()):
+        for span in spans:
+            if span.trace_id in large:
+                yield span_entry(Link(Kind.SPAN, span.trace_id, span.span_id), span)
+                yield from (span_entry(link, span) for link in links_in_trace(span))
+
+
+def may_be_merged_out_of_sight(report: Span, large: set[str]) -> bool:
+    """Otherwise every report of its call is in one small trace, where they find each other in memory."""
+    return report.unanchored or report.trace_id in large
+
+
+def entries_of_merge(reports: Reports, large: set[str]) -> Iterator[Entry]:
+    """Links from the reports of a call to one of them, and from that one to all."""
+    far = [report for report in reports if may_be_merged_out_of_sight(report, large)]
+    for report in reports if far else ():
+        if report is not far[0]:
+            yield span_entry(merged_with(far[0]), report)
+    for report in far[1:]:
+        yield span_entry(merged_with(report), far[0])
+
+
+def merged_with(report: Span) -> Link:
+    return Link(Kind.MERGED_WITH, report.trace_id, report.span_id)
