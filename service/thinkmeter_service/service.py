@@ -16,8 +16,11 @@ from thinkmeter_collector.ingest import Ingest
 from thinkmeter_collector.writer import Writer
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.facts import load_erased_names
+from thinkmeter_schema.store.horizon import load_horizon
 from thinkmeter_schema.store.migrate import migrate
-from thinkmeter_schema.upkeep.retention import expire, load_horizon
+from thinkmeter_schema.upkeep import erasure
+from thinkmeter_schema.upkeep.retention import expire
 from thinkmeter_service.config import Config
 from thinkmeter_service.jobs import Jobs
 
@@ -29,6 +32,7 @@ _SLOW_SENDERS_AFTER_LAG_S = 20
 _MAX_PAUSE_S = 1.0
 # Prices change at a restart or an update. This catches calls from a replica that still had the old ones.
 _PRICE_UNPRICED_EVERY_S = 600
+_RETRY_SET_ASIDE_EVERY_S = 600
 
 
 class Service:
@@ -38,7 +42,7 @@ class Service:
         migrate(store)
         self.config, self.store = config, store
         store.review_cost_usd = config.review_cost_usd
-        load_horizon(store)
+        self._load_upkeep()
         self.settler = Settler(store, may_lead=may_lead)
         self._list_version = list_version(store)
         prices = load_prices(store, config)
@@ -65,8 +69,21 @@ class Service:
             self._on_leader(
                 3600, "retention", lambda now: expire(self.store, self.settler, retention.detail_months, now)
             )
+        self._on_leader(_RETRY_SET_ASIDE_EVERY_S, "set-aside", lambda _: self.settler.retry_set_aside())
+        self._on_leader(10, "erasure", lambda _: self.finish_erasure())
+        self.jobs.every(1, "progress", self.settler.watch)
         if self.store.is_shared:
-            self.jobs.every(1, "horizon", lambda: load_horizon(self.store))
+            self.jobs.every(1, "upkeep", self._load_upkeep)
+
+    def _load_upkeep(self) -> None:
+        """What decides which spans are taken, and how they are stored."""
+        load_horizon(self.store)
+        load_erased_names(self.store)
+
+    def finish_erasure(self) -> None:
+        if erasure.is_unfinished(self.store):
+            with self.evaluator.running:
+                erasure.finish(self.store, self.settler)
 
     def _on_leader(self, interval_s: float, name: str, work: Callable[[datetime], object]) -> None:
         self.jobs.every(interval_s, name, lambda: self.settler.leads and work(datetime.now(UTC)))
@@ -99,8 +116,8 @@ class Service:
 
     def close(self) -> None:
         self.writer.close()
+        self.jobs.stopping.set()
+        self.settler.stop()
         if self.jobs.stop(timeout_s=10):
             self.settler.close()
-            if self.settler.lease:
-                self.settler.lease.release()
             self.store.close()

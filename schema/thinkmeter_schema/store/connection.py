@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +23,7 @@ from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.rows import encode_rows
 from thinkmeter_schema.store import settings
 from thinkmeter_schema.store.address import PERCENT_ENCODE, read_address
+from thinkmeter_schema.store.erased_names import ErasedNames
 from thinkmeter_schema.store.failures import Code, explained
 from thinkmeter_schema.store.grants import needed_grants
 
@@ -112,8 +114,9 @@ class Store:
         """What one human review costs, by task type. It is applied when asked, so changing it changes the past too."""
         self.detail_since: datetime | None = None
         """Retention has dropped the calls before this time, and only their rollups remain."""
-        self.frozen_before: datetime | None = None
-        """The same time, once the last spans from before it are settled. Rounds leave earlier totals alone."""
+        self.erased = ErasedNames()
+        self.adding_spans = threading.Lock()
+        """Held from reading `erased` until the spans are stored."""
         self.is_shared = path is None
         self._folder = path
         self._address = read_address(url or "") if path is None else None
@@ -138,6 +141,10 @@ class Store:
     @property
     def on_cluster(self) -> str:
         return f" ON CLUSTER {literal(self.cluster)}" if self.cluster else ""
+
+    @property
+    def max_statement_bytes(self) -> int:
+        return int(self._settings.get("max_query_size") or self._known_settings["max_query_size"].value)
 
     def settings_clause(self, **wanted: int | str) -> str:
         """Limits or tuning to end one statement with, as far as the server allows them. It may be empty."""
@@ -224,9 +231,6 @@ class Store:
     def delete(self, table: str, condition: str) -> None:
         """Rewrites the parts that hold such rows, and waits for every replica to have done so."""
         self.run(f"ALTER TABLE {table} DELETE WHERE {condition}")
-
-    def update(self, table: str, change: str, condition: str) -> None:
-        self.run(f"ALTER TABLE {table} UPDATE {change} WHERE {condition}")
 
     def close(self) -> None:
         while not self._idle.empty():

@@ -7,6 +7,12 @@ import msgspec
 from thinkmeter.fields import Span
 from thinkmeter_schema.rows import encode_rows
 from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.erased_names import ErasedName, ErasedNames
+from thinkmeter_schema.store.records import Records
+
+REPLICAS_NOTICE_S = 3
+"""Each replica looks for a new horizon and newly erased names every second."""
+_decode_spans = msgspec.json.Decoder(Span).decode_lines
 
 
 class Loss(msgspec.Struct, array_like=True):
@@ -23,9 +29,23 @@ def add_spans(store: Store, spans: Iterable[Span]) -> None:
 
 
 def add_encoded_spans(store: Store, rows: bytes) -> None:
-    """They are on disk when this returns."""
-    with store.session() as session:
+    """They are on disk when this returns, without any name that has been erased."""
+    with store.adding_spans, store.session() as session:
+        if store.erased.names:
+            rows = encode_rows(map(store.erased.in_span, _decode_spans(rows)))
         session.insert_encoded("spans", Span.__struct_fields__, rows)
+
+
+def erased_name_records(store: Store) -> Records[ErasedName]:
+    return Records(store, "erased_name", ErasedName)
+
+
+def load_erased_names(store: Store) -> None:
+    """When this returns, no span is on its way into the store with one of them."""
+    with store.adding_spans:
+        names = list(erased_name_records(store).all().values())
+        if names != store.erased.names:
+            store.erased = ErasedNames(names)
 
 
 def add_losses(store: Store, losses: Iterable[Loss]) -> None:

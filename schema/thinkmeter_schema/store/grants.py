@@ -11,6 +11,7 @@ _ON_THE_DATABASE = (
     "DROP VIEW",
     "TRUNCATE",
     "OPTIMIZE",
+    "SYSTEM CLEANUP",
 )
 _ENGINES = (
     "MergeTree",

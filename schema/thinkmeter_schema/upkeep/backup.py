@@ -11,14 +11,15 @@ import msgspec
 
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.settle import Settler, rollups
-from thinkmeter_schema.store.connection import Store, literal
+from thinkmeter_schema.store.connection import Session, Store, literal
+from thinkmeter_schema.store.facts import erased_name_records
+from thinkmeter_schema.store.horizon import Horizon, horizons, load_horizon
 from thinkmeter_schema.store.migrate import migrations
+from thinkmeter_schema.store.pieces import in_pieces
 from thinkmeter_schema.times import microseconds
 from thinkmeter_schema.upkeep import erasure
-from thinkmeter_schema.upkeep.retention import Horizon, horizons, load_horizon
 
 _MANIFEST = "manifest.json"
-_SPANS_PER_PIECE = 100_000
 _MAX_PIECE_BYTES = 2**31
 # Records come before bill lines, so that a bill which counts in the backup is whole in it.
 _SMALL_TABLES = {
@@ -60,21 +61,26 @@ class _Outlet:
 def back_up(store: Store) -> Iterator[bytes]:
     """It holds every span acknowledged before it began. Ingest goes on meanwhile."""
     manifest = Manifest(max(migrations()), datetime.now(UTC), 0, horizons(store).get("horizon"), [])
-    outlet, erasures = _Outlet(), erasure.progress(store)
+    outlet, erased = _Outlet(), erased_name_records(store).all()
+    if erasure.is_unfinished(store) or (manifest.horizon and manifest.horizon.still_settling_since):
+        raise Unavailable("A name is being erased, or old calls are expiring. Take the backup when that is done")
     with zipfile.ZipFile(outlet, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for table, condition in _pieces(store, manifest):
             manifest.pieces.append(f"{table}/{len(manifest.pieces):06}.native")
             with store.session() as session:
                 archive.writestr(manifest.pieces[-1], session.raw(f"SELECT * FROM {table} WHERE {condition}", "Native"))
+                if table == "spans":
+                    manifest.spans += session.value(f"SELECT count() FROM spans WHERE {condition}")
             yield outlet.take()
-        if horizons(store).get("horizon") != manifest.horizon or erasure.progress(store) != erasures:
+        if horizons(store).get("horizon") != manifest.horizon or erased_name_records(store).all() != erased:
             raise Unavailable("Old calls expired or a name was erased while the backup ran. Take it again")
         archive.writestr(_MANIFEST, msgspec.json.encode(manifest))
     yield outlet.take()
 
 
 def _pieces(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
-    batches = store.rows("SELECT batch, count() FROM spans GROUP BY batch ORDER BY batch")
+    with store.session() as session:
+        span_pieces = list(in_pieces(session, "spans", "batch"))
     yield from _SMALL_TABLES.items()
     for (import_id,) in store.rows("SELECT DISTINCT import_id FROM bill_lines"):
         yield "bill_lines", f"import_id = {literal(import_id)}"
@@ -82,13 +88,7 @@ def _pieces(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
         expired = f"day < {literal(_first_kept_day(manifest))}"
         for (day,) in store.rows(f"SELECT DISTINCT day FROM {table} WHERE {expired}"):
             yield table, f"day = {literal(day)}"
-    first, size = None, 0
-    for place, (batch, spans) in enumerate(batches, 1):
-        first, size = first or batch, size + spans
-        if size >= _SPANS_PER_PIECE or place == len(batches):
-            yield "spans", f"batch BETWEEN {first} AND {batch}"
-            manifest.spans += size
-            first, size = None, 0
+    yield from (("spans", piece) for piece in span_pieces)
 
 
 def _first_kept_day(manifest: Manifest) -> date:
@@ -97,18 +97,37 @@ def _first_kept_day(manifest: Manifest) -> date:
 
 
 def restore(store: Store, settler: Settler, file: IO[bytes]) -> Manifest:
-    """Adds to what the store holds, so it is safe to repeat: a span that is there twice counts once."""
+    """Adds to what the store holds, so it is safe to repeat: a span that is there already is not added again."""
     archive, manifest = _open(file)
+    erasure.finish(store, settler)
     own = horizons(store).get("horizon")
     if own != manifest.horizon:
         _take_horizon(store, own, manifest.horizon)
-    with settler.paused():
+    with settler.paused() as workbench:
         for table in rollups.TABLES if manifest.horizon else ():
             store.delete(table, f"day < {literal(_first_kept_day(manifest))}")
         for name in manifest.pieces:
-            with store.session() as session:
-                session.insert_encoded(name.partition("/")[0], None, archive.read(name), "Native")
+            table = name.partition("/")[0]
+            if table == "spans":
+                _add_missing_spans(workbench.session, archive.read(name))
+            else:
+                workbench.session.insert_encoded(table, None, archive.read(name), "Native")
+            # The backup may hold a name that this store has erased, or the other way round.
+            if table == "records" and erased_name_records(store).all():
+                erasure.note_as_unfinished(store)
+    erasure.finish(store, settler)
     return manifest
+
+
+def _add_missing_spans(session: Session, piece: bytes) -> None:
+    row = "batch, trace_id, span_id, started_us, role"
+    session.stage("restored", "SELECT * FROM spans LIMIT 0")
+    session.insert_encoded("restored", None, piece, "Native")
+    session.run(
+        f"""INSERT INTO spans SELECT * FROM restored
+        WHERE role != 'touch'
+            AND ({row}) NOT IN (SELECT {row} FROM spans WHERE batch IN (SELECT batch FROM restored))"""
+    )
 
 
 def _open(file: IO[bytes]) -> tuple[zipfile.ZipFile, Manifest]:

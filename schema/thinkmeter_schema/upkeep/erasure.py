@@ -1,69 +1,145 @@
-"""Replace one user's or tenant's name with a random one, everywhere. No total changes."""
+"""Replace a user's or tenant's name with a random one, in all that is stored and all that comes. No total changes.
 
+Once the name's digest is on record the rest follows from it, so an erasure that was cut off is finished later.
+"""
+
+import re
 import secrets
-from typing import Literal
-from urllib.parse import urlencode
+import time
 
 import msgspec
 
+from thinkmeter.fields import Span
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.settle import Settler, rollups
-from thinkmeter_schema.store.connection import Store, literal
-from thinkmeter_schema.store.records import Records, audit
+from thinkmeter_schema.names import clean_name
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
+from thinkmeter_schema.settle import Settler, recovery, revisits, rollups
+from thinkmeter_schema.settle.changes import Changes, taken_back
+from thinkmeter_schema.settle.reading import RoundReader
+from thinkmeter_schema.settle.settler import Workbench
+from thinkmeter_schema.settle.task_context import TaskMinute, hashes_of
+from thinkmeter_schema.settle.tasks import StoredTask, identity_of
+from thinkmeter_schema.store.connection import Session, Store, literal
+from thinkmeter_schema.store.erased_names import Dimension, ErasedName, ErasedNames
+from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S, erased_name_records, load_erased_names
+from thinkmeter_schema.store.pieces import in_pieces
+from thinkmeter_schema.store.records import Records, audit, commit
+from thinkmeter_schema.times import MINUTE_US
+from thinkmeter_schema.upkeep.erased_records import rename_in_records
+from thinkmeter_schema.upkeep.erased_spans import rename_in_spans
+from thinkmeter_schema.upkeep.purge import purge
 
-_ROWS_PER_ROUND = 100_000
-
-
-def erase(store: Store, settler: Settler, dimension: Literal["user", "tenant"], name: str, by: str) -> tuple[str, int]:
-    """The new name, and how many calls have it. Safe to repeat after an interruption."""
-    unfinished, named = Records(store, "erasure", str), f"{dimension} = {literal(name)}"
-    with settler.paused():
-        # A second attempt must use the same new name, or one payer would become two.
-        if (stand_in := unfinished.get(named)) is None:
-            unfinished.put(named, stand_in := f"erased-{secrets.token_hex(4)}")
-        calls, tasks = (store.value(f"SELECT sum(sign) FROM {table} WHERE {named}") for table in ("calls", "tasks"))
-        store.update("spans", f"{dimension} = '{stand_in}'", named)
-        # A row of no meaning in each trace makes the settler work that trace out again, from the changed spans.
-        pieces = (calls + tasks) // _ROWS_PER_ROUND + 1
-        for piece in range(pieces):
-            chosen = f"WHERE {named} AND cityHash64(trace_id) % {pieces} = {piece}"
-            store.run(
-                "INSERT INTO spans (trace_id, role, started_us, ended_us) "
-                "SELECT trace_id, 'touch', min(started_us), min(started_us) FROM ("
-                f"SELECT trace_id, started_us FROM calls {chosen} "
-                f"UNION ALL SELECT trace_id, started_us FROM tasks {chosen}"
-                ") GROUP BY trace_id"
-            )
-            settler.catch_up()
-        if any(store.value(f"SELECT sum(sign) FROM {table} WHERE {named}") for table in ("calls", "tasks")):
-            raise Invalid(
-                f"Some calls still have this {dimension}. If they are still arriving, stop them and erase again"
-            )
-        for table in ("calls", "tasks"):
-            store.delete(table, named)
-        if dimension == "tenant":
-            rollups.rename_tenant(store, name, stand_in)
-        _rename_in_records(store, dimension, name, stand_in)
-        audit(store, by, "erase", dimension=dimension, now_named=stand_in, calls=calls)
-        store.delete("records", f"kind = 'erasure' AND key = {literal(named)}")
-    return stand_in, calls
+# An application's own labels. Renaming one would break the budgets and rules that name it.
+_LEFT_ALONE = ("tenant", "team", "service", "environment", "task_type", "step", "policy", "account", "model")
 
 
-def progress(store: Store) -> list[int]:
-    """Changes whenever an erasure begins or ends."""
-    ended = """kind = 'audit' AND position(body, '"action":"erase"') > 0"""
-    return store.rows(f"SELECT uniqExactIf(key, kind = 'erasure'), uniqExactIf(key, {ended}) FROM records")[0]
+class Erased(msgspec.Struct):
+    now_named: str
+    calls: int
+    still_in: list[str]
+    """Other dimensions that have a value with this name in it."""
 
 
-def _rename_in_records(store: Store, dimension: str, name: str, stand_in: str) -> None:
-    """In alerts' labels and links, silences, the audit trail, and the lines of closed statements."""
+def _unfinished(store: Store) -> Records[int]:
+    """Holds the edition that the renamed spans get."""
+    return Records(store, "settler", int)
 
-    def spellings(value: str) -> list[str]:
-        quoted, in_link = msgspec.json.encode(value).decode(), urlencode({dimension: value})
-        return [f'"{dimension}":{quoted}', f'&{in_link}"', f"&{in_link}&", f"[{quoted},"]
 
-    *anywhere, in_closings = zip(spellings(name), spellings(stand_in), strict=True)
-    places = [(pair, "kind != 'price_list'") for pair in anywhere]
-    for (old, new), where in (*places, (in_closings, f"kind = 'closing' AND endsWith(key, '/{dimension}')")):
-        change = f"body = replaceAll(body, {literal(old)}, {literal(new)})"
-        store.update("records", change, f"{where} AND position(body, {literal(old)}) > 0")
+def erase(store: Store, settler: Settler, dimension: Dimension, name: str, by: str) -> Erased:
+    if not name.strip():
+        raise Invalid("The name to erase is blank")
+    with settler.paused() as workbench:
+        _apply(store, settler, workbench, "")
+        erased = store.erased.find(dimension, clean_name(name)) or ErasedName.of(dimension, name)
+        # One insert, so that the name is never in force without a note that it has yet to be applied.
+        commit(store, erased_name_records(store).changes({f"{dimension} {erased.digest}": erased}) + _note(store))
+        # Knowing the name, we can skip the rows that lack even its longest word.
+        word = max(re.findall(r"\w+", name[:64]), key=len, default="")
+        _apply(store, settler, workbench, word)
+        calls = store.value(f"SELECT sum(sign) FROM {CALLS_TABLE} WHERE {dimension} = '{erased.stand_in}'")
+    audit(store, by, "erase", dimension=dimension, now_named=erased.stand_in, calls=calls)
+    return Erased(erased.stand_in, calls, _dimensions_that_mention(store, ErasedNames([erased])))
+
+
+def is_unfinished(store: Store) -> bool:
+    return _unfinished(store).get("erasure") is not None
+
+
+def note_as_unfinished(store: Store) -> None:
+    commit(store, _note(store))
+
+
+def _note(store: Store) -> list[tuple[str, str, str]]:
+    return _unfinished(store).changes({"erasure": 1 + secrets.randbits(31)})
+
+
+def finish(store: Store, settler: Settler) -> None:
+    if is_unfinished(store):
+        with settler.paused() as workbench:
+            _apply(store, settler, workbench, "")
+
+
+def _apply(store: Store, settler: Settler, workbench: Workbench, word: str) -> None:
+    """Does nothing unless an erasure is unfinished."""
+    load_erased_names(store)
+    if (edition := _unfinished(store).get("erasure")) is None:
+        return
+    time.sleep(REPLICAS_NOTICE_S if store.is_shared else 0)
+    session = workbench.session
+    recovery.synchronise(store, session, ["spans"])
+    texts = "user, tenant, task_id, task_type, tags, outcome_note, name"
+    rename_in_spans(store, session, edition, _holding(word, texts))
+    revisits.add_edition(session, edition)
+    settler.catch_up()
+    _drop_renamed_tasks(store.erased, workbench, _holding(word, "tenant, task_id"))
+    _rename_expired_totals(store.erased, session)
+    rename_in_records(store)
+    purge(store, session)
+    _unfinished(store).put("erasure", None)
+
+
+def _holding(word: str, columns: str) -> str:
+    return f"positionCaseInsensitiveUTF8(concat({columns}), {literal(word)}) > 0" if word else "true"
+
+
+def _drop_renamed_tasks(erased: ErasedNames, workbench: Workbench, may_hold_name: str) -> None:
+    """A task whose id or tenant has changed is another task now. Its calls and spans have moved there."""
+    emptied = f"calls = 0 AND {may_hold_name}"
+    for piece in in_pieces(workbench.session, TASKS_TABLE, "hour", emptied):
+        changes = Changes()
+        for task in RoundReader(workbench.session).select(
+            StoredTask, f"FROM {TASKS_TABLE} FINAL WHERE {piece} AND {emptied}"
+        ):
+            named = Span(task.trace_id, task_id=task.task_id, tenant=task.tenant, role="task")
+            if erased.in_span(named) != named:
+                changes.tasks.append(taken_back(task))
+                changes.minutes.append(
+                    TaskMinute(*hashes_of(identity_of(task)), task.started_us // MINUTE_US, 0, False)
+                )
+        workbench.writer.commit(workbench.writer.prepare(changes, revisits.Cause(0)))
+
+
+def _rename_expired_totals(erased: ErasedNames, session: Session) -> None:
+    """Whatever is still under an erased tenant is the totals of expired calls."""
+    for table in ("call_totals", "task_totals"):
+        dimensions, sums = rollups.columns(table)
+        keys = ", ".join(["rollup", "day", *(name for name in dimensions if name != "tenant")])
+        signed_sums = ", ".join(f"{total} * side" for total in sums)
+        for (tenant,) in session.rows(f"SELECT DISTINCT tenant FROM {table}"):
+            if name := erased.find("tenant", tenant):
+                session.run(
+                    f"""INSERT INTO {table} ({keys}, tenant, {", ".join(sums)})
+                    SELECT {keys}, if(side = 1, '{name.stand_in}', tenant), {signed_sums}
+                    FROM {table} ARRAY JOIN [1, -1] AS side
+                    WHERE tenant = {literal(tenant)}"""
+                )
+
+
+def _dimensions_that_mention(store: Store, erased: ErasedNames) -> list[str]:
+    return [
+        dimension
+        for dimension in _LEFT_ALONE
+        if any(
+            erased.in_text(value) != value for (value,) in store.rows(f"SELECT DISTINCT {dimension} FROM call_totals")
+        )
+    ]

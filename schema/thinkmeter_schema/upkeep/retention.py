@@ -1,39 +1,21 @@
 """Drop old calls and tasks, and keep their daily totals for good."""
 
+import secrets
 import time
 import uuid
 from datetime import date, datetime
 
-import msgspec
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
+from thinkmeter_schema.settle import Settler, revisits
+from thinkmeter_schema.settle.task_context import EXPIRED, TaskMinute, hashes_of
+from thinkmeter_schema.settle.tasks import Identity
+from thinkmeter_schema.store.connection import Session, Store
+from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S
+from thinkmeter_schema.store.horizon import Horizon, horizons, settled_since
+from thinkmeter_schema.store.records import audit
+from thinkmeter_schema.times import EARLIEST, HOUR_US, MINUTE_US, microseconds, midnight
 
-from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.settle import Settler, keys
-from thinkmeter_schema.store.connection import Store, literal
-from thinkmeter_schema.store.records import Records, audit
-from thinkmeter_schema.times import EARLIEST, microseconds, midnight
-
-# Replicas look for a new horizon every second, and then stop taking spans from before it.
-_REPLICAS_NOTICE_S = 3
-
-
-class Horizon(msgspec.Struct):
-    detail_since: datetime
-    zone: str
-    origin: str
-    """Tells this store's expired totals from another's, which must never replace them."""
-
-
-def horizons(store: Store) -> Records[Horizon]:
-    return Records(store, "retention", Horizon)
-
-
-def load_horizon(store: Store) -> None:
-    if (horizon := horizons(store).get("horizon")) is None:
-        return
-    if horizon.zone != store.zone.key:
-        raise Invalid(f"timezone: this store has totals of expired calls, cut in {horizon.zone}, which cannot be recut")
-    if horizon.detail_since > (store.detail_since or EARLIEST):
-        store.detail_since = store.frozen_before = horizon.detail_since
+_IDENTITY = ", ".join(Identity._fields)
 
 
 def expire(store: Store, settler: Settler, detail_months: int, now: datetime) -> None:
@@ -41,20 +23,67 @@ def expire(store: Store, settler: Settler, detail_months: int, now: datetime) ->
     today = now.astimezone(store.zone).date()
     year, month = divmod(today.year * 12 + today.month - 1 - detail_months, 12)
     since = max(midnight(date(year, month + 1, 1), store.zone), store.detail_since or EARLIEST)
-    old = f"started_us < {microseconds(since)}"
-    if not any(store.value(f"SELECT count() FROM {table} WHERE {old}") for table in ("calls", "tasks")):
+    since_us = microseconds(since)
+    old = f"started_us < {since_us}"
+    if not any(store.value(f"SELECT count() FROM {table} WHERE {old}") for table in (CALLS_TABLE, TASKS_TABLE)):
         return
-    with settler.paused():
-        # A resend of a dropped span could not be told from a new one, so from here on they are refused.
-        store.detail_since, before = since, horizons(store).get("horizon")
-        horizons(store).put("horizon", Horizon(since, store.zone.key, before.origin if before else uuid.uuid4().hex))
-        time.sleep(_REPLICAS_NOTICE_S * store.is_shared)
-        settler.catch_up()
-        store.frozen_before = since
-        # Without its start, the rest of a task or a batch job would be taken for a new one and counted again.
-        kept = literal([0, *keys.crossing(store, microseconds(since))])
-        store.delete("spans", f"{old} AND NOT ({keys.has_any(kept)})")
-        store.delete("span_keys", f"hour < {microseconds(since) // 3_600_000_000} AND key NOT IN {kept}")
-        for table in ("calls", "tasks"):
+    with settler.paused() as workbench:
+        _move_horizon(store, settler, since)
+        session, edition = workbench.session, 1 + secrets.randbits(31)
+        _mark_tasks_that_go_on(session, since_us)
+        session.run(
+            f"INSERT INTO spans SELECT DISTINCT * REPLACE ({edition} AS edition) FROM spans WHERE {_needed(since_us)}"
+        )
+        store.delete("spans", f"{old} AND edition != {edition}")
+        # An entry may stand for a whole hour. The spans that stay are filed again when they are revisited.
+        store.delete("span_index", f"started_us BETWEEN 1 AND {since_us - HOUR_US}")
+        store.delete("task_minutes", f"minute > {EXPIRED} AND minute < {since_us // MINUTE_US}")
+        revisits.add_edition(session, edition)
+        # These go last, because they are how we know that there is something left to do.
+        for table in (CALLS_TABLE, TASKS_TABLE):
             store.delete(table, old)
     audit(store, "thinkmeter", "expire calls", before=since)
+
+
+def _move_horizon(store: Store, settler: Settler, since: datetime) -> None:
+    """A resend of a dropped span could not be told from a new one, so from here on they are refused."""
+    before = horizons(store).get("horizon")
+    origin = before.origin if before else uuid.uuid4().hex
+    horizons(store).put("horizon", Horizon(since, store.zone.key, origin, settled_since(store)))
+    store.detail_since = since
+    time.sleep(REPLICAS_NOTICE_S if store.is_shared else 0)
+    settler.catch_up()
+    horizons(store).put("horizon", Horizon(since, store.zone.key, origin))
+
+
+def _mark_tasks_that_go_on(session: Session, since_us: int) -> None:
+    """Otherwise the rest of such a task would be taken for a new one."""
+    tasks = session.rows(
+        f"SELECT {_IDENTITY} FROM {TASKS_TABLE} FINAL WHERE started_us < {since_us} AND ended_us >= {since_us}"
+    )
+    marks = [TaskMinute(*hashes_of(Identity(*task)), EXPIRED, 0, True) for task in tasks]
+    session.insert("task_minutes", TaskMinute.__struct_fields__, marks)
+
+
+def _needed(since_us: int) -> str:
+    """The old spans without which later ones would settle differently, as in a rebuild."""
+    crosses = f"HAVING min(started_us) < {since_us} AND max(started_us) >= {since_us}"
+    work = "role NOT IN ('price', 'outcome')"
+    return f"""started_us < {since_us} AND {work} AND (
+        -- It may be the twin of a later report.
+        ended_us >= {since_us}
+        -- It may be the ancestor of a later span.
+        OR ((role NOT IN ('call', 'result') OR started_us >= {since_us - 24 * HOUR_US})
+            AND trace_id IN (SELECT trace_id FROM spans WHERE {work} GROUP BY trace_id {crosses}))
+        -- Its result was fetched later.
+        OR job IN (SELECT job FROM spans WHERE job != '' GROUP BY job {crosses})
+        -- It shows that a task with later work had begun before.
+        OR (trace_id, span_id) IN (
+            SELECT argMin(trace_id, started_us), argMin(span_id, started_us)
+            FROM (
+                SELECT trace_id, span_id, started_us, cityHash64({_IDENTITY}) AS task FROM spans
+                WHERE task_id != '' AND role IN ('call', 'task', 'step')
+                UNION ALL
+                SELECT trace_id, span_id, started_us, cityHash64({_IDENTITY}) FROM {CALLS_TABLE} FINAL
+                WHERE task_id != '' AND started_us >= {since_us})
+            GROUP BY task {crosses}))"""

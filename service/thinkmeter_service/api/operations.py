@@ -1,7 +1,8 @@
-"""Backups and erasure."""
+"""Backups, erasure and rebuilding."""
 
 import asyncio
 import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -13,6 +14,7 @@ from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.store.records import audit
 from thinkmeter_schema.upkeep import backup
 from thinkmeter_schema.upkeep.erasure import erase
+from thinkmeter_schema.upkeep.rebuild import rebuild
 from thinkmeter_service.api.common import Running, Who, as_json, download
 
 router = APIRouter(tags=["Operations"])
@@ -38,7 +40,7 @@ async def restore(service: Running, who: Who, request: Request) -> Response:
             raise Unavailable(f"The backup does not fit in the temporary directory: {error.strerror}") from None
         manifest = await asyncio.to_thread(backup.restore, service.store, service.settler, file)
     await asyncio.to_thread(audit, service.store, who, "restore", taken_at=manifest.began_at, spans=manifest.spans)
-    return as_json({"spans": manifest.spans, "taken_at": manifest.began_at})
+    return as_json({"spans": manifest.spans, "taken_at": manifest.began_at, "stored_at": datetime.now(UTC)})
 
 
 class Erasure(Section):
@@ -50,5 +52,18 @@ class Erasure(Section):
 def erase_name(service: Running, who: Who, given: Erasure) -> Response:
     """Replace a user's or tenant's name with a random one, for good. No total changes."""
     with service.evaluator.running:
-        stand_in, calls = erase(service.store, service.settler, given.dimension, given.name, who)
-    return as_json({"now_named": stand_in, "calls": calls})
+        return as_json(erase(service.store, service.settler, given.dimension, given.name, who))
+
+
+@router.post("/rebuild")
+def start_rebuild(service: Running, who: Who) -> Response:
+    """Derive all calls, tasks and totals again from the stored spans. Follow it at `/progress`."""
+    return as_json(rebuild(service.store, service.settler, who))
+
+
+@router.get("/progress")
+def progress(service: Running) -> Response:
+    """How far the figures have got with the stored spans, after waiting a moment for them to catch up."""
+    with suppress(Unavailable):
+        service.settler.catch_up(timeout_s=1)
+    return as_json(service.settler.progress())

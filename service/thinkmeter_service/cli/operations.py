@@ -1,14 +1,13 @@
-"""Commands for tokens, backups and erasure."""
+"""Commands for tokens, backups, erasure and rebuilding."""
 
 import secrets
 import time
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, fail
@@ -16,7 +15,6 @@ from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, fail
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Access tokens.")
 app.add_typer(token, name="token")
-_NEARLY_DONE_SPANS = 500_000
 
 
 class Role(StrEnum):
@@ -69,17 +67,40 @@ def restore(
     client = Client(endpoint)
     with file.open("rb") as saved:
         restored = client.post("restore", content=saved)
-    with Progress(console=Console(stderr=True), transient=True) as progress:
-        bar = progress.add_task("Counting spans", total=restored["spans"])
-        while (state := client.get("metrics", {"metrics": "calls", "settled": True}))[
-            "pending_spans"
-        ] > _NEARLY_DONE_SPANS:
-            progress.update(bar, completed=restored["spans"] - state["pending_spans"])
-            time.sleep(1)
+    _follow(client, restored["spans"], datetime.fromisoformat(restored["stored_at"]))
     (total,) = client.get("metrics", {"metrics": "calls", "replay": True})["rows"]
     typer.echo(
         f"Restored {restored['spans']:,} spans from {restored['taken_at']}. The store has {total['calls']:,} calls"
     )
+
+
+@app.command()
+def rebuild(endpoint: Endpoint = ENDPOINT) -> None:
+    """Derive all calls, tasks and totals again from the stored spans. The service goes on taking spans meanwhile."""
+    client = Client(endpoint)
+    begun = client.post("rebuild")
+    _follow(client, begun["spans"], datetime.fromisoformat(begun["began_at"]))
+    (total,) = client.get("metrics", {"metrics": "calls", "replay": True})["rows"]
+    typer.echo(f"Rebuilt from {begun['spans']:,} spans. The store has {total['calls']:,} calls")
+
+
+def _follow(client: Client, spans: int, stored_at: datetime) -> None:
+    """Show progress until the figures hold all that was stored by that time."""
+    shown_percent = None
+    while True:
+        progress = client.get("progress", {})
+        is_done = datetime.fromisoformat(progress["as_of"]) >= stored_at
+        if progress["stalled_because"] and not is_done:
+            fail(f"Counting has stalled. The service keeps trying. {progress['stalled_because']}")
+        counted = spans if is_done else max(0, spans - progress["pending_spans"])
+        if (percent := 100 * counted // spans if spans else 100) != shown_percent:
+            typer.echo(f"Counted {counted:,} of {spans:,} spans ({percent}%)", err=True)
+            shown_percent = percent
+        if is_done:
+            break
+        time.sleep(0.5)
+    if progress["set_aside_spans"]:
+        typer.echo(f"{progress['set_aside_spans']:,} spans cannot be counted. See the Data quality page", err=True)
 
 
 @app.command()
@@ -93,3 +114,5 @@ def erase(
         fail("Give either --user or --tenant")
     done = Client(endpoint).post("erasures", json={"dimension": "user" if user else "tenant", "name": user or tenant})
     typer.echo(f"{done['calls']:,} calls are now under {done['now_named']}. Earlier backups still have the name")
+    if done["still_in"]:
+        typer.echo(f"It is also part of a name under {', '.join(done['still_in'])}, which was left as it is")
