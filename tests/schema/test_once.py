@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from tests.support.spans import NOON, assert_has, call, pick, span, task
-from thinkmeter_schema.settle import keys
 
 OFFICIAL, LLMETRY = "opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai.v1"
 
@@ -19,7 +18,7 @@ def arrive(request, service):
             else [[one] for one in spans][:: -1 if "reverse" in request.param else 1]
         ):
             service.send(*batch)
-            service.workspace.settler.catch_up()
+            service.service.settler.catch_up()
         return service.calls()
 
     return send
@@ -133,6 +132,6 @@ def test_past_the_size_limit_of_a_trace_its_calls_still_count_once(service, monk
     batches = [[call(parent=parent) for _ in range(4)] for _ in range(4)]
     for batch in (*batches, batches[0]):
         service.send(*batch)
-        service.workspace.settler.catch_up()
+        service.service.settler.catch_up()
     assert service.total("calls") == {"calls": 16}
     assert [loss["reason"] for loss in service.get("quality")["losses"]] == ["oversized"]

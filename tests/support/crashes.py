@@ -1,0 +1,36 @@
+"""Stop work dead at a chosen write. Nothing in the product cleans up after this, so it leaves what a kill leaves."""
+
+from contextlib import contextmanager, suppress
+from itertools import count
+
+import pytest
+
+from thinkmeter_schema.store.connection import Session
+
+_TEMPORARY = ("TEMPORARY", "TRUNCATE TABLE call_changes", "TRUNCATE TABLE task_changes")
+_LASTING_TABLES = ("spans", "records", "journal", "settled", "span_index", "task_minutes", "set_aside", "call_totals")
+
+
+class Crash(BaseException):
+    pass
+
+
+@contextmanager
+def crash_at(write):
+    """Before that write, counting from 0, and so just after the one before. Yields a list that says if it came."""
+    writes, crashed = count(), []
+
+    def failing(real, lasts):
+        def attempt(session, first, *rest):
+            is_the_lease = first == "records" and b'["lease"' in rest[1]
+            if lasts(first) and not is_the_lease and next(writes) >= write:
+                crashed.append(first)
+                raise Crash
+            return real(session, first, *rest)
+
+        return attempt
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Crash):
+        patch.setattr(Session, "run", failing(Session.run, lambda sql: not any(word in sql for word in _TEMPORARY)))
+        patch.setattr(Session, "insert_encoded", failing(Session.insert_encoded, _LASTING_TABLES.__contains__))
+        yield crashed
