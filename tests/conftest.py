@@ -1,10 +1,11 @@
 import os
-import uuid
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import thinkmeter
+from tests.support.clickhouse_server import clickhouse_server, new_database
 from tests.support.servers import InProcess, Process
 from tests.support.spans import TEST_PRICES
 from thinkmeter_schema.store.connection import Store
@@ -23,15 +24,55 @@ def _private_environment(tmp_path_factory):
     os.environ["THINKMETER_SPOOL_DIR"] = str(tmp_path_factory.mktemp("spool"))
 
 
+def pytest_generate_tests(metafunc):
+    """The store's tests and those marked `on_server` run on both engines, unless marked `embedded_only`."""
+    if "engine" not in metafunc.fixturenames or os.environ.get("THINKMETER_TEST_CLICKHOUSE"):
+        return
+    marked = metafunc.definition.get_closest_marker
+    is_of_the_store = metafunc.module.__name__.startswith("tests.schema.")
+    if (is_of_the_store or marked("on_server")) and not marked("embedded_only"):
+        metafunc.parametrize("engine", ["embedded", "server"], indirect=True, scope="session")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("embedded_only") and os.environ.get("THINKMETER_TEST_CLICKHOUSE"):
+        pytest.skip("It needs an embedded store")
+
+
 @pytest.fixture(scope="session")
-def open_store(tmp_path_factory):
-    """Opens a store in a new database. THINKMETER_TEST_CLICKHOUSE points every test at a server instead."""
-    url = os.environ.get("THINKMETER_TEST_CLICKHOUSE")
-    home = {"url": url} if url else {"path": tmp_path_factory.mktemp("store")}
+def clickhouse(tmp_path_factory):
+    """A server of our own, with the users that `clickhouse_server.py` lists."""
+    with clickhouse_server(tmp_path_factory.mktemp("clickhouse")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def server_url(request):
+    return os.environ.get("THINKMETER_TEST_CLICKHOUSE") or request.getfixturevalue("clickhouse").url()
+
+
+@pytest.fixture(scope="session")
+def embedded_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("store")
     # A process has one embedded engine, which stays up while a store is open.
-    keeper = Store(**home, database="keeper")
-    yield lambda database=None, **options: Store(**home, database=database or f"t{uuid.uuid4().hex}", **options)
-    keeper.close()
+    with closing(Store(path=folder, database="keeper")):
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def engine(request):
+    """Either "embedded" or "server". THINKMETER_TEST_CLICKHOUSE puts every test on the server that it names."""
+    return getattr(request, "param", "server" if os.environ.get("THINKMETER_TEST_CLICKHOUSE") else "embedded")
+
+
+@pytest.fixture(scope="session")
+def open_store(request, engine):
+    """Opens a store in a new database. A name that is given must start with `thinkmeter_`."""
+    if engine == "server":
+        home = {"url": request.getfixturevalue("server_url")}
+    else:
+        home = {"path": request.getfixturevalue("embedded_folder")}
+    return lambda database=None, **options: Store(**home, database=database or new_database(), **options)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import socket
 import sys
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import uvicorn
@@ -35,7 +35,7 @@ class Options:
     port: int
     grpc_port: int
     config: Path | None
-    clickhouse: str | None
+    clickhouse: str | None = field(repr=False)
     replica: str
     demo: bool
 

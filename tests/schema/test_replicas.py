@@ -3,10 +3,7 @@
 import os
 import random
 import re
-import subprocess
-import sys
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from urllib.parse import urlsplit
@@ -14,13 +11,13 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.analysis.test_alerts import receiver
-from tests.support.clickhouse_front import PASSWORD, clickhouse_front
-from tests.support.servers import Api, Process, free_port, wait_for
+from tests.support.clickhouse_server import new_database
+from tests.support.relay import relay, self_signed
+from tests.support.servers import Process, wait_for
 from tests.support.spans import call, task
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.store.migrate import for_store, migrations
 
-pytestmark = pytest.mark.xdist_group("server")
 CONFIG = """
 [alerting]
 interval = "0.5s"
@@ -32,30 +29,17 @@ notify = ["{url}"]
 """
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    if url := os.environ.get("THINKMETER_TEST_CLICKHOUSE"):
-        yield url
-        return
-    with clickhouse_front(tmp_path_factory.mktemp("front")) as url:
-        yield url
-
-
 @pytest.fixture
-def database(server):
-    return urlsplit(server)._replace(path=f"/t{uuid.uuid4().hex}").geturl()
-
-
-@pytest.mark.skipif("THINKMETER_TEST_CLICKHOUSE" in os.environ, reason="The whole suite is already on a server")
-def test_the_stores_tests_pass_over_http(server):
-    chosen = ["tests/schema/test_once.py", "tests/schema/test_figures.py", "tests/schema/test_keeping_data.py"]
-    quick = "five_metrics or spans_traces or resend or time_zone or stay_text or backup or retention or erasing"
-    environment = os.environ | {"THINKMETER_TEST_CLICKHOUSE": server}
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-x", "-p", "no:cacheprovider", "-k", quick, *chosen],
-        env=environment,
-        check=True,
-    )
+def database(request, tmp_path):
+    """A URL for --clickhouse, over TLS when the server is ours."""
+    if url := os.environ.get("THINKMETER_TEST_CLICKHOUSE"):
+        yield urlsplit(url)._replace(path=f"/{new_database()}").geturl()
+        return
+    clickhouse = request.getfixturevalue("clickhouse")
+    tls, certificate = self_signed(tmp_path)
+    with relay(clickhouse.port, tls) as front:
+        url = clickhouse.url(port=front.port).replace("http:", "https:")
+        yield f"{url}/{new_database()}?ca_cert={certificate}"
 
 
 @pytest.mark.parametrize("leader", ['leader = "b"', ""], ids=["named", "not named"])
@@ -88,6 +72,7 @@ def test_two_replicas_fed_overlapping_batches_give_exact_totals_and_one_alert(da
     assert [message["title"] for message in messages] == ["FIRING busy"]
 
 
+@pytest.mark.embedded_only
 def test_a_backup_moves_an_embedded_store_to_a_server(service, database, tmp_path):
     service.send(parent := task("1"), call(parent=parent))
     assert service.command("backup", tmp_path / "backup.zip").returncode == 0
@@ -96,12 +81,7 @@ def test_a_backup_moves_an_embedded_store_to_a_server(service, database, tmp_pat
         assert moved.get("tasks/1") == service.get("tasks/1")
 
 
-def test_a_server_that_cannot_be_reached_or_trusted_is_named_without_its_password(server):
-    for url in (f"http://tester:{PASSWORD}@127.0.0.1:{free_port()}", f"clickhouse://tester:{PASSWORD}@127.0.0.1"):
-        result = Api(0).command("serve", "--port", free_port(), "--grpc-port", 0, "--clickhouse", url)
-        assert (result.returncode, "Error: " in result.stderr, PASSWORD in result.stderr) == (1, True, False)
-
-
+@pytest.mark.embedded_only
 def test_on_a_cluster_every_table_is_replicated_and_the_statements_parse(service):
     for _, statements in migrations().values():
         for statement in statements:

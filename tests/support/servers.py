@@ -146,7 +146,7 @@ class Process(Api):
 
 
 @contextmanager
-def local_server(respond, port=0, tls=None):
+def local_server(respond, port=0):
     """Yields its URL. `respond(handler, body)` returns a status, headers, and the body or its chunks."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -185,8 +185,6 @@ def local_server(respond, port=0, tls=None):
 
     Handler.disable_nagle_algorithm = True
     with Server(("127.0.0.1", port), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

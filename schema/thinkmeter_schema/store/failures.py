@@ -73,7 +73,7 @@ def _explain(error: Exception, folder: Path | None) -> Unavailable:
         )
     # When the embedded engine cannot start, it does not say why.
     if folder is not None and _is_full(folder):
-        return Unavailable(f"The disk that holds {folder} is full. Free some space on it")
+        return Unavailable(f"The disk that holds {folder} is full, so the store failed: {detail}")
     if code == Code.NOT_ENOUGH_SPACE or "No space left on device" in text or "Disk quota exceeded" in text:
         return Unavailable(f"A disk that the store writes to is full: {detail}")
     return Unavailable(f"The store failed: {detail}")
@@ -84,5 +84,7 @@ def _is_full(folder: Path) -> bool:
         disk = os.statvfs(folder)
     except OSError:
         return False
+    # A file system with no fixed size reports zeros throughout.
     has_no_inodes = disk.f_files > 0 and disk.f_favail == 0
-    return has_no_inodes or disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES
+    has_no_space = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES
+    return has_no_inodes or has_no_space
