@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import baggage, trace
 from opentelemetry import context as otel
 from opentelemetry.baggage.propagation import W3CBaggagePropagator
 
+from thinkmeter.call import Call
 from thinkmeter.vocabulary import FIELD_OF, TAG_PREFIX
-
-if TYPE_CHECKING:
-    from thinkmeter.capture.call import Call
 
 _PREFIX = "thinkmeter."
 _SCOPE_KEY = otel.create_key("thinkmeter-task")
@@ -30,8 +28,8 @@ class Scope:
     span_id: int = 0
     outer_span_id: int = 0
     """The application's span that was current when the task began."""
-    before_call: "Callable[[Call], None] | None" = None
-    after_call: "Callable[[Call], None] | None" = None
+    before_call: Callable[[Call], None] | None = None
+    after_call: Callable[[Call], None] | None = None
 
 
 def current_scope(context: otel.Context | None = None) -> Scope | None:

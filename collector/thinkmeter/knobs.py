@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+from thinkmeter.flags import Flag
+
 
 class Settings(msgspec.Struct, gc=False):
     """The parts of a request body that we read. The decoder skips everything else, the prompt included."""
@@ -36,7 +38,7 @@ class Knobs(msgspec.Struct, gc=False):
     thinking_level: str | None = None
     budget_tokens: int | None = None
     max_output_tokens: int | None = None
-    flags: list[str] = []
+    flags: list[Flag] = []
 
 
 def dig(value: Any, *path: str) -> Any:
@@ -106,16 +108,17 @@ def _read_converse(settings: Settings, knobs: Knobs) -> None:
     knobs.max_output_tokens = first_count(dig(settings.inferenceConfig, "maxTokens"))
 
 
-def _request_flags(settings: Settings) -> list[str]:
+def _request_flags(settings: Settings) -> list[Flag]:
     reasoning = settings.reasoning
     flags = {
-        "thinking_off": dig(settings.thinking, "type") == "disabled" or dig(reasoning, "enabled") is False,
-        "display_omitted": dig(settings.thinking, "display") == "omitted",
-        "reasoning_excluded": dig(reasoning, "exclude") is True,
-        "mode_pro": dig(reasoning, "mode") == "pro",
-        "context_set": dig(reasoning, "context") not in (None, "auto"),
-        "legacy_include": settings.include_reasoning is True,
-        "legacy_exclude": settings.include_reasoning is False,
-        "legacy_conflict": reasoning is not None and settings.include_reasoning is (dig(reasoning, "exclude") is True),
+        Flag.THINKING_OFF: dig(settings.thinking, "type") == "disabled" or dig(reasoning, "enabled") is False,
+        Flag.DISPLAY_OMITTED: dig(settings.thinking, "display") == "omitted",
+        Flag.REASONING_EXCLUDED: dig(reasoning, "exclude") is True,
+        Flag.MODE_PRO: dig(reasoning, "mode") == "pro",
+        Flag.CONTEXT_SET: dig(reasoning, "context") not in (None, "auto"),
+        Flag.LEGACY_INCLUDE: settings.include_reasoning is True,
+        Flag.LEGACY_EXCLUDE: settings.include_reasoning is False,
+        Flag.LEGACY_CONFLICT: reasoning is not None
+        and settings.include_reasoning is (dig(reasoning, "exclude") is True),
     }
     return [flag for flag, present in flags.items() if present]

@@ -7,23 +7,35 @@ import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from copy import copy
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast, get_args
+from typing import Any, Literal, Protocol, Self, TypeVar, cast, get_args
 
 from opentelemetry import context as otel
 from opentelemetry import trace
 
 from thinkmeter import delivery, processor
+from thinkmeter.call import Call
 from thinkmeter.context import Scope, current_scope, parent_ids, using, with_scope
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
 from thinkmeter.faults import contained
 from thinkmeter.vocabulary import NAME_OF, TAG_PREFIX
 
-if TYPE_CHECKING:
-    from thinkmeter.policies import Policy
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 Outcome = Literal["success", "failure"]
 Review = Literal["needed", "done", "none"]
+
+
+class TaskPolicy(Protocol):
+    """What a task needs of a `Policy`."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def version(self) -> str: ...
+    @property
+    def definition(self) -> str: ...
+    @property
+    def require_human_review(self) -> bool: ...
+    def check(self, call: Call) -> None: ...
 
 
 def _named(**fields: object) -> dict[str, str]:
@@ -41,7 +53,7 @@ class Task:
         tenant: object = None,
         team: object = None,
         user: object = None,
-        policy: "str | Policy | None" = None,
+        policy: str | TaskPolicy | None = None,
         policy_version: object = None,
         tags: Mapping[str, object] | None = None,
         environment: str | None = None,

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from thinkmeter.fields import Hints, Span, declared
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import decode_settings, dig, first_word, read_knobs
 
 TAG_PREFIX = "thinkmeter.tag."
@@ -55,7 +56,7 @@ def _invocation_knobs(text: str) -> dict[str, Any]:
         "thinking_level": knobs.thinking_level,
         "budget_tokens": knobs.budget_tokens,
         "max_output_tokens": knobs.max_output_tokens,
-        "thinking_type": "disabled" if "thinking_off" in knobs.flags else None,
+        "thinking_type": "disabled" if Flag.THINKING_OFF in knobs.flags else None,
     }
 
 

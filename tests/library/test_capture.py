@@ -36,8 +36,8 @@ from tests.support.providers import (
 from tests.support.servers import local_server
 from tests.support.spans import assert_has, pick
 from thinkmeter import faults
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.chat import ChatReader
-from thinkmeter.capture.call import Call
 from thinkmeter.capture.framing import Answer
 
 CLAUDE = {"model": "house-model", "max_tokens": 4096, "messages": HELLO}

@@ -8,15 +8,16 @@ from typing import Any
 import msgspec
 
 from thinkmeter import delivery, processor
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.batches import read_batch_line
 from thinkmeter.capture.apis.reader import Json
-from thinkmeter.capture.call import Call
 from thinkmeter.capture.framing import Answer, JsonLines
 from thinkmeter.capture.routes import Route, find_route
 from thinkmeter.context import current_scope, is_capturing, parent_ids
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
 from thinkmeter.faults import contained
 from thinkmeter.finish import read_finish
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import Settings, decode_settings
 from thinkmeter.providers import provider_at
 
@@ -179,7 +180,7 @@ class Exchange:
             else:
                 call.error_type = "unfinished_answer"
             if call.input_tokens is not None:
-                call.flags.add("partial_usage")
+                call.flags.add(Flag.PARTIAL_USAGE)
 
     def _send_result(self) -> None:
         """A poll counts only when it brings the end of background work."""
@@ -201,7 +202,7 @@ class Exchange:
 
     def _send(self, call: Call, started_ns: int, ended_ns: int) -> None:
         if processor.application_traces():
-            call.flags.add("traced")
+            call.flags.add(Flag.TRACED)
         if self._scope is None:
             processor.want_ancestors(self._parent_id)
         delivery.send(

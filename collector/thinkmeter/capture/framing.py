@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from thinkmeter.capture.apis.reader import Json, Reader, objects
+from thinkmeter.flags import Flag
 
 # Past this, one body or one event is given up on, and the call is recorded with what is known.
 MAX_HELD_BYTES = 256 * 2**20
@@ -108,7 +109,7 @@ class Answer:
             elif line.lstrip().startswith(b'"error"'):
                 # Gemini breaks off a stream with a bare, indented JSON error.
                 reader.fail()
-        self._skimming = "text" in reader.call.flags and not reader.call.finish_word and not self._unfinished
+        self._skimming = Flag.TEXT in reader.call.flags and not reader.call.finish_word and not self._unfinished
 
     def _data(self, data: bytes) -> None:
         if self._unfinished:

@@ -5,7 +5,7 @@ import random
 
 import msgspec
 
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 
 # An application that seeds the shared generator would otherwise repeat ids, and repeats count once.
 _random = random.Random()

@@ -1,29 +1,20 @@
 """A policy as keyword arguments for each provider's SDK."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from thinkmeter.policies.errors import PolicyError
+from thinkmeter.policies.rules import ANTHROPIC_MIN_BUDGET_TOKENS, Rules, budget_for
 from thinkmeter.policies.support import EFFORTS, Support
 
-if TYPE_CHECKING:
-    from thinkmeter.policies.policy import Policy
-
 Params = dict[str, Any]
-ANTHROPIC_MIN_BUDGET_TOKENS = 1024
-# For models that take a budget instead of an effort: the share of the cap that may go on thinking.
-_BUDGET_PERCENT = {"none": 0, "minimal": 10, "low": 20, "medium": 50, "high": 80, "xhigh": 90, "max": 90}
 
 
-def budget_for(effort: str, max_generated_tokens: int) -> int:
-    return max_generated_tokens * _BUDGET_PERCENT[effort] // 100
-
-
-def _refuse(policy: "Policy", field: str, why: str) -> PolicyError:
+def _refuse(policy: Rules, field: str, why: str) -> PolicyError:
     return PolicyError(f"Policy {policy.id!r}: {field}: {why}")
 
 
-def _setting(policy: "Policy", model: str, support: Support, api_efforts: Sequence[str]) -> str | int | None:
+def _setting(policy: Rules, model: str, support: Support, api_efforts: Sequence[str]) -> str | int | None:
     """An effort, a budget (0 for off), or None to send nothing."""
     supported, effort = support.of(model), policy.asked_effort
     if effort is None and policy.budget_tokens is None:
@@ -43,7 +34,7 @@ def _setting(policy: "Policy", model: str, support: Support, api_efforts: Sequen
     return effort
 
 
-def _budget(policy: "Policy", model: str, least: int, most: int | None) -> int:
+def _budget(policy: Rules, model: str, least: int, most: int | None) -> int:
     cap, budget = policy.max_generated_tokens, policy.budget_tokens
     if policy.asked_effort == "none":
         return 0
@@ -62,31 +53,31 @@ def _given(**values: Any) -> Params:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _timeout_s(policy: "Policy") -> float | None:
+def _timeout_s(policy: Rules) -> float | None:
     return policy.timeout_ms / 1000 if policy.timeout_ms else None
 
 
-def _openai_effort(policy: "Policy", model: str, support: Support) -> str | None:
+def _openai_effort(policy: Rules, model: str, support: Support) -> str | None:
     setting = _setting(policy, model, support, EFFORTS)
     if isinstance(setting, int):
         raise _refuse(policy, "effort", f"{model} takes a budget, which OpenAI's APIs cannot send")
     return setting
 
 
-def _responses(policy: "Policy", model: str, support: Support) -> Params:
+def _responses(policy: Rules, model: str, support: Support) -> Params:
     effort = _openai_effort(policy, model, support)
     reasoning = {"effort": effort} if effort else None
     return _given(reasoning=reasoning, max_output_tokens=policy.max_generated_tokens, timeout=_timeout_s(policy))
 
 
-def _chat(policy: "Policy", model: str, support: Support) -> Params:
+def _chat(policy: Rules, model: str, support: Support) -> Params:
     effort = _openai_effort(policy, model, support)
     return _given(
         reasoning_effort=effort, max_completion_tokens=policy.max_generated_tokens, timeout=_timeout_s(policy)
     )
 
 
-def _anthropic(policy: "Policy", model: str, support: Support) -> Params:
+def _anthropic(policy: Rules, model: str, support: Support) -> Params:
     if policy.max_generated_tokens is None:
         raise _refuse(policy, "max_generated_tokens", "Anthropic's API requires a cap")
     # Without a timeout of its own, the SDK refuses a plain call whose cap could take over ten minutes.
@@ -101,7 +92,7 @@ def _anthropic(policy: "Policy", model: str, support: Support) -> Params:
     return params
 
 
-def _gemini(policy: "Policy", model: str, support: Support) -> Params:
+def _gemini(policy: Rules, model: str, support: Support) -> Params:
     setting = _setting(policy, model, support, ("minimal", "low", "medium", "high", "xhigh"))
     thinking = (
         None if setting is None else {"thinking_budget" if isinstance(setting, int) else "thinking_level": setting}
@@ -111,13 +102,13 @@ def _gemini(policy: "Policy", model: str, support: Support) -> Params:
     return {"config": config}
 
 
-def _openrouter(policy: "Policy", model: str, support: Support) -> Params:
+def _openrouter(policy: Rules, model: str, support: Support) -> Params:
     reasoning = _openrouter_reasoning(policy, model, support)
     extra_body = {"reasoning": reasoning} if reasoning else None
     return _given(extra_body=extra_body, max_tokens=policy.max_generated_tokens, timeout=_timeout_s(policy))
 
 
-def _openrouter_reasoning(policy: "Policy", model: str, support: Support) -> Params | None:
+def _openrouter_reasoning(policy: Rules, model: str, support: Support) -> Params | None:
     effort = policy.asked_effort
     if effort is None and policy.budget_tokens is None:
         return None
@@ -144,7 +135,7 @@ def _openrouter_reasoning(policy: "Policy", model: str, support: Support) -> Par
     return {"effort": allowed[-1]}
 
 
-APIS: dict[str, Callable[["Policy", str, Support], Params]] = {
+APIS: dict[str, Callable[[Rules, str, Support], Params]] = {
     "openai.responses": _responses,
     "openai.chat": _chat,
     "anthropic": _anthropic,

@@ -8,7 +8,8 @@ from pydantic import model_validator
 
 from thinkmeter.files import Section, read_toml
 from thinkmeter.policies.errors import PolicyError
-from thinkmeter.policies.policy import SELECTORS, Policy
+from thinkmeter.policies.policy import Policy
+from thinkmeter.policies.rules import SELECTORS
 from thinkmeter.policies.support import ModelSupport, Support, read_openrouter_list
 
 STARTER_FILE = Path(__file__).with_name("starter.toml")

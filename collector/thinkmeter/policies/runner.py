@@ -11,17 +11,18 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from thinkmeter import delivery
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.context import Scope, current_scope, using
 from thinkmeter.policies.errors import PolicyError
+from thinkmeter.policies.rules import Rules
 from thinkmeter.policies.spending import bound_usd, cost_usd, total_usd
 from thinkmeter.tasks import Task
 
 if TYPE_CHECKING:
-    from thinkmeter.policies.policy import Policy
     from thinkmeter.pricing import PriceBook
 
 Value = TypeVar("Value")
+PolicyType = TypeVar("PolicyType", bound=Rules)
 # While a step for timeouts remains, an attempt gets this share of the time left, so that the step has some too.
 _SHARE_OF_TIME_LEFT = 0.6
 # The SDK's own timeout comes a little before ours, so that the call is recorded as timed out and not as cancelled.
@@ -65,8 +66,8 @@ def _request(call: Call) -> tuple[object, ...]:
     return call.request_model, call.effort, call.thinking_level, call.budget_tokens, call.max_output_tokens
 
 
-class _Attempt:
-    def __init__(self, run: "_Run[Any]", policy: "Policy", limit_s: float | None) -> None:
+class _Attempt(Generic[PolicyType]):
+    def __init__(self, run: "_Run[PolicyType, Any]", policy: PolicyType, limit_s: float | None) -> None:
         self.policy = policy.changed(timeout_ms=max(1, int(limit_s * _SDK_SHARE * 1000))) if limit_s else policy
         self.limit_s = limit_s
         self.on_timeout: Callable[[], object] = lambda: None
@@ -102,10 +103,10 @@ class _Attempt:
             self.on_timeout()
 
 
-class _Run(Generic[Value]):
+class _Run(Generic[PolicyType, Value]):
     """The decisions, which the sync and the async runner share."""
 
-    def __init__(self, policy: "Policy", prices: "PriceBook | None", task: Task) -> None:
+    def __init__(self, policy: PolicyType, prices: "PriceBook | None", task: Task) -> None:
         if not delivery.is_started():
             raise PolicyError("Call thinkmeter.instrument() first: the runner judges attempts by the calls it records")
         self.policy, self._task = policy, task
@@ -114,7 +115,7 @@ class _Run(Generic[Value]):
         self.failed_requests: set[tuple[object, ...]] = set()
         self._deadline = time.monotonic() + policy.timeout_ms / 1000 if policy.timeout_ms else None
 
-    def attempts(self) -> Iterator[_Attempt]:
+    def attempts(self) -> Iterator[_Attempt[PolicyType]]:
         result, policy, steps = self.result, self.policy, list(self.policy.fallback)
         while True:
             left_s = None if self._deadline is None else self._deadline - time.monotonic()
@@ -134,7 +135,7 @@ class _Run(Generic[Value]):
             result.needs_review = True
             self._task.needs_review()
 
-    def conclude(self, attempt: _Attempt, returned: list[Value], error: BaseException | None) -> None:
+    def conclude(self, attempt: _Attempt[PolicyType], returned: list[Value], error: BaseException | None) -> None:
         """With neither a value nor an error, the attempt ran out of time."""
         result = self.result
         if attempt.stopped_for == "repeat" and not attempt.calls:
@@ -156,21 +157,23 @@ class _Run(Generic[Value]):
             self.failed_requests.add(_request(attempt.calls[-1]))
 
 
-def _task_for(policy: "Policy", given: dict[str, Any]) -> Task:
+def _task_for(policy: Rules, given: dict[str, Any]) -> Task:
     return Task(given.pop("task_type", None) or policy.task_type or policy.id, policy=policy, **given)
 
 
 def run(
-    policy: "Policy", function: Callable[["Policy"], Value], prices: "PriceBook | None", task: dict[str, Any]
+    policy: PolicyType, function: Callable[[PolicyType], Value], prices: "PriceBook | None", task: dict[str, Any]
 ) -> Result[Value]:
     with _task_for(policy, task) as running:
-        state: _Run[Value] = _Run(policy, prices, running)
+        state: _Run[PolicyType, Value] = _Run(policy, prices, running)
         for attempt in state.attempts():
             state.conclude(attempt, *_call(attempt, function))
         return state.result
 
 
-def _call(attempt: _Attempt, function: Callable[["Policy"], Value]) -> tuple[list[Value], BaseException | None]:
+def _call(
+    attempt: _Attempt[PolicyType], function: Callable[[PolicyType], Value]
+) -> tuple[list[Value], BaseException | None]:
     returned: list[Value] = []
     raised: list[BaseException] = []
     over = threading.Event()
@@ -194,17 +197,20 @@ def _call(attempt: _Attempt, function: Callable[["Policy"], Value]) -> tuple[lis
 
 
 async def run_async(
-    policy: "Policy", function: Callable[["Policy"], Awaitable[Value]], prices: "PriceBook | None", task: dict[str, Any]
+    policy: PolicyType,
+    function: Callable[[PolicyType], Awaitable[Value]],
+    prices: "PriceBook | None",
+    task: dict[str, Any],
 ) -> Result[Value]:
     with _task_for(policy, task) as running:
-        state: _Run[Value] = _Run(policy, prices, running)
+        state: _Run[PolicyType, Value] = _Run(policy, prices, running)
         for attempt in state.attempts():
             state.conclude(attempt, *await _call_async(attempt, function))
         return state.result
 
 
 async def _call_async(
-    attempt: _Attempt, function: Callable[["Policy"], Awaitable[Value]]
+    attempt: _Attempt[PolicyType], function: Callable[[PolicyType], Awaitable[Value]]
 ) -> tuple[list[Value], BaseException | None]:
     loop, deadline = asyncio.get_running_loop(), asyncio.timeout(attempt.limit_s)
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import cache
 from typing import TYPE_CHECKING
 
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 
 if TYPE_CHECKING:
     from thinkmeter.pricing import PriceBook

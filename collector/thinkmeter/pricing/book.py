@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Protocol
 
+from thinkmeter.flags import Flag, read_flags
 from thinkmeter.pricing.contract import Alias, ContractPrice, relabelled
 from thinkmeter.pricing.cost import Card, Cost, Usage, rates_for, reported, to_pico
 from thinkmeter.pricing.price_list import PriceList
@@ -42,7 +43,8 @@ class Priceable(Usage, Protocol):
     @property
     def http_status(self) -> int | None: ...
     @property
-    def flags(self) -> str | set[str]: ...
+    def flags(self) -> str | set[Flag]:
+        """A set in a captured call, and text in a stored row."""
 
 
 class PriceBook:
@@ -75,10 +77,11 @@ class PriceBook:
             return reported(to_pico(reported_usd), cost)
         if cost is None:
             return _UNKNOWN
+        flags = read_flags(call.flags) if isinstance(call.flags, str) else call.flags
         output_missing = call.output_tokens is None and call.operation != "embeddings"
-        if output_missing or call.input_tokens is None or "partial_usage" in call.flags:
+        if output_missing or call.input_tokens is None or Flag.PARTIAL_USAGE in flags:
             return cost._replace(cost_source="partial")
-        return cost._replace(cost_source="estimate") if "several_models" in call.flags else cost
+        return cost._replace(cost_source="estimate") if Flag.SEVERAL_MODELS in flags else cost
 
     def _cards(
         self, provider: str, served: str | None, requested: str | None, tier: str | None, period: int

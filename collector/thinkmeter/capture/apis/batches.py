@@ -2,11 +2,12 @@
 
 from hashlib import blake2b
 
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.chat import ChatReader, EmbeddingsReader
 from thinkmeter.capture.apis.messages import MessagesReader
 from thinkmeter.capture.apis.reader import Json, Reader
 from thinkmeter.capture.apis.responses import ResponsesReader
-from thinkmeter.capture.call import Call
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import dig
 
 _READERS: dict[object, type[Reader]] = {
@@ -29,7 +30,7 @@ def read_batch_line(line: Json, provider: str, source: str) -> Call | None:
     reader.close()
     call = reader.call
     call.tier, call.kind = "batch", "result"
-    call.flags.add("batch")
+    call.flags.add(Flag.BATCH)
     # The custom id is the user's own text, so only a digest of it leaves the process.
     call.job = f"{source}/{blake2b(str(line['custom_id']).encode(), digest_size=10).hexdigest()}"
     return call

@@ -5,18 +5,19 @@ from typing import Any
 
 import msgspec
 
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.openai_usage import read_usage
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
-from thinkmeter.capture.call import Call
 from thinkmeter.faults import warn
 from thinkmeter.finish import read_finish
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import dig, first_word
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _DETAIL_FLAGS = {
-    "reasoning.summary": "reasoning_summary",
-    "reasoning.encrypted": "reasoning_encrypted",
-    "reasoning.text": "reasoning_text",
+    "reasoning.summary": Flag.REASONING_SUMMARY,
+    "reasoning.encrypted": Flag.REASONING_ENCRYPTED,
+    "reasoning.text": Flag.REASONING_TEXT,
 }
 
 
@@ -31,7 +32,7 @@ class ChatReader(Reader):
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)
-        call.flags.add("chat_api")
+        call.flags.add(Flag.CHAT_API)
         self._thinking = False
         self._held = ""
         """At most a tag's length of content, which may turn out to be part of a tag."""
@@ -42,7 +43,7 @@ class ChatReader(Reader):
         ):
             places = [place for detail in details if type(place := detail.get("index")) is int]
             if places != sorted(places):
-                self.call.flags.add("passed_back_reordered")
+                self.call.flags.add(Flag.PASSED_BACK_REORDERED)
 
     def body(self, answer: Json) -> None:
         call = self.call
@@ -53,7 +54,7 @@ class ChatReader(Reader):
             if type(message) is dict:
                 self._message(message)
             elif is_text(choice.get("text")):
-                call.saw("text")
+                call.saw(Flag.TEXT)
             if word := choice.get("finish_reason"):
                 self._finish(str(word), choice.get("native_finish_reason"))
         usage = answer.get("usage") or dig(answer.get("x_groq"), "usage")
@@ -65,23 +66,26 @@ class ChatReader(Reader):
 
     def _message(self, message: Json) -> None:
         call = self.call
-        if (content := message.get("content")) and "text" not in call.flags:
+        if (content := message.get("content")) and Flag.TEXT not in call.flags:
             if type(content) is str:
                 self._content(content)
             elif any(part.get("type") == "text" and is_text(part.get("text")) for part in objects(content)):
-                call.saw("text")
+                call.saw(Flag.TEXT)
         if message.get("tool_calls") or message.get("function_call"):
-            call.saw("tool_call")
+            call.saw(Flag.TOOL_CALL)
         if message.get("audio") or message.get("images"):
-            call.saw("media")
+            call.saw(Flag.MEDIA)
         if message.get("refusal"):
-            call.flags.add("refusal")
+            call.flags.add(Flag.REFUSAL)
         if message.get("reasoning") or message.get("reasoning_content"):
-            call.flags.add("reasoning_field")
+            call.flags.add(Flag.REASONING_FIELD)
         for detail in objects(message.get("reasoning_details")):
-            call.flags |= {"reasoning_details", _DETAIL_FLAGS.get(str(detail.get("type")), "reasoning_unknown_type")}
+            call.flags |= {
+                Flag.REASONING_DETAILS,
+                _DETAIL_FLAGS.get(str(detail.get("type")), Flag.REASONING_UNKNOWN_TYPE),
+            }
             if detail.get("data") == "[REDACTED]":
-                call.flags.add("reasoning_redacted")
+                call.flags.add(Flag.REASONING_REDACTED)
 
     def _content(self, piece: str) -> None:
         """Some hosts put the reasoning in the content, between think tags that a stream may split anywhere."""
@@ -97,10 +101,10 @@ class ChatReader(Reader):
             if not text.startswith(_OPEN):
                 break
             self._thinking, text = True, text[len(_OPEN) :]
-            self.call.flags.add("reasoning_in_content")
+            self.call.flags.add(Flag.REASONING_IN_CONTENT)
         self._held = text if _OPEN.startswith(text) else ""
         if text and not self._held:
-            self.call.saw("text")
+            self.call.saw(Flag.TEXT)
 
     def _finish(self, word: str, native: Any) -> None:
         # OpenRouter calls a truncated tool call "tool_calls"; only the upstream reason shows the cut.
@@ -113,13 +117,13 @@ class ChatReader(Reader):
     def close(self) -> None:
         call = self.call
         if self._held and not self._thinking:
-            call.saw("text")
+            call.saw(Flag.TEXT)
         if self.ended and not call.finish_word:
             call.finish_word = "stop"
-        if call.finish_word and "refusal" in call.flags:
+        if call.finish_word and Flag.REFUSAL in call.flags:
             call.finish_word = "refusal"
         if self.ended and call.input_tokens is None and not call.error_type:
-            call.flags.add("usage_not_requested")
+            call.flags.add(Flag.USAGE_NOT_REQUESTED)
             warn(
                 "A Chat Completions stream ended without token counts, so its cost is unknown. "
                 'Pass stream_options={"include_usage": True} to get them'

@@ -1,6 +1,7 @@
 """Bedrock's Converse API, as botocore parses it."""
 
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import dig, first_count, first_word
 
 
@@ -32,8 +33,8 @@ class ConverseReader(Reader):
 
     def _block(self, block: Json) -> None:
         if is_text(block.get("text")) or block.get("citationsContent"):
-            self.call.saw("text")
+            self.call.saw(Flag.TEXT)
         elif dig(block, "toolUse", "name") and dig(block, "toolUse", "type") != "server_tool_use":
-            self.call.saw("tool_call")
+            self.call.saw(Flag.TOOL_CALL)
         elif "reasoningContent" in block:
-            self.call.flags.add("thinking_block")
+            self.call.flags.add(Flag.THINKING_BLOCK)

@@ -4,9 +4,10 @@ import re
 from datetime import datetime
 from typing import Any
 
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
-from thinkmeter.capture.call import Call
 from thinkmeter.finish import read_finish
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import Settings, dig, first_count, first_word
 
 # Vertex's numbers for them, sent when a client asks for enum-encoding=int.
@@ -59,13 +60,13 @@ class GenerateContentReader(Reader):
 
     def _part(self, part: Json) -> None:
         if part.get("thought"):
-            self.call.flags.add("reasoning_summary")
+            self.call.flags.add(Flag.REASONING_SUMMARY)
         elif is_text(part.get("text")):
-            self.call.saw("text")
+            self.call.saw(Flag.TEXT)
         elif "functionCall" in part:
-            self.call.saw("tool_call")
+            self.call.saw(Flag.TOOL_CALL)
         elif "inlineData" in part:
-            self.call.saw("media")
+            self.call.saw(Flag.MEDIA)
 
 
 class InteractionsReader(Reader):
@@ -84,7 +85,7 @@ class InteractionsReader(Reader):
         super().request(settings)
         self.call.request_model = self.call.request_model or first_word(settings.agent)
         if settings.background is True:
-            self.call.flags.add("background")
+            self.call.flags.add(Flag.BACKGROUND)
 
     def body(self, answer: Json) -> None:
         call = self.call
@@ -93,7 +94,7 @@ class InteractionsReader(Reader):
         for step in objects(answer.get("steps") or answer.get("outputs")):
             self._step(step)
         # A fetched interaction does not say whether it ran in the background.
-        if "background" in call.flags or call.kind == "result":
+        if Flag.BACKGROUND in call.flags or call.kind == "result":
             call.job = call.response_id
             self.created_s, self.completed_s = _seconds(answer.get("created")), _seconds(answer.get("updated"))
         status = first_word(answer.get("status")) or ""
@@ -121,11 +122,11 @@ class InteractionsReader(Reader):
             for part in objects(step.get("content")):
                 self._step(part)
         elif kind == "text" and is_text(step.get("text")):
-            self.call.saw("text")
+            self.call.saw(Flag.TEXT)
         elif kind == "function_call":
-            self.call.saw("tool_call")
+            self.call.saw(Flag.TOOL_CALL)
         elif kind in ("image", "audio", "video"):
-            self.call.saw("media")
+            self.call.saw(Flag.MEDIA)
 
     def _usage(self, usage: Any) -> None:
         if type(usage) is dict:

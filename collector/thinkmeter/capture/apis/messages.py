@@ -2,8 +2,9 @@
 
 import re
 
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
-from thinkmeter.capture.call import Call
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import dig, first_count, first_word
 
 
@@ -28,7 +29,7 @@ class MessagesReader(Reader):
         kind = event.get("type")
         if kind == "content_block_delta":
             if is_text(dig(event, "delta", "text")):
-                self.call.saw("text")
+                self.call.saw(Flag.TEXT)
         elif kind == "content_block_start":
             self._block(event["content_block"])
         elif kind == "message_start":
@@ -45,11 +46,11 @@ class MessagesReader(Reader):
     def _block(self, block: Json) -> None:
         kind = block.get("type")
         if kind == "text" and is_text(block.get("text")):
-            self.call.saw("text")
+            self.call.saw(Flag.TEXT)
         elif kind == "tool_use":
-            self.call.saw("tool_call")
+            self.call.saw(Flag.TOOL_CALL)
         elif kind in ("thinking", "redacted_thinking"):
-            self.call.flags.add("thinking_block")
+            self.call.flags.add(Flag.THINKING_BLOCK)
 
     def _progress(self, message: object, usage: object) -> None:
         self.call.finish_word = first_word(dig(message, "stop_reason"), self.call.finish_word)
@@ -64,7 +65,7 @@ class MessagesReader(Reader):
         # The top-level counts leave out compaction and other models' turns.
         extras = [part for part in objects(usage.get("iterations")) if part.get("type") != "message"]
         if any(part.get("model") not in (None, call.model) for part in extras):
-            call.flags.add("several_models")
+            call.flags.add(Flag.SEVERAL_MODELS)
 
         def total(*path: str) -> int:
             return sum(first_count(dig(part, *path)) or 0 for part in (usage, *extras))

@@ -3,8 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.reader import Json
-from thinkmeter.capture.call import Call
 from thinkmeter.knobs import dig, first_count
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any, ClassVar
 
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.knobs import Settings, read_knobs
 
 Json = dict[str, Any]

@@ -5,6 +5,7 @@ import re
 from thinkmeter.capture.apis.openai_usage import read_usage
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
 from thinkmeter.finish import read_finish
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import Settings, dig, first_count, first_word
 
 # Calls that the client must run. Tools that the provider runs itself are not an answer.
@@ -22,7 +23,7 @@ class ResponsesReader(Reader):
     def request(self, settings: Settings) -> None:
         super().request(settings)
         if settings.background is True:
-            self.call.flags.add("background")
+            self.call.flags.add(Flag.BACKGROUND)
 
     def body(self, answer: Json) -> None:
         call = self.call
@@ -35,8 +36,8 @@ class ResponsesReader(Reader):
         call.web_searches = sum(map(_is_billed_search, items)) or None
         status = first_word(answer.get("status")) or ("completed" if items else "")
         if answer.get("background") is True or (status == "queued" and not call.stream):
-            call.flags.add("background")
-        if "background" in call.flags:
+            call.flags.add(Flag.BACKGROUND)
+        if Flag.BACKGROUND in call.flags:
             call.job = call.response_id
             self.created_s = first_count(answer.get("created_at"))
             self.completed_s = first_count(answer.get("completed_at"))
@@ -46,7 +47,7 @@ class ResponsesReader(Reader):
         if status == "incomplete":
             reason = first_word(dig(answer.get("incomplete_details"), "reason")) or ""
             status = reason if read_finish(reason)[0] == "incomplete" else status
-        call.finish_word = "refusal" if status == "completed" and "refusal" in call.flags else status
+        call.finish_word = "refusal" if status == "completed" and Flag.REFUSAL in call.flags else status
         if answer.get("error"):
             self.fail()
         if type(usage := answer.get("usage")) is dict:
@@ -56,7 +57,7 @@ class ResponsesReader(Reader):
         kind = event.get("type")
         if kind == "response.output_text.delta":
             if is_text(event.get("delta")):
-                self.call.saw("text")
+                self.call.saw(Flag.TEXT)
         elif type(response := event.get("response")) is dict:
             self.body(response)
             self.ended = kind in _LAST_EVENTS
@@ -70,19 +71,19 @@ class ResponsesReader(Reader):
         if kind == "message":
             for part in objects(item.get("content")):
                 if part.get("type") == "refusal":
-                    call.flags.add("refusal")
+                    call.flags.add(Flag.REFUSAL)
                 elif is_text(part.get("text")):
-                    call.saw("text")
+                    call.saw(Flag.TEXT)
         elif kind == "reasoning":
-            call.flags.add("reasoning_item")
+            call.flags.add(Flag.REASONING_ITEM)
             if item.get("summary"):
-                call.flags.add("reasoning_summary")
+                call.flags.add(Flag.REASONING_SUMMARY)
             if item.get("content"):
-                call.flags.add("reasoning_text")
+                call.flags.add(Flag.REASONING_TEXT)
         elif kind in _CLIENT_TOOLS or item.get("execution") == "client":
-            call.saw("tool_call")
+            call.saw(Flag.TOOL_CALL)
         elif kind == "image_generation_call" and item.get("result"):
-            call.saw("media")
+            call.saw(Flag.MEDIA)
 
 
 def _is_billed_search(item: Json) -> bool:

@@ -1,0 +1,66 @@
+"""What we learn about one request to a model. It holds counts and labels, never text."""
+
+import msgspec
+
+from thinkmeter.finish import finish_of_error, read_finish
+from thinkmeter.flags import Flag, write_flags
+from thinkmeter.vocabulary import NAME_OF
+
+
+class Call(msgspec.Struct, gc=False):
+    operation: str
+    provider: str
+    request_model: str | None = None
+    model: str | None = None
+    response_id: str | None = None
+    job: str | None = None
+    """Names background or batch work, which may be reported many times and counts once."""
+    kind: str | None = None
+    account: str | None = None
+    stream: bool = False
+    attempt: int = 1
+    effort: str | None = None
+    thinking_level: str | None = None
+    budget_tokens: int | None = None
+    max_output_tokens: int | None = None
+    served_effort: str | None = None
+    tier: str | None = None
+    input_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    output_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    web_searches: int | None = None
+    reported_cost_usd: str | None = None
+    has_output: bool | None = False
+    finish_word: str | None = None
+    error_type: str | None = None
+    http_status: int | None = None
+    first_token_s: float | None = None
+    violation: str | None = None
+    flags: set[Flag] = set()
+    request_bytes: int = 0
+    """For spending limits. It is not exported, and so comes last."""
+
+    @property
+    def finish(self) -> str:
+        return finish_of_error(self.error_type) if self.error_type else read_finish(self.finish_word or "")[0]
+
+    def saw(self, output: Flag) -> None:
+        """Note visible output: text, a tool call or media."""
+        self.has_output = True
+        self.flags.add(output)
+
+    def attributes(self) -> dict[str, object]:
+        attributes = dict(zip(_NAMES, msgspec.structs.astuple(self), strict=False))
+        # For Google's hosts, the level attribute means the thinking level unless we say otherwise.
+        flags = self.flags | {Flag.EFFORT} if self.effort and self.provider.startswith("gcp.") else self.flags
+        attributes[NAME_OF["flags"]] = write_flags(flags) or None
+        attributes[NAME_OF["finish_word"]] = (self.finish_word,) if self.finish_word else None
+        # The conventions have one attribute for both.
+        attributes[NAME_OF["effort"]] = self.effort or self.thinking_level
+        return attributes
+
+
+_NAMES = [NAME_OF[field] for field in Call.__struct_fields__[:-1]]

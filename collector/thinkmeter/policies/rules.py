@@ -1,0 +1,153 @@
+"""What a reasoning policy says, and which calls go round it."""
+
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, cast
+
+from pydantic import BeforeValidator, Field, PositiveInt, PrivateAttr, model_validator
+
+from thinkmeter.call import Call
+from thinkmeter.files import Section
+from thinkmeter.policies.errors import PolicyViolation
+from thinkmeter.policies.support import EFFORTS, Effort, Level, Support
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Trouble = Literal["timeout", "incomplete", "empty"]
+SELECTORS = ("task_type", "risk_level", "user_tier", "latency_class")
+ANTHROPIC_MIN_BUDGET_TOKENS = 1024
+# For models that take a budget instead of an effort: the share of the cap that may go on thinking.
+_BUDGET_PERCENT = {"none": 0, "minimal": 10, "low": 20, "medium": 50, "high": 80, "xhigh": 90, "max": 90}
+
+
+def budget_for(effort: str, max_generated_tokens: int) -> int:
+    return max_generated_tokens * _BUDGET_PERCENT[effort] // 100
+
+
+class Fallback(Section):
+    on: list[Trouble] = ["timeout", "incomplete", "empty"]
+    """What this step is for."""
+    effort: Effort | None = None
+    """Another effort."""
+    max_generated_tokens: PositiveInt | None = None
+    """Another cap."""
+    model: Name | None = None
+    """Another model."""
+    human_review: bool = False
+    """Stop, and mark the task for a person."""
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if self.human_review == bool(self.changes):
+            raise ValueError("a fallback step has human_review = true, or else effort, max_generated_tokens or model")
+        return self
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        changes = self.model_dump(include={"effort", "max_generated_tokens", "model"}, exclude_none=True)
+        # A new effort replaces whatever said how much to think.
+        return changes | {"enabled": True, "budget_tokens": None} if self.effort else changes
+
+
+class Rules(Section):
+    """The content of a `Policy`, without the ways to use it."""
+
+    id: Name
+    """The policy's name in charts and statements."""
+    version: Annotated[Name, BeforeValidator(lambda given: str(given) if type(given) in (int, Decimal) else given)]
+    """Raise it with every change. The same version with other content is flagged."""
+    task_type: Name | None = None
+    """The task type that it is for. Default: any."""
+    risk_level: Name | None = None
+    """Only for this risk level."""
+    user_tier: Name | None = None
+    """Only for this user tier."""
+    latency_class: Name | None = None
+    """Only for this latency class."""
+    enabled: bool = True
+    """Whether the model may reason at all."""
+    effort: Effort | None = None
+    """How hard it thinks. Default: the model's own default."""
+    budget_tokens: PositiveInt | None = None
+    """For models that take a budget. Default: a share of the cap, by effort."""
+    max_generated_tokens: PositiveInt | None = None
+    """The cap on reasoning and answer together."""
+    model: Name | None = None
+    """Overrides the model that the code asks for."""
+    timeout_ms: PositiveInt | None = None
+    """The deadline for all attempts together."""
+    fallback: list[Fallback] = []
+    """Steps to try in order. Each builds on the one before."""
+    max_cost_usd: Annotated[Decimal, Field(gt=0)] | None = None
+    """The runner makes no further call that could take the task past this."""
+    require_human_review: bool = False
+    """Mark every task for review."""
+    on_violation: Literal["record", "refuse"] = "record"
+    """What happens to a call with a higher effort, a larger cap or no cap."""
+
+    _support: Support = PrivateAttr(default_factory=Support)
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if not self.enabled and (self.effort not in (None, "none") or self.budget_tokens):
+            raise ValueError("enabled = false cannot go with an effort or budget_tokens")
+        for attempt in self._attempts():
+            cap = attempt.max_generated_tokens
+            if attempt.budget_tokens and cap and attempt.budget_tokens >= cap:
+                raise ValueError("budget_tokens must be below max_generated_tokens, or nothing is left for the answer")
+        return self
+
+    def _attempts(self) -> list[Self]:
+        attempts = [self]
+        for step in self.fallback:
+            attempts.append(attempts[-1].changed(**step.changes))
+        return attempts
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with other values, which are not checked."""
+        kept = {name: getattr(self, name) for name in Rules.model_fields}
+        copy = cast(Self, self.model_construct(**kept | fields))
+        copy._support = self.__pydantic_private__["_support"] if self.__pydantic_private__ else Support()
+        return copy
+
+    @property
+    def asked_effort(self) -> Level | None:
+        return self.effort if self.enabled else "none"
+
+    @cached_property
+    def definition(self) -> str:
+        """The content as JSON, as the service stores it."""
+        return self.model_dump_json(exclude={"id", "version"}, exclude_defaults=True)
+
+    def check(self, call: Call) -> None:
+        """Note on a call that is about to be sent how it goes round this policy, or refuse it."""
+        if call.operation == "embeddings":
+            return
+        effort_rank, budget_tokens, cap = self._limits
+        effort = call.effort or call.thinking_level
+        violations = {
+            "higher_effort": (effort in EFFORTS and EFFORTS.index(effort) > effort_rank)
+            or (budget_tokens is not None and not 0 <= (call.budget_tokens or 0) <= budget_tokens),
+            "no_cap": cap is not None and call.max_output_tokens is None,
+            "larger_cap": cap is not None and (call.max_output_tokens or 0) > cap,
+        }
+        call.violation = ",".join(name for name, broken in violations.items() if broken) or None
+        if call.violation and self.on_violation == "refuse":
+            raise PolicyViolation(f"Policy {self.id!r} version {self.version} refuses this call: {call.violation}")
+
+    @cached_property
+    def _limits(self) -> tuple[int, int | None, int | None]:
+        """The highest effort, budget and cap of any attempt. None is no limit."""
+        attempts = self._attempts()
+        caps = [attempt.max_generated_tokens for attempt in attempts]
+        budgets = [attempt._most_budget_tokens() for attempt in attempts]
+        return (
+            max(EFFORTS.index(attempt.asked_effort or "max") for attempt in attempts),
+            None if None in budgets else max(budget or 0 for budget in budgets),
+            None if None in caps else max(cap or 0 for cap in caps),
+        )
+
+    def _most_budget_tokens(self) -> int | None:
+        effort, cap = self.asked_effort, self.max_generated_tokens
+        if effort == "none" or self.budget_tokens:
+            return self.budget_tokens or 0
+        return max(budget_for(effort, cap), ANTHROPIC_MIN_BUDGET_TOKENS) if effort and cap else None
