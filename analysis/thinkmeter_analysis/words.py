@@ -1,7 +1,8 @@
 """Figures as people read them, in pages, alerts and advice."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 from thinkmeter_schema.query.metrics import METRICS, Value
 
@@ -52,6 +53,10 @@ def in_unit(value: Value, unit: str) -> str:
 
 def figure(metric: str, value: Value) -> str:
     return in_unit(value, METRICS[metric].unit)
+
+
+def expired_before(since: datetime, zone: ZoneInfo) -> str:
+    return f"This leaves out calls and tasks from before {since.astimezone(zone):%Y-%m-%d}, which have expired."
 
 
 def counted(number: int, noun: str) -> str:

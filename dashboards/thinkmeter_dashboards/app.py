@@ -8,6 +8,7 @@ from pathlib import Path
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
 from flask import has_request_context, request
 
+from thinkmeter_analysis.words import counted
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_dashboards.filter_bar import filter_bar
 from thinkmeter_dashboards.pages import (
@@ -89,7 +90,9 @@ def create_dashboards(workspace: Workspace) -> Dash:
 
 def render(workspace: Workspace, page: str, search: str) -> Node:
     view = View(workspace, page, search)
+    notices: list[Node] = []
     try:
+        notices = _notices(view)
         content = _content(view)
     except (Invalid, NotFound, Unavailable) as error:
         content = _problem(str(error))
@@ -97,32 +100,37 @@ def render(workspace: Workspace, page: str, search: str) -> Node:
         logger.exception("The %r page failed", page)
         content = _problem("Something went wrong. The service's log has the details.")
     # The key makes the browser rebuild menus and fields, which would otherwise keep what was last chosen in them.
-    return html.Div([_menu(view), html.Main(content, id="main")], key=f"{page}{search}{view.now}")
+    return html.Div([_menu(view), html.Main([*notices, *content], id="main")], key=f"{page}{search}{view.now}")
 
 
 def _content(view: View) -> list[Node]:
     if (page := PAGES.get(view.page)) is None:
         raise NotFound("There is no such page.")
-    notices = _notices(view)
     if page.needs_data and not view.days_with_data:
-        return [*notices, *welcome.render(view)]
+        return welcome.render(view)
     content = page.render(view)
     return [
-        *notices,
         html.Div([html.H1(page.title), filter_bar(view) if page.has_filters else None], className="top"),
         *content,
     ]
 
 
 def _notices(view: View) -> list[Node]:
-    settler, notices = view.workspace.settler, []
+    progress, notices = view.reader.quick(), []
     if view.workspace.is_demo:
         notices.append(
             html.P("Demo: all of this traffic is synthetic, and is deleted when the service stops.", className="notice")
         )
-    if pending := settler.settle_if_quick().pending_spans:
-        text = f"Figures are as of {when(view, settler.as_of)}. {pending:,} newer spans are stored and being counted."
-        notices.append(html.P(text, className="notice", role="status"))
+    as_of, waiting = f"Figures are as of {when(view, progress.as_of)}.", counted(progress.pending_spans, "newer span")
+    if progress.stalled_because is not None:
+        text = f" {as_of} Stored and waiting: {waiting}. The cause: {progress.stalled_because}"
+        notices.append(html.P([html.Strong("Counting has stopped."), text], className="notice warning", role="alert"))
+    elif progress.pending_spans:
+        notices.append(html.P(f"{as_of} Stored and being counted: {waiting}.", className="notice", role="status"))
+    if progress.set_aside_spans:
+        text = f"Figures leave out {counted(progress.set_aside_spans, 'stored span')} that could not be counted. "
+        link = html.A("See Data quality", href=view.link("quality"))
+        notices.append(html.P([text, link], className="notice warning", role="alert"))
     return notices
 
 

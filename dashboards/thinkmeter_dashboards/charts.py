@@ -9,8 +9,10 @@ from typing import Any
 from dash import dcc, html
 
 from thinkmeter_analysis.words import figure, named
+from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, aria, card, empty, note, when
+from thinkmeter_schema.query.answers import partial_metrics
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.metrics import METRICS, Row
 
@@ -104,8 +106,9 @@ def time_chart(
         if row[metric] is not None:
             series.setdefault(tuple(row[key] for key in by), {})[row[view.bucket]] = row
     title = title or about.label
+    expired = expiry_note(view) if partial_metrics(view.reader, view.query.ask(metric, by=(view.bucket, *by))) else None
     if not series:
-        return card(title, empty("Nothing is known for this range."), help=about.help, wide=wide)
+        return card(title, expired, empty("Nothing is known for this range."), help=about.help, wide=wide)
     # When there are too many to draw, those that peak highest are the ones to see.
     keys = sorted(series, key=lambda key: max(row[metric] for row in series[key].values()), reverse=True)[:MAX_SERIES]
     keys.sort(key=lambda key: level_order(key[0]) if tuple(by) == ("level",) else tuple(map(named, key)))
@@ -140,7 +143,7 @@ def time_chart(
         **_marks(view, marks),
     )
     cut = note(f"The {MAX_SERIES} highest of {len(series):,}.") if len(series) > MAX_SERIES else None
-    return card(title, chart, legend(entries) if by else None, cut, help=about.help, wide=wide)
+    return card(title, expired, chart, legend(entries) if by else None, cut, help=about.help, wide=wide)
 
 
 def _marks(view: View, marks: Sequence[tuple[datetime, str]]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from thinkmeter_dashboards.view import RANGES, View
 from thinkmeter_dashboards.widgets import Node, aria, chooser, data, field, form, label_of, select
 from thinkmeter_schema.query.dimensions import DIMENSIONS, level_order
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.tasks import tag_dimensions
 
 _MENUS = ("task_type", "model", "level")
 _MENU_LENGTH = 100
@@ -45,7 +46,7 @@ def _menu(view: View, name: str) -> Node:
 
 def _more(view: View) -> Node:
     start, end = (f"{moment.astimezone(view.zone):%Y-%m-%dT%H:%M}" for moment in (view.query.start, view.query.end))
-    names = ["tenant", *(name for name in DIMENSIONS if name != "tenant"), *view.workspace.tag_names()]
+    names = ["tenant", *(name for name in DIMENSIONS if name != "tenant"), *tag_dimensions(view.reader)]
     add_filter = form(
         "Add filter",
         [

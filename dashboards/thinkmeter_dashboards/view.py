@@ -30,8 +30,9 @@ _STEPS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1)}
 
 class View:
     def __init__(self, workspace: Workspace, page: str, search: str, now: datetime | None = None) -> None:
-        self.workspace, self.page = workspace, page
-        self.zone = workspace.store.zone
+        # A page shows what remains after retention, and says so with `expiry`.
+        self.workspace, self.page = workspace.for_request(allow_partial=True), page
+        self.reader, self.zone = self.workspace.reader, workspace.reader.zone
         self.now = now or datetime.now(UTC)
         self.today = self.now.astimezone(self.zone).date()
         self._pairs = parse_qsl(search.lstrip("?"), keep_blank_values=True)
@@ -98,14 +99,17 @@ class View:
             before = max(start - (end - start), EARLIEST.astimezone(self.zone))
         elapsed = self.now.astimezone(self.zone) - start
         until = min(start, before + max(elapsed, timedelta())) if self.now < query.end else start
+        if self.reader.has_expired(until):
+            # Only whole days are left of that time.
+            until = max(before, min(start, midnight((until + timedelta(hours=12)).date(), self.zone)))
         return query.between(before.astimezone(UTC), until.astimezone(UTC))
 
     @cached_property
     def bucket(self) -> str:
         length = self.query.end - self.query.start
-        if length <= timedelta(hours=3):
-            return "minute"
-        return "hour" if length <= timedelta(days=3) else "day" if length <= timedelta(days=400) else "month"
+        if length <= timedelta(days=3) and not self.reader.has_expired(self.query.start):
+            return "minute" if length <= timedelta(hours=3) else "hour"
+        return "day" if length <= timedelta(days=400) else "month"
 
     @cached_property
     def buckets(self) -> dict[str, tuple[datetime, datetime]]:

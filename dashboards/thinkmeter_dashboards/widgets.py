@@ -1,24 +1,22 @@
 """The pieces that pages are built from. Text always goes in as a child, so markup in a name stays text."""
 
-import re
-from base64 import b64encode
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
 from dash import dcc, html
 
-from thinkmeter_analysis.tabular.sheets import to_csv
-from thinkmeter_analysis.words import UNKNOWN, counted, figure, in_unit, named
+from thinkmeter.fields import Work
+from thinkmeter_analysis.words import counted, figure
+from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import ROOT, View
+from thinkmeter_schema.query.answers import partial_metrics
 from thinkmeter_schema.query.metrics import METRICS, Row, Value
-from thinkmeter_schema.rows import IDENTITY
+from thinkmeter_schema.rows import identity_of
 
 Node = Any
 UNCOSTED = ("unpriced_calls", "unknown_usage_calls")
-_SHOWN_ROWS = 50
 
 
 def data(**values: str) -> dict[str, Any]:
@@ -85,22 +83,34 @@ def tile_row(*tiles: Node) -> Node:
 def tiles(view: View, *metrics: str) -> Node:
     """Each figure for the range, with its change from the period before, and what the costs leave out."""
     has_cost = any(METRICS[name].unit == "usd" for name in metrics)
-    now = view.workspace.total(view.query, *metrics, *(UNCOSTED if has_cost else ()))
-    before = view.workspace.total(view.previous, *metrics)
-    shown = [
-        tile(metric.label, figure(name, now[name]), change(now[name], before[name], metric.unit), metric.help)
-        for name in metrics
-        for metric in [METRICS[name]]
-    ]
-    return html.Div([tile_row(*shown), note(_compared_with(view), *(uncosted(view, now) if has_cost else ()))])
+    asked = view.query.ask(*metrics, *(UNCOSTED if has_cost else ()))
+    now, before = view.workspace.total(view.query, *asked.metrics), view.workspace.total(view.previous, *metrics)
+    partial_now = partial_metrics(view.reader, asked)
+    partial_before = partial_metrics(view.reader, view.previous.ask(*metrics))
+    shown = []
+    for name in metrics:
+        metric = METRICS[name]
+        if name in partial_now:
+            detail = "without expired calls"
+        elif name in partial_before:
+            detail = "earlier calls have expired"
+        else:
+            detail = change(now[name], before[name], metric.unit)
+        shown.append(tile(metric.label, figure(name, now[name]), detail, metric.help))
+    about = note(_compared_with(view), *(uncosted(view, now) if has_cost else ()))
+    # One tile's own line is enough when the others are whole.
+    return html.Div([expiry_note(view) if set(metrics) <= set(partial_now) else None, tile_row(*shown), about])
 
 
 def _compared_with(view: View) -> str:
     start, end = (moment.astimezone(view.zone).date() for moment in (view.previous.start, view.previous.end))
     first = min(view.days_with_data, default=start)
-    return (
-        f"Changes are from the previous period{f', which has data only from {first}' if start < first <= end else ''}. "
-    )
+    words = "Changes are from the previous period"
+    if view.reader.has_expired(view.previous.end):
+        words += " in whole days"
+    if start < first <= end:
+        words += f", which has data only from {first}"
+    return f"{words}. "
 
 
 def uncosted(view: View, row: Row) -> list[Node]:
@@ -116,80 +126,8 @@ def uncosted(view: View, row: Row) -> list[Node]:
     ]
 
 
-@dataclass(frozen=True)
-class Column:
-    key: str
-    label: str = ""
-    unit: str = ""
-    help: str | None = None
-    link: Callable[[Row], str | None] | None = None
-    show: Callable[[Row], Node] | None = None
-    sort: str | None = None
-    """A link that sorts by this column."""
-
-
-def metric_column(name: str, label: str = "") -> Column:
-    metric = METRICS[name]
-    return Column(name, label or metric.label, metric.unit, metric.help)
-
-
-def dimension_column(view: View, name: str, page: str | None = None) -> Column:
-    return Column(name, link=lambda row: view.narrowed(row, [name], page), show=lambda row: named(row[name]))
-
-
-def task_link(row: Row) -> str | None:
-    identity = {name: row[name] or "" for name in IDENTITY}
-    return f"{ROOT}task?{urlencode({'id': row['task_id'], **identity})}" if row["task_id"] else None
-
-
-def table(
-    view: View,
-    name: str,
-    columns: Sequence[Column],
-    rows: Sequence[Row],
-    *,
-    nothing: str = "Nothing in this range.",
-    tone: Callable[[Row], str] = lambda row: "",
-    download: str | None = None,
-    shown_rows: int = _SHOWN_ROWS,
-) -> Node:
-    """`download` is the URL of the whole list, for a table that shows one page of it."""
-    if not rows:
-        return empty(nothing)
-    head = html.Tr([_heading(column) for column in columns])
-    body = [html.Tr([_cell(view, column, row) for column in columns], className=tone(row)) for row in rows[:shown_rows]]
-    if download is None:
-        content = b"".join(to_csv([column.key for column in columns if column.key], [rows]))
-        download = f"data:text/csv;base64,{b64encode(content).decode()}"
-    more = f"The first {shown_rows} of {len(rows):,} rows. " if len(rows) > shown_rows else ""
-    file_name = re.sub(r"\W+", "-", name.lower()) + ".csv"
-    return html.Div(
-        [
-            html.Div(
-                html.Table([html.Thead(head), html.Tbody(body)], **aria(label=name)), className="scroll", tabIndex=0
-            ),
-            note(more, html.A("Download CSV", href=download, download=file_name)),
-        ]
-    )
-
-
-def _heading(column: Column) -> Node:
-    label = column.label or label_of(column.key)
-    content = html.A(f"{label} ↓", href=column.sort, title=column.help) if column.sort else label
-    return html.Th(content, scope="col", title=column.help, className="number" if column.unit else None)
-
-
-def _cell(view: View, column: Column, row: Row) -> Node:
-    value = row.get(column.key)
-    if column.show is not None:
-        content = column.show(row)
-    elif column.unit:
-        content = in_unit(value, column.unit)
-    else:
-        content = when(view, value) if isinstance(value, datetime) else UNKNOWN if value is None else str(value)
-    kind = "number" if column.unit else "time" if isinstance(value, datetime) else None
-    href = column.link(row) if column.link else None
-    return html.Td(html.A(content, href=href) if href else content, className=kind)
+def task_link(row: Work) -> str | None:
+    return f"{ROOT}task?{urlencode({'id': row.task_id, **identity_of(row)})}" if row.task_id else None
 
 
 def when(view: View, moment: datetime) -> str:

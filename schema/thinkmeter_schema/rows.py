@@ -1,12 +1,15 @@
 """The rows of the derived tables, and helpers for all stored rows. A span's fields are in `thinkmeter.fields`."""
 
 from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
 from operator import attrgetter
 
 import msgspec
 
 from thinkmeter.fields import Part, Report, Work, fields_of
-from thinkmeter.pricing import Cost
+from thinkmeter.pricing import Cost, to_usd
+from thinkmeter_schema.times import from_microseconds
 
 CALLS_TABLE, TASKS_TABLE = "calls", "tasks"
 MAX_COST_PICO = 10**18
@@ -16,7 +19,31 @@ IDENTITY = ("task_type", "tenant", "environment")
 """With the task id, these tell one task from another."""
 
 
-class Call(Report):
+class StoredRow(msgspec.Struct):
+    """A row other than a call or a task that is read in stored form, and presented as they are."""
+
+
+class Timed:
+    """The times of a stored row, in the units that people read."""
+
+    __slots__ = ()
+    started_us: int
+    ended_us: int
+
+    @property
+    def started_at(self) -> datetime:
+        return from_microseconds(self.started_us)
+
+    @property
+    def ended_at(self) -> datetime:
+        return from_microseconds(self.ended_us)
+
+    @property
+    def duration_ms(self) -> float:
+        return (self.ended_us - self.started_us) / 1000
+
+
+class Call(Report, Timed):
     """One request to a model, however many spans reported it. Its ids are those of the most reliable report."""
 
     reports: int = 1
@@ -25,8 +52,16 @@ class Call(Report):
     latency_us: int | None = None
     latency_bin: int = 0
 
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return None if self.cost_pico is None else to_usd(self.cost_pico)
 
-class Task(Work):
+    @property
+    def latency_ms(self) -> float | None:
+        return None if self.latency_us is None else self.latency_us / 1000
+
+
+class Task(Work, Timed):
     """Its ids are those of its first span. What only a call has, such as a model, is its first call's."""
 
     provider: str = ""
@@ -50,6 +85,31 @@ class Task(Work):
     cost_pico: int | None = None
     retry_cost_pico: int = 0
     wasted_cost_pico: int = 0
+
+    @property
+    def cost_usd(self) -> Decimal | None:
+        return None if self.cost_pico is None else to_usd(self.cost_pico)
+
+    @property
+    def retry_cost_usd(self) -> Decimal:
+        return to_usd(self.retry_cost_pico)
+
+    @property
+    def wasted_cost_usd(self) -> Decimal:
+        return to_usd(self.wasted_cost_pico)
+
+
+def identity_of(row: Work) -> dict[str, str]:
+    return {name: getattr(row, name) for name in IDENTITY}
+
+
+def hex_trace_id(trace_id: str) -> str:
+    """As OpenTelemetry writes it. The store writes a UUID, with dashes."""
+    return trace_id.replace("-", "")
+
+
+def hex_span_id(span_id: int) -> str:
+    return f"{span_id:016x}"
 
 
 _cost_values = attrgetter(*Cost._fields)

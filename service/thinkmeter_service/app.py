@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 from a2wsgi import WSGIMiddleware
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -10,17 +11,25 @@ from fastapi_offline import FastAPIOffline
 
 from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
-from thinkmeter_schema.reads.listings import AmbiguousTask
-from thinkmeter_schema.rows import IDENTITY
+from thinkmeter_schema.reads.tasks import AmbiguousTask
 from thinkmeter_service.access.sign_in import guard
-from thinkmeter_service.api import advice, alerts, exports, figures, finance, operations
+from thinkmeter_service.api import advice, alerts, exports, finance, listings, metrics, operations
 from thinkmeter_service.api.common import as_json
+from thinkmeter_service.api.schemas import Problem, answers, files, publish_schemas
 from thinkmeter_service.otlp_http import otlp_routes
 from thinkmeter_service.prometheus import exposition
 from thinkmeter_service.service import Service
 
 # A service that traced its own requests could end up sending spans to itself.
 _NO_TELEMETRY = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+_PROBLEMS = answers(Problem, status="4XX", about="The request is at fault") | answers(
+    Problem, status=503, about="The store cannot do this now"
+)
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Health(msgspec.Struct):
+    status: str
 
 
 def create_app(service: Service) -> FastAPI:
@@ -28,21 +37,22 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    for routes in (figures, finance, exports, alerts, advice, operations):
-        app.include_router(routes.router, prefix="/api/v1")
+    for routes in (metrics, listings, finance, exports, alerts, advice, operations):
+        app.include_router(routes.router, prefix="/api/v1", responses=_PROBLEMS)
+    publish_schemas(app)
 
-    @app.get("/healthz", tags=["Service"])
+    @app.get("/healthz", tags=["Service"], responses=answers(Health))
     def health() -> Response:
         """200 while spans can be stored."""
-        service.store.value("SELECT 1")
+        service.reader.check_store()
         if service.writer.is_failing():
             raise Unavailable("The store cannot take spans now")
-        return as_json({"status": "ok"})
+        return as_json(Health("ok"))
 
-    @app.get("/metrics", tags=["Service"])
-    def metrics() -> Response:
+    @app.get("/metrics", tags=["Service"], response_class=Response, responses=files(_PROMETHEUS_TEXT))
+    def prometheus_metrics() -> Response:
         """The headline metrics and the service's own health, for Prometheus."""
-        return Response(exposition(service), media_type="text/plain; version=0.0.4; charset=utf-8")
+        return Response(exposition(service), media_type=_PROMETHEUS_TEXT)
 
     @app.get("/", include_in_schema=False)
     def home() -> Response:
@@ -59,16 +69,14 @@ def create_app(service: Service) -> FastAPI:
 
 def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, AmbiguousTask):
-        # A token that may only set outcomes learns no more than it needs to choose.
-        shown = [{name: task[name] for name in ("task_id", *IDENTITY)} for task in error.candidates]
-        return as_json(
-            {"detail": str(error), "candidates": error.candidates if request.method == "GET" else shown}, 409
-        )
+        # An ingest token may post an outcome, and must learn no stored name from the answer.
+        may_read = request.method == "GET"
+        return as_json(listings.Candidates(str(error), error.candidates) if may_read else Problem(str(error)), 409)
     if isinstance(error, RequestValidationError):
         faults = [f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors()]
-        return as_json({"detail": "; ".join(faults)}, 400)
+        return as_json(Problem("; ".join(faults)), 400)
     response = as_json(
-        {"detail": str(error)}, 400 if isinstance(error, Invalid) else 404 if isinstance(error, NotFound) else 503
+        Problem(str(error)), 400 if isinstance(error, Invalid) else 404 if isinstance(error, NotFound) else 503
     )
     if isinstance(error, Unavailable):
         response.headers["retry-after"] = "2"

@@ -42,12 +42,9 @@ class _Collector(Collector):
             "ingest_queue_bytes": ("Rows waiting to be written.", service.writer.waiting_bytes),
             "leader": ("1 on the replica that settles spans and evaluates alerts.", service.settler.leads),
         }
-        if service.settler.leads:
-            lag_s = (datetime.now(UTC) - service.settler.as_of).total_seconds()
-            gauges["rollup_lag_seconds"] = ("Every span older than this is in the figures.", round(lag_s))
         counters = {
             "spans_accepted": ("Spans stored.", service.ingest.accepted_spans),
-            "spans_rejected": ("Spans rejected as absurd.", service.ingest.rejected_spans),
+            "spans_rejected": ("Spans rejected as invalid.", service.ingest.rejected_spans),
             "alert_evaluation_failures": ("Evaluations of a rule that failed.", service.evaluator.failed_evaluations),
             "alert_delivery_failures": ("Attempts to send an alert that failed.", service.notifier.failed_deliveries),
         }
@@ -55,10 +52,23 @@ class _Collector(Collector):
         yield from (CounterMetricFamily(f"thinkmeter_{name}", *about) for name, about in counters.items())
 
     def _from_store(self) -> Iterator[Metric]:
-        alerts = self._service.evaluator.ledger.overview(datetime.now(UTC), events=1)
-        pending = self._service.settler.settle_if_quick().pending_spans
+        alerts = self._service.evaluator.records.overview(datetime.now(UTC), events=1)
+        progress = self._service.reader.quick()
         firing = sum(alert.state == "firing" for alert in alerts.alerts)
-        yield GaugeMetricFamily("thinkmeter_pending_spans", "Spans stored and not yet in the figures.", pending)
+        yield GaugeMetricFamily(
+            "thinkmeter_pending_spans", "Spans stored and not yet in the figures.", progress.pending_spans
+        )
+        yield GaugeMetricFamily(
+            "thinkmeter_set_aside_spans", "Spans in no figure, because settling them fails.", progress.set_aside_spans
+        )
+        yield GaugeMetricFamily(
+            "thinkmeter_settling_stalled", "1 while new spans cannot be counted.", progress.stalled_because is not None
+        )
+        if self._service.settler.leads:
+            lag_s = round((datetime.now(UTC) - progress.as_of).total_seconds())
+            yield GaugeMetricFamily(
+                "thinkmeter_rollup_lag_seconds", "Every span older than this is in the figures.", lag_s
+            )
         yield GaugeMetricFamily("thinkmeter_alerts_firing", "Alerts that are firing.", firing)
         yield GaugeMetricFamily(
             "thinkmeter_alert_messages_waiting", "Messages not yet delivered.", alerts.undelivered_messages

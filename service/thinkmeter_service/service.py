@@ -14,6 +14,7 @@ from thinkmeter_analysis.finance.repricing import Repricing, price_unpriced
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_collector.ingest import Ingest
 from thinkmeter_collector.writer import Writer
+from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.migrate import migrate
@@ -37,12 +38,12 @@ class Service:
     ) -> None:
         migrate(store)
         self.config, self.store = config, store
-        store.review_cost_usd = config.review_cost_usd
         load_horizon(store)
         self.settler = Settler(store, may_lead=may_lead)
+        self.reader = Reader(store, self.settler, config.review_cost_usd)
         self._list_version = list_version(store)
         prices = load_prices(store, config)
-        self.workspace = Workspace(store, self.settler, config, prices, is_demo)
+        self.workspace = Workspace(store, self.settler, self.reader, config, prices, is_demo)
         self.writer = Writer(store, self._pause_s)
         self.ingest = Ingest(store, prices, self.writer)
         self.repricing = Repricing(self.workspace)
@@ -81,7 +82,7 @@ class Service:
                 price_unpriced(self.workspace)
                 self._priced_unpriced_at = time.monotonic()
                 self.has_priced.set()
-            self.repricing.advance(self.jobs.stopping.is_set)
+            self.repricing.advance(self.jobs.stopping)
 
     def _settle(self) -> None:
         arrived = self.ingest.accepted_spans - self._accepted_when_settled

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.servers import Api, free_port, local_server
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
-from thinkmeter_analysis.alerts.findings import Figures, find
+from thinkmeter_analysis.alerts.findings import Answers, find
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_service.demo import story
 
@@ -57,8 +57,8 @@ def tick(service, minutes):
 
 
 def findings(service, minutes=1, **rule):
-    service.workspace.settler.catch_up()
-    return find(Rule.model_validate({"name": "r"} | rule), Figures(service.workspace), at(minutes))
+    service.workspace.reader.exact()
+    return find(Rule.model_validate({"name": "r"} | rule), Answers(service.workspace), at(minutes))
 
 
 def test_pending_firing_and_resolved_across_a_restart(watch):
@@ -113,7 +113,7 @@ def test_a_silence_holds_the_message_until_it_expires(watch):
     with receiver() as (url, messages):
         service = watch(SLOW, notify=[url])
         service.send(*calls(3, seconds=9), *calls(3, seconds=9, effort="high"))
-        service.service.evaluator.ledger.silence("slow", {"level": "low"}, timedelta(minutes=5), "", "me", at(0))
+        service.service.evaluator.records.silence("slow", {"level": "low"}, timedelta(minutes=5), "", "me", at(0))
         assert tick(service, 1) == ["firing", "firing"]
         assert [message["title"] for message in messages] == ["FIRING slow: level high"]
         tick(service, 6)

@@ -193,7 +193,7 @@ def test_budgets_show_burn_and_where_the_month_is_heading(serve):
     )
     service.calls()
     rows = forecast.budgets(service.workspace, datetime(2026, 11, 11, tzinfo=UTC))
-    assert [pick(row, "spent_usd", "forecast_usd", "status") for row in rows] == [
+    assert [(row.spent_usd, row.forecast_usd, row.status) for row in rows] == [
         (10, 30, "heading over"),
         (10, 30, "on track"),
         (0, None, "too early to tell"),

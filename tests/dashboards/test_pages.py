@@ -60,12 +60,12 @@ def test_the_demo_draws_the_five_charts_and_they_can_be_filtered(demo):
 
 
 @on_demo
-def test_the_runaway_tenants_dearest_task_and_the_bad_policy_are_within_three_clicks(demo):
+def test_the_runaway_tenants_costliest_task_and_the_bad_policy_are_within_three_clicks(demo):
     with browsing(demo.url) as page:
-        click(visit(page, ""), "See its dearest tasks")
+        click(visit(page, ""), "See its most expensive tasks")
         redrawn(page, page.get_by_role("table", name="Tasks").locator("tbody a").first.click)
-        (dearest,) = demo.get("tasks", tenant=RUNAWAY_TENANT, order="cost", limit=1)["rows"]
-        expect(page.get_by_role("heading", name=dearest["task_id"])).to_be_visible()
+        (costliest,) = demo.get("tasks", tenant=RUNAWAY_TENANT, order="cost", limit=1)["rows"]
+        expect(page.get_by_role("heading", name=costliest["task_id"])).to_be_visible()
         click(visit(page, ""), "Compare its versions")
         expect(page.get_by_role("heading", name="invoice_extraction")).to_be_visible()
         assert page.get_by_role("row", name="Empty output rate").locator("td").last.inner_text() == "higher"
@@ -149,7 +149,7 @@ def test_a_task_with_ten_thousand_calls_is_paged(service):
     with browsing(service.url) as page:
         assert tile(visit(page, "task?id=big"), "Calls") == "10,000"
         assert "31 to 60 of 10,000" in click(page, "Later").inner_text("main")
-        redrawn(page, lambda: page.get_by_label("Show").select_option(label="Dearest first"))
+        redrawn(page, lambda: page.get_by_label("Show").select_option(label="Most expensive first"))
         assert "9,999 visible output" in page.get_by_role("table", name="Calls").locator("tbody tr").first.inner_text()
 
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Literal
 
 from thinkmeter.policies.support import EFFORTS
-from thinkmeter_analysis.advice.usage import Group, Usage, read_usage
+from thinkmeter_analysis.advice.usage import Usage, read_usage
 from thinkmeter_analysis.finance.unpriced import toml_text
 from thinkmeter_analysis.policies.comparison import MARGIN_POINTS, Estimates, estimates, verdict
 from thinkmeter_analysis.stats import intervals
@@ -16,8 +16,8 @@ from thinkmeter_analysis.words import counted, dollars, duration, figure
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import LEVELS, level_order
-from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.usage import Workload
 
 DEFAULT_TARGET = 0.02
 LEAST_CALLS = 100
@@ -39,28 +39,47 @@ class Advice:
 
 
 @dataclass(frozen=True)
-class Report:
+class Limits:
+    task_type: str
+    model: str
+    level: str
+    calls: int
+    cap: int | None
+    cut_off_rate: float
+    advised_cap: int | None
+    advised_timeout_ms: int | None
+
+
+@dataclass(frozen=True)
+class AdvisorReport:
     target: float
     advice: list[Advice]
-    limits: list[Row]
+    limits: list[Limits]
 
 
-def advise(workspace: Workspace, query: Query, target: float = DEFAULT_TARGET) -> Report:
+def advise(workspace: Workspace, query: Query, target: float = DEFAULT_TARGET) -> AdvisorReport:
     if not 0 < target < 1:
         raise Invalid("target is the share of calls that may be cut off, between 0 and 1, such as 0.02")
-    advice, limits = list(_lower_levels(workspace, query)), []
-    for group, usage in sorted(read_usage(workspace, query).items()):
+    advice, all_limits = list(_lower_levels(workspace, query)), []
+    for workload, usage in sorted(read_usage(workspace, query).items()):
         if usage.calls >= LEAST_CALLS:
-            cap, time_us = usage.tokens.limit_for(target), usage.time_us.limit_for(_TIMEOUT_TARGET)
-            limits.append(
-                dict(zip(("task_type", "model", "level"), group, strict=True))
-                | {"calls": usage.calls, "cap": usage.cap, "cut_off_rate": usage.at_cap[True] / usage.at_cap.total()}
-                | {"advised_cap": cap and _round_up(cap, 3)}
-                | {"advised_timeout_ms": time_us and _round_up(time_us / 1000 * _TIMEOUT_HEADROOM, 2)}
-            )
-            advice += _about_cap(group, usage, limits[-1], target)
+            limits = _limits(workload, usage, target)
+            all_limits.append(limits)
+            advice += _about_cap(workload, usage, limits, target)
     advice.sort(key=lambda one: one.monthly_change_usd or 0)
-    return Report(target, advice, limits)
+    return AdvisorReport(target, advice, all_limits)
+
+
+def _limits(workload: Workload, usage: Usage, target: float) -> Limits:
+    cap, time_us = usage.tokens.limit_for(target), usage.time_us.limit_for(_TIMEOUT_TARGET)
+    return Limits(
+        *workload,
+        calls=usage.calls,
+        cap=usage.cap,
+        cut_off_rate=usage.at_cap[True] / usage.at_cap.total(),
+        advised_cap=_round_up(cap, 3) if cap else None,
+        advised_timeout_ms=_round_up(time_us / 1000 * _TIMEOUT_HEADROOM, 2) if time_us else None,
+    )
 
 
 def _round_up(value: float, digits: int) -> int:
@@ -76,13 +95,13 @@ def _policy_lines(task_type: str, **fields: object) -> str:
     return "\n".join(lines)
 
 
-def _about_cap(group: Group, usage: Usage, limits: Row, target: float) -> Iterator[Advice]:
-    cap, timeout_ms = limits["advised_cap"], limits["advised_timeout_ms"]
+def _about_cap(workload: Workload, usage: Usage, limits: Limits, target: float) -> Iterator[Advice]:
+    cap, timeout_ms = limits.advised_cap, limits.advised_timeout_ms
     cut_off = intervals.proportion(usage.at_cap[True], usage.at_cap.total())
     assert cut_off is not None
-    lines = _policy_lines(group[0], max_generated_tokens=cap, timeout_ms=timeout_ms)
+    lines = _policy_lines(workload.task_type, max_generated_tokens=cap, timeout_ms=timeout_ms)
     present = f"a cap of {usage.cap:,}" if usage.cap else "no cap that we know of"
-    evidence = f"{cut_off.value:.1%} of {counted(cut_off.size, 'call')} with {present} were cut off."
+    evidence = how_many_cut_off = f"{cut_off.value:.1%} of {counted(cut_off.size, 'call')} with {present} were cut off."
     if cap:
         evidence += (
             f" By the survival estimate over {usage.calls:,}, "
@@ -94,35 +113,41 @@ def _about_cap(group: Group, usage: Usage, limits: Row, target: float) -> Iterat
         if usage.cap is None and cap:
             yield Advice(
                 "set_cap",
-                *group,
+                *workload,
                 f"Set a cap of {cap:,} tokens.",
                 evidence,
                 _monthly_change(usage, cap, cut_off.value),
                 lines,
             )
     elif min(usage.at_cap[True], usage.at_cap[False]) >= _LEAST_FOR_INPUTS and long >= _LONG_INPUT_RATIO * short:
-        evidence = (
-            f"{evidence.partition(' By')[0]} Their prompts were about {long:,.0f} tokens, "
-            f"against {short:,.0f} for the rest."
-        )
+        evidence = f"{how_many_cut_off} Their prompts were about {long:,.0f} tokens, against {short:,.0f} for the rest."
         yield Advice(
             "shorten_input",
-            *group,
+            *workload,
             "Shorten the long inputs or split the task, before giving it a larger budget.",
             evidence,
             None,
             None,
         )
     elif cap is None:
-        most = usage.tokens.curve[-1]
-        evidence += f" About {most[1]:.0%} need more than any call was allowed, so the data cannot tell how much more."
-        trial = _round_up(2 * (usage.cap or most[0]), 2)
+        most_tokens, share_beyond = usage.tokens.curve[-1]
+        evidence += (
+            f" About {share_beyond:.0%} need more than any call was allowed, so the data cannot tell how much more."
+        )
+        trial = _round_up(2 * (usage.cap or most_tokens), 2)
         words = f"The cap is too low, but the right one is unknown. Try {trial:,} on some traffic and look again."
-        yield Advice("cap_unknown", *group, words, evidence, None, _policy_lines(group[0], max_generated_tokens=trial))
+        yield Advice(
+            "cap_unknown",
+            *workload,
+            words,
+            evidence,
+            None,
+            _policy_lines(workload.task_type, max_generated_tokens=trial),
+        )
     elif cap > (usage.cap or 0):
         yield Advice(
             "raise_cap",
-            *group,
+            *workload,
             f"Raise the cap to {cap:,} tokens.",
             evidence,
             _monthly_change(usage, cap, cut_off.value),
@@ -138,7 +163,8 @@ def _monthly_change(usage: Usage, cap: int, cut_off_rate: float) -> Decimal | No
     def call_usd(limit: float) -> float:
         return usage.input_usd / usage.calls + usage.tokens.mean_under(limit) * usage.output_usd / usage.output_tokens
 
-    now_usd = call_usd(usage.cap or usage.tokens.curve[-1][0])
+    most_tokens, _ = usage.tokens.curve[-1]
+    now_usd = call_usd(usage.cap or most_tokens)
     then_usd = call_usd(cap) * (1 - cut_off_rate) / (1 - usage.tokens.beyond(cap))
     return round(Decimal((then_usd - now_usd) * usage.calls_per_month), 2)
 
@@ -158,7 +184,7 @@ def _lower_levels(workspace: Workspace, query: Query) -> Iterator[Advice]:
             if lower := next(
                 (lower for lower in order[:place] if _does_as_well_for_less(levels[level], levels[lower])), None
             ):
-                yield _use_lower((task_type, model, level), lower, levels, days)
+                yield _use_lower(Workload(task_type, model, level), lower, levels, days)
 
 
 def _does_as_well_for_less(higher: Estimates, lower: Estimates) -> bool:
@@ -177,21 +203,22 @@ def _does_as_well_for_less(higher: Estimates, lower: Estimates) -> bool:
     )
 
 
-def _use_lower(group: Group, lower: str, levels: dict[str, Estimates], days: int) -> Advice:
-    parts, costs, successes = [], [], []
-    for level in (lower, group[2]):
+def _use_lower(workload: Workload, lower: str, levels: dict[str, Estimates], days: int) -> Advice:
+    parts, cost_usd, successes = [], {}, {}
+    for level in (lower, workload.level):
         success, cost = levels[level]["task_success_rate"], levels[level]["cost_per_successful_task"]
         assert success is not None and cost is not None
         parts.append(
             f"At {level}, {figure('task_success_rate', success.value)} of {success.size:,} tasks "
             f"succeeded, for {dollars(cost.value)} each."
         )
-        costs.append(cost.value)
-        successes.append(success.value * success.size)
+        cost_usd[level] = cost.value
+        successes[level] = success.value * success.size
     evidence = (
         f"{' '.join(parts)} With 95% confidence, {lower} loses under {MARGIN_POINTS * 100:g} points. "
         "Confirm it with a replay."
     )
-    change = round(Decimal((costs[0] - costs[1]) * successes[1] * 30 / days), 2)
-    lines = _policy_lines(group[0], effort=lower) if lower in EFFORTS else None
-    return Advice("lower_level", *group, f"Use {lower} instead of {group[2]}.", evidence, change, lines)
+    change_per_success = cost_usd[lower] - cost_usd[workload.level]
+    change = round(Decimal(change_per_success * successes[workload.level] * 30 / days), 2)
+    lines = _policy_lines(workload.task_type, effort=lower) if lower in EFFORTS else None
+    return Advice("lower_level", *workload, f"Use {lower} instead of {workload.level}.", evidence, change, lines)

@@ -10,102 +10,109 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from thinkmeter_schema.query.metrics import Row
+from thinkmeter.flags import Flag, read_flags
+from thinkmeter_schema.rows import Call
 
 Listing = Mapping[str, Any]
-_RETURNED = {"reasoning_field", "reasoning_summary", "reasoning_encrypted", "reasoning_text", "reasoning_item"}
-_RETURNED |= {"reasoning_in_content", "reasoning_unknown_type", "thinking_block"}
+_RETURNED = {
+    Flag.REASONING_FIELD,
+    Flag.REASONING_SUMMARY,
+    Flag.REASONING_ENCRYPTED,
+    Flag.REASONING_TEXT,
+    Flag.REASONING_ITEM,
+}
+_RETURNED |= {Flag.REASONING_IN_CONTENT, Flag.REASONING_UNKNOWN_TYPE, Flag.THINKING_BLOCK}
 _DETAILS = {
-    "reasoning_summary": "reasoning.summary, with its content in `summary`",
-    "reasoning_encrypted": "reasoning.encrypted, with its content in `data`",
-    "reasoning_text": "reasoning.text, with its content in `text`",
+    Flag.REASONING_SUMMARY: "reasoning.summary, with its content in `summary`",
+    Flag.REASONING_ENCRYPTED: "reasoning.encrypted, with its content in `data`",
+    Flag.REASONING_TEXT: "reasoning.text, with its content in `text`",
 }
 _GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     check: str
     level: Literal["problem", "note"]
     """A problem is something to change. A note explains what is normal."""
     message: str
 
 
-def _problem(check: str, message: str) -> Finding:
-    return Finding(check, "problem", message)
+def _problem(check: str, message: str) -> Diagnosis:
+    return Diagnosis(check, "problem", message)
 
 
-def _note(check: str, message: str) -> Finding:
-    return Finding(check, "note", message)
+def _note(check: str, message: str) -> Diagnosis:
+    return Diagnosis(check, "note", message)
 
 
-def diagnose(call: Row, listing: Listing | None = None) -> list[Finding]:
+def diagnose(call: Call, listing: Listing | None = None) -> list[Diagnosis]:
     """`listing` is the model's `reasoning` object from OpenRouter's list, where there is one."""
-    flags = set(call["flags"] or ())
-    model = (call["request_model"] or call["model"] or "").lower()
+    flags = read_flags(call.flags)
+    model = (call.request_model or call.model).lower()
     findings = (
         *_switched_off(flags),
         *_where_it_is(call, flags, model),
         *_effort(call, model, listing or {}),
         *_budget(call, model),
-        *_newer_options(call, flags, (call["model"] or model).lower()),
+        *_newer_options(call, flags, (call.model or model).lower()),
         *_counts(call, flags),
     )
     return sorted(findings, key=lambda finding: finding.level != "problem")
 
 
-def _switched_off(flags: set[str]) -> Iterator[Finding]:
-    if "reasoning_excluded" in flags:
+def _switched_off(flags: frozenset[Flag]) -> Iterator[Diagnosis]:
+    if Flag.REASONING_EXCLUDED in flags:
         yield _problem(
             "excluded", "reasoning.exclude is true, so the model reasons and is billed for it, but returns none."
         )
-    if "legacy_conflict" in flags:
+    if Flag.LEGACY_CONFLICT in flags:
         yield _problem(
             "legacy_conflict",
             "include_reasoning and reasoning are both sent and disagree, and which wins is not documented. "
             "Remove include_reasoning.",
         )
-    elif "legacy_exclude" in flags:
+    elif Flag.LEGACY_EXCLUDE in flags:
         yield _problem(
             "legacy_exclude",
             "include_reasoning: false is the old way to say reasoning.exclude. Remove it to get reasoning back.",
         )
-    elif "legacy_include" in flags:
+    elif Flag.LEGACY_INCLUDE in flags:
         yield _note(
             "legacy_include",
             "include_reasoning: true is the old way to say reasoning: {}. Prefer the reasoning parameter.",
         )
-    if "display_omitted" in flags:
+    if Flag.DISPLAY_OMITTED in flags:
         yield _note(
             "display_omitted", "thinking.display is omitted, so no thinking is returned. It is billed all the same."
         )
-    if flags & {"passed_back_reordered", "passed_back_changed"}:
-        what = "out of order" if "passed_back_reordered" in flags else "changed, or with some missing"
+    if flags & {Flag.PASSED_BACK_REORDERED, Flag.PASSED_BACK_CHANGED}:
+        what = "out of order" if Flag.PASSED_BACK_REORDERED in flags else "changed, or with some missing"
         yield _problem(
             "passed_back", f"Reasoning blocks were passed back {what}. Send the whole sequence exactly as it came."
         )
 
 
-def _where_it_is(call: Row, flags: set[str], model: str) -> Iterator[Finding]:
-    part = "delta in each chunk, to be joined in order" if "streamed" in flags else "message"
-    if "reasoning_item" in flags:
+def _where_it_is(call: Call, flags: frozenset[Flag], model: str) -> Iterator[Diagnosis]:
+    part = "delta in each chunk, to be joined in order" if Flag.STREAMED in flags else "message"
+    if Flag.REASONING_ITEM in flags:
         yield _note(
             "where", 'Reasoning is an item of type "reasoning" in `output`. The Responses API has no message.reasoning.'
         )
-    elif "reasoning_details" in flags:
-        kinds = [words for flag, words in _DETAILS.items() if flag in flags] + ["an unknown type"] * (
-            "reasoning_unknown_type" in flags
-        )
+    elif Flag.REASONING_DETAILS in flags:
+        kinds = [words for flag, words in _DETAILS.items() if flag in flags]
+        if Flag.REASONING_UNKNOWN_TYPE in flags:
+            kinds.append("an unknown type")
         yield _note("where", f"Reasoning is in reasoning_details, under choices[].{part}.")
         yield _note("detail_types", f"reasoning_details holds {'; '.join(kinds)}. Branch on each one's `type`.")
-    elif "reasoning_field" in flags:
+    elif Flag.REASONING_FIELD in flags:
         yield _note("where", f"Reasoning is in `reasoning` or `reasoning_content`, under choices[].{part}.")
-    elif "reasoning_in_content" in flags:
+    elif Flag.REASONING_IN_CONTENT in flags:
         yield _note("where", "Reasoning is inside the content, between think tags.")
-    if "reasoning_redacted" in flags:
+    if Flag.REASONING_REDACTED in flags:
         yield _note("redacted", "[REDACTED] stands for encrypted reasoning in a stream. It is not a fault.")
-    hidden = flags & {"reasoning_excluded", "legacy_exclude"}
-    if call["reasoning_tokens"] and "chat_api" in flags and not flags & _RETURNED and not hidden:
+    hidden = flags & {Flag.REASONING_EXCLUDED, Flag.LEGACY_EXCLUDE}
+    if call.reasoning_tokens and Flag.CHAT_API in flags and not flags & _RETURNED and not hidden:
         why = (
             "OpenAI's o-series never returns it"
             if re.search(r"\bo\d", model)
@@ -116,14 +123,14 @@ def _where_it_is(call: Row, flags: set[str], model: str) -> Iterator[Finding]:
         )
 
 
-def _effort(call: Row, model: str, listing: Listing) -> Iterator[Finding]:
-    effort, served, supported = call["effort"], call["served_effort"], listing.get("supported_efforts")
-    via_openrouter = call["provider"] == "openrouter"
+def _effort(call: Call, model: str, listing: Listing) -> Iterator[Diagnosis]:
+    effort, served, supported = call.effort, call.served_effort, listing.get("supported_efforts")
+    via_openrouter = call.provider == "openrouter"
     if effort == "none" and listing.get("mandatory"):
         yield _problem(
             "mandatory", 'Reasoning is mandatory on this model, which refuses effort "none". Send its lowest effort.'
         )
-    elif effort == "none" and call["http_status"] == 400:
+    elif effort == "none" and call.http_status == 400:
         yield _note(
             "mandatory",
             'The request had effort "none" and was refused. Models whose reasoning is mandatory refuse that.',
@@ -132,7 +139,7 @@ def _effort(call: Row, model: str, listing: Listing) -> Iterator[Finding]:
         yield _problem("effort_mapped", f"Effort {effort} was sent, but the provider says that it used {served}.")
     elif via_openrouter and effort == "xhigh" and "gemini-3" in model:
         yield _problem("effort_mapped", "OpenRouter maps effort xhigh down to high on Gemini 3.")
-    elif effort not in (None, "none") and supported and effort not in supported:
+    elif effort not in ("", "none") and supported and effort not in supported:
         yield _problem(
             "effort_mapped",
             f"This model takes {', '.join(supported)}, so OpenRouter maps {effort} to the nearest of them.",
@@ -144,8 +151,8 @@ def _effort(call: Row, model: str, listing: Listing) -> Iterator[Finding]:
         )
 
 
-def _budget(call: Row, model: str) -> Iterator[Finding]:
-    budget, cap = call["budget_tokens"] or 0, call["max_output_tokens"]
+def _budget(call: Call, model: str) -> Iterator[Diagnosis]:
+    budget, cap = call.budget_tokens or 0, call.max_output_tokens
     if budget > 0 and "gemini-3" in model:
         yield _problem(
             "gemini_budget",
@@ -159,7 +166,7 @@ def _budget(call: Row, model: str) -> Iterator[Finding]:
         yield _problem("cap_not_above_budget", words)
 
 
-def _newer_options(call: Row, flags: set[str], model: str) -> Iterator[Finding]:
+def _newer_options(call: Call, flags: frozenset[Flag], model: str) -> Iterator[Diagnosis]:
     version = _GPT.search(model)
     # A deployment's name or a "latest" alias does not tell which model is behind it.
     is_older = (
@@ -168,31 +175,31 @@ def _newer_options(call: Row, flags: set[str], model: str) -> Iterator[Finding]:
         else bool(re.search(r"claude|gemini|grok|\bo\d", model))
     )
     # The limit is OpenRouter's statement. OpenAI itself has been recorded taking a context for GPT-5.4.
-    is_older = is_older and (call["provider"] == "openrouter" or call["http_status"] == 400)
-    if "mode_pro" in flags and call["provider"] == "aws.bedrock":
+    is_older = is_older and (call.provider == "openrouter" or call.http_status == 400)
+    if Flag.MODE_PRO in flags and call.provider == "aws.bedrock":
         yield _problem(
             "mode", "Bedrock accepts reasoning.mode and silently ignores it: there is no pro reasoning there."
         )
-    elif "mode_pro" in flags and is_older:
+    elif Flag.MODE_PRO in flags and is_older:
         yield _problem("mode", "reasoning.mode works only on GPT-5.6 and later, served by OpenAI or Azure.")
-    if "context_set" in flags and is_older:
+    if Flag.CONTEXT_SET in flags and is_older:
         yield _problem("context", "reasoning.context works only on GPT-5.6 and later.")
 
 
-def _counts(call: Row, flags: set[str]) -> Iterator[Finding]:
-    if call["reasoning_tokens"] and "reasoning_summary" in flags:
+def _counts(call: Call, flags: frozenset[Flag]) -> Iterator[Diagnosis]:
+    if call.reasoning_tokens and Flag.REASONING_SUMMARY in flags:
         yield _note(
             "summary",
             "What came back is a summary, "
-            f"which may be far shorter than the {call['reasoning_tokens']:,} reasoning tokens billed.",
+            f"which may be far shorter than the {call.reasoning_tokens:,} reasoning tokens billed.",
         )
-    if (call["reasoning_tokens"] or 0) > (call["output_tokens"] or math.inf):
+    if (call.reasoning_tokens or 0) > (call.output_tokens or math.inf):
         yield _note(
             "counts", "The provider reports more reasoning tokens than output tokens. The cost uses the output count."
         )
-    if (call["cache_read_tokens"] or 0) + (call["cache_write_tokens"] or 0) > (call["input_tokens"] or math.inf):
+    if (call.cache_read_tokens or 0) + (call.cache_write_tokens or 0) > (call.input_tokens or math.inf):
         yield _note(
             "counts", "The provider reports more cached tokens than input tokens. The cost uses the input count."
         )
-    if "usage_not_requested" in flags:
+    if Flag.USAGE_NOT_REQUESTED in flags:
         yield _problem("no_usage", 'The stream had no token counts. Pass stream_options={"include_usage": True}.')

@@ -15,15 +15,16 @@ from thinkmeter.capture.apis.responses import ResponsesReader
 from thinkmeter.capture.call import Call
 from thinkmeter.capture.framing import Answer
 from thinkmeter.capture.routes import find_route
+from thinkmeter.flags import Flag
 from thinkmeter.knobs import Settings, dig
 from thinkmeter.providers import provider_at
+from thinkmeter_schema import rows
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.metrics import Row
 
 _CONTENTS = ("text", "summary", "data", "signature")
 
 
-def read_saved(request: bytes, response: bytes, previous: bytes | None = None, url: str = "") -> Row:
+def read_saved(request: bytes, response: bytes, previous: bytes | None = None, url: str = "") -> rows.Call:
     """Each file is a bare body, or an object with `body` and `url` or `status`. A response may be a stream."""
     try:
         sent = json.loads(request)
@@ -46,10 +47,16 @@ def read_saved(request: bytes, response: bytes, previous: bytes | None = None, u
         answer.close()
         reader.close()
     call = reader.call
-    call.flags |= {"streamed"} if answer.is_stream else set()
+    if answer.is_stream:
+        call.flags.add(Flag.STREAMED)
     if previous is not None:
         call.flags |= _compare(_returned_blocks(_unwrap(previous)[1]), sent)
-    return msgspec.structs.asdict(call)
+    return _as_stored(call)
+
+
+def _as_stored(call: Call) -> rows.Call:
+    captured: dict[str, Any] = msgspec.structs.asdict(call) | {"flags": ",".join(sorted(call.flags))}
+    return rows.Call(**{name: captured[name] for name in rows.Call.__struct_fields__ if captured.get(name) is not None})
 
 
 def _unwrap(response: bytes) -> tuple[int | None, bytes]:
@@ -105,8 +112,8 @@ def _returned_blocks(answer: bytes) -> list[tuple[Any, ...]]:
     return _joined(details)
 
 
-def _compare(returned: list[tuple[Any, ...]], sent: Json) -> set[str]:
+def _compare(returned: list[tuple[Any, ...]], sent: Json) -> set[Flag]:
     sequences = passed_back(sent.get("messages"))
     if not sequences or (passed := _joined(sequences[-1])) == returned:
         return set()
-    return {"passed_back_reordered" if sorted(passed) == sorted(returned) else "passed_back_changed"}
+    return {Flag.PASSED_BACK_REORDERED if sorted(passed) == sorted(returned) else Flag.PASSED_BACK_CHANGED}

@@ -1,10 +1,10 @@
 """When rules would have fired on stored data."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from thinkmeter_analysis.alerts.findings import Figures, find
+from thinkmeter_analysis.alerts.findings import Answers, Labels, find
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert, advance
 from thinkmeter_analysis.workspace import Workspace
@@ -19,59 +19,70 @@ _STEPS_PER_QUERY = 576
 _LEAST_STEP_S = {"budget": 6 * 3600, "silent": 900}
 
 
-class _SlidingFigures(Figures):
+@dataclass
+class Episode:
+    """One time that an alert would have fired."""
+
+    rule: str
+    labels: Labels
+    fired_at: datetime
+    resolved_at: datetime | None
+    summary: str
+
+
+class _SlidingAnswers(Answers):
     """Gets many consecutive windows in one query, where a live evaluation asks for one."""
 
     def __init__(self, workspace: Workspace, step_s: int) -> None:
         super().__init__(workspace)
         self._step_s = step_s
-        self._lots: dict[str, dict[int, list[Row]]] = {}
+        self._windows: dict[str, dict[int, list[Row]]] = {}
 
     def rows(self, query: Query, slower_than_ms: float | None = None) -> list[Row]:
         end_s, length = int(query.end.timestamp()), query.end - query.start
         if query.time != "ended" or end_s % self._step_s:
             return super().rows(query, slower_than_ms)
-        lot_s = self._step_s * _STEPS_PER_QUERY
-        first = datetime.fromtimestamp(end_s - end_s % lot_s, UTC)
+        covered_s = self._step_s * _STEPS_PER_QUERY
+        first = datetime.fromtimestamp(end_s - end_s % covered_s, UTC)
         sliding = replace(
             query, group_by=("minute", *query.group_by), sliding_s=(self._step_s, int(length.total_seconds()))
         )
-        sliding = sliding.between(first - length, first + timedelta(seconds=lot_s))
-        if (key := repr((sliding, slower_than_ms))) not in self._lots:
-            self._lots = dict(list(self._lots.items())[-8:]) | {key: {}}
-            for row in Figures(self.workspace).rows(sliding, slower_than_ms):
-                self._lots[key].setdefault(int(datetime.fromisoformat(row.pop("minute")).timestamp()), []).append(row)
-        return self._lots[key].get(end_s, [])
+        sliding = sliding.between(first - length, first + timedelta(seconds=covered_s))
+        if (key := repr((sliding, slower_than_ms))) not in self._windows:
+            self._windows = dict(list(self._windows.items())[-8:]) | {key: {}}
+            for row in Answers(self.workspace).rows(sliding, slower_than_ms):
+                self._windows[key].setdefault(int(datetime.fromisoformat(row.pop("minute")).timestamp()), []).append(
+                    row
+                )
+        return self._windows[key].get(end_s, [])
 
 
-def backtest(workspace: Workspace, rules: Sequence[Rule], start: datetime, end: datetime, step: timedelta) -> list[Row]:
-    """One row for each time that an alert would have fired. It stores nothing and sends nothing."""
+def backtest(
+    workspace: Workspace, rules: Sequence[Rule], start: datetime, end: datetime, step: timedelta
+) -> list[Episode]:
+    """It stores nothing and sends nothing."""
     days = workspace.rows(Query(("calls",), ("day",)))
     if not days:
         return []
-    start = max(start, midnight(datetime.fromisoformat(days[0]["day"]).date(), workspace.store.zone))
+    start = max(start, midnight(datetime.fromisoformat(days[0]["day"]).date(), workspace.reader.zone))
     end = min(end, datetime.now(UTC))
+    if start < end:
+        start = workspace.reader.remaining(Query(start=start, end=end)).start
     if step < timedelta(seconds=1) or (end - start) / step > MAX_STEPS:
         raise Invalid(f"That is more than {MAX_STEPS:,} steps. Narrow the range, or take a longer step")
     episodes = []
     for rule in rules:
         step_s = max(int(step.total_seconds()), _LEAST_STEP_S.get(rule.kind, 0))
-        figures, active = _SlidingFigures(workspace, step_s), dict[str, Alert]()
-        fired: dict[str, Row] = {}
+        answers, active = _SlidingAnswers(workspace, step_s), dict[str, Alert]()
+        fired: dict[str, Episode] = {}
         for now_s in range(-(-int(start.timestamp()) // step_s) * step_s, int(end.timestamp()) + 1, step_s):
             now = datetime.fromtimestamp(now_s, UTC)
-            alerts = advance(rule, active, find(rule, figures, now), now)
+            alerts = advance(rule, active, find(rule, answers, now), now)
             for key, alert in alerts.items():
                 if alert.state == "resolved":
-                    fired[key]["resolved_at"] = now
+                    fired[key].resolved_at = now
                 elif alert.fired_at == now:
-                    fired[key] = {
-                        "rule": rule.name,
-                        "labels": alert.finding.labels,
-                        "fired_at": now,
-                        "resolved_at": None,
-                    }
-                    fired[key]["summary"] = alert.finding.summary
+                    fired[key] = Episode(rule.name, alert.finding.labels, now, None, alert.finding.summary)
                     episodes.append(fired[key])
             active = {key: alert for key, alert in alerts.items() if alert.state != "resolved"}
-    return sorted(episodes, key=lambda episode: episode["fired_at"])
+    return sorted(episodes, key=lambda episode: episode.fired_at)

@@ -27,7 +27,7 @@ class _Route:
 class Notifier:
     def __init__(self, store: Store, alerting: Alerting) -> None:
         self.failed_deliveries = 0
-        self._ledger = AlertRecords(store)
+        self._records = AlertRecords(store)
         self._valid_for = 4 * max(alerting.interval, ALERTMANAGER_RESEND)
         self._routes = {key: _Route(destination) for key, destination in all_destinations(alerting).items()}
         self.has_destinations = bool(self._routes)
@@ -36,10 +36,10 @@ class Notifier:
 
     def deliver(self, now: datetime) -> list[threading.Thread]:
         """Start a worker for each destination that has something due and none running."""
-        outbox, started = self._ledger.outbox.all(), []
+        outbox, started = self._records.outbox.all(), []
         if removed := [key for key, message in outbox.items() if message.destination not in self._routes]:
             logger.warning("Dropping %d alert messages for destinations that are no longer configured", len(removed))
-            self._ledger.outbox.put_all(dict.fromkeys(removed))
+            self._records.outbox.put_all(dict.fromkeys(removed))
         waiting = {message.destination for message in outbox.values()}
         for key, route in self._routes.items():
             is_free = not (route.worker and route.worker.is_alive()) and not (route.retry_at and now < route.retry_at)
@@ -70,20 +70,20 @@ class Notifier:
             logger.warning("The %s did not take an alert. It will be tried until it does", route.destination.name)
 
     def _send_waiting(self, destination: Destination, now: datetime) -> bool:
-        for key, message in reversed(self._ledger.outbox.all().items()):
+        for key, message in reversed(self._records.outbox.all().items()):
             if message.destination == destination.id:
                 if not destination.send([message.alert], now, self._valid_for):
                     return False
-                self._ledger.outbox.put(key, None)
+                self._records.outbox.put(key, None)
         return True
 
     def _resend(self, route: _Route, now: datetime) -> bool:
         if not self._resend_is_due(route, now):
             return True
-        silences = self._ledger.silences(now)
+        silences = self._records.silences(now)
         firing = [
             alert
-            for alert in self._ledger.active.all().values()
+            for alert in self._records.active.all().values()
             if route.destination.id in alert.notified and not any(silence.covers(alert) for silence in silences)
         ]
         if firing and not route.destination.send(firing, now, self._valid_for):

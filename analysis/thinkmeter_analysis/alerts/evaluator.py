@@ -4,10 +4,11 @@ import logging
 import threading
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import cache
 from urllib.parse import urlencode
 
 from thinkmeter_analysis.alerts.destinations import destinations_of
-from thinkmeter_analysis.alerts.findings import Figures, find, main_contributor
+from thinkmeter_analysis.alerts.findings import Answers, find, main_contributor
 from thinkmeter_analysis.alerts.records import AlertRecords, Failure, Message
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import MAX_ALERTS_PER_RULE, Alert, advance, resolved
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 class Evaluator:
     def __init__(self, workspace: Workspace, url: str) -> None:
-        self.ledger = AlertRecords(workspace.store)
+        self.records = AlertRecords(workspace.store)
         self.failed_evaluations = 0
         self.evaluated_at: datetime | None = None
         self._workspace, self._url = workspace, url
@@ -38,20 +39,22 @@ class Evaluator:
         self.evaluated_at = now
 
     def _evaluate(self, now: datetime) -> None:
-        ledger, rules = self.ledger, self._workspace.settings.alerting.all_rules
-        before, failed_before = ledger.active.all(), ledger.failures.all()
+        records, rules = self.records, self._workspace.settings.alerting.all_rules
+        before, failed_before = records.active.all(), records.failures.all()
         names = {rule.name for rule in rules}
         after = {
             key: resolved(alert, now) for key, alert in before.items() if alert.rule not in names and alert.fired_at
         }
         failures: dict[str, Failure | None] = dict.fromkeys(failed_before)
-        figures, unsettled = Figures(self._workspace), self._catch_up()
+        answers = Answers(self._workspace)
+        # The first rule that needs exact figures waits for them, and the others share the result.
+        wait_for_figures = cache(self._wait_for_figures)
         for rule in rules:
             own = {key: alert for key, alert in before.items() if alert.rule == rule.name}
             try:
-                if unsettled:
+                if unsettled := wait_for_figures():
                     raise unsettled
-                findings = find(rule, figures, now)
+                findings = find(rule, answers, now)
                 own = advance(rule, own, findings, now)
                 if len(findings) > MAX_ALERTS_PER_RULE:
                     raise Invalid(f"{len(findings):,} groups match, and only {MAX_ALERTS_PER_RULE} of them alert")
@@ -63,28 +66,28 @@ class Evaluator:
                 failures[rule.name] = Failure(rule.name, since, str(error))
             for alert in own.values():
                 if alert.fired_at == now:
-                    self._explain(rule, alert, figures, now)
+                    self._explain(rule, alert, answers, now)
             after |= own
         events = {
             time_key(now): alert for alert in after.values() if alert.state == "resolved" or alert.fired_at == now
         }
         messages = self._messages(after, {rule.name: rule for rule in rules}, now)
         states = dict.fromkeys(before) | {key: alert for key, alert in after.items() if alert.state != "resolved"}
-        changes = ledger.active.changes(states) + ledger.history.changes(events) + ledger.failures.changes(failures)
-        commit(ledger.store, changes + ledger.outbox.changes(messages))
+        changes = records.active.changes(states) + records.history.changes(events) + records.failures.changes(failures)
+        commit(records.store, changes + records.outbox.changes(messages))
 
-    def _catch_up(self) -> Unavailable | None:
+    def _wait_for_figures(self) -> Unavailable | None:
         """Stale figures would look like silence, or like a recovery."""
         try:
-            self._workspace.settler.catch_up()
+            self._workspace.reader.exact()
         except Unavailable as error:
             return error
         return None
 
-    def _explain(self, rule: Rule, alert: Alert, figures: Figures, now: datetime) -> None:
+    def _explain(self, rule: Rule, alert: Alert, answers: Answers, now: datetime) -> None:
         # A message without its cause is better than none.
         with suppress(Unavailable, Invalid):
-            alert.cause = main_contributor(rule, alert.finding, figures, now)
+            alert.cause = main_contributor(rule, alert.finding, answers, now)
         unit = "usd" if rule.kind == "budget" else METRICS[rule.metric].unit if rule.metric else "ms"
         filters = rule.query().where(alert.finding.labels).filters
         period = {"from": alert.finding.since, "to": now + timedelta(minutes=1)}
@@ -95,7 +98,7 @@ class Evaluator:
         alert.link = f"{self._url}/ui/{page}?{urlencode(shown)}"
 
     def _messages(self, alerts: dict[str, Alert], rules: dict[str, Rule], now: datetime) -> dict[str, Message]:
-        silences = self.ledger.silences(now)
+        silences = self.records.silences(now)
         messages: dict[str, Message] = {}
         for alert in alerts.values():
             due = alert.notified if alert.state == "resolved" else []

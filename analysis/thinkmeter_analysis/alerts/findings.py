@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 
@@ -33,7 +34,7 @@ class Finding(msgspec.Struct):
     """The start of the window that it was found in."""
 
 
-class Figures:
+class Answers:
     """Answers for one evaluation. Rules that ask the same thing share the answer."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -53,12 +54,12 @@ class Figures:
         return [
             dict(zip(query.group_by, key, strict=True))
             | {"calls": sum(bins.values()), "slow": sum(n for at, n in bins.items() if middle_of(at) > limit_ms * 1000)}
-            for key, bins in histograms(self.workspace.store, query, "latency").items()
+            for key, bins in histograms(self.workspace.reader, query, "latency").items()
         ]
 
 
-def find(rule: Rule, figures: Figures, now: datetime) -> list[Finding]:
-    return list(_KINDS[rule.kind](rule, figures, now))
+def find(rule: Rule, answers: Answers, now: datetime) -> list[Finding]:
+    return list(_KINDS[rule.kind](rule, answers, now))
 
 
 def _labels(query: Query, row: Row) -> Labels:
@@ -69,26 +70,26 @@ def _key(query: Query, row: Row) -> tuple[str, ...]:
     return tuple(_labels(query, row).values())
 
 
-def _whole_days(query: Query, figures: Figures, now: datetime, days: int) -> Query:
+def _whole_days(query: Query, answers: Answers, now: datetime, days: int) -> Query:
     """Up to the end of today, so that rollups can answer."""
-    zone = figures.workspace.store.zone
+    zone = answers.workspace.reader.zone
     today = now.astimezone(zone).date()
     return replace(query, time="started").between(
         midnight(today - timedelta(days), zone), midnight(today + timedelta(1), zone)
     )
 
 
-def _compare(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
+def _compare(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
     query, metric = rule.query().between(now - rule.window, now), rule.metric or ""
-    rows = [row for row in figures.rows(query) if row["calls"] >= rule.min_calls and row[metric] is not None]
-    baselines = _BASELINES[rule.baseline](query, figures, now) if rule.baseline and rows else {}
+    rows = [row for row in answers.rows(query) if row["calls"] >= rule.min_calls and row[metric] is not None]
+    baselines = _BASELINES[rule.baseline](query, answers, now) if rule.baseline and rows else {}
     for row in rows:
         value, scale, against = float(row[metric]), 1.0, ""
         if rule.baseline:
-            base, when = baselines.get(_key(query, row), ({"calls": -1}, ""))
-            if base["calls"] < rule.min_calls or base[metric] is None:
+            base = baselines.get(_key(query, row))
+            if base is None or base.row["calls"] < rule.min_calls or base.row[metric] is None:
                 continue
-            scale, against = float(base[metric]), f" ({when}: {figure(metric, base[metric])})"
+            scale, against = float(base.row[metric]), f" ({base.name}: {figure(metric, base.row[metric])})"
         for side, bound in (("above", rule.above), ("below", rule.below)):
             if bound is not None and (value > bound * scale if side == "above" else value < bound * scale):
                 summary = (
@@ -100,38 +101,43 @@ def _compare(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
                 break
 
 
-Baselines = dict[tuple[str, ...], tuple[Row, str]]
+class _Baseline(NamedTuple):
+    row: Row
+    name: str
 
 
-def _last_week(query: Query, figures: Figures, now: datetime) -> Baselines:
+Baselines = dict[tuple[str, ...], _Baseline]
+
+
+def _last_week(query: Query, answers: Answers, now: datetime) -> Baselines:
     # By the wall clock, which is what traffic follows.
-    end = (now.astimezone(figures.workspace.store.zone) - timedelta(weeks=1)).astimezone(now.tzinfo)
-    rows = figures.rows(query.between(end - (query.end - query.start), end))
-    return {_key(query, row): (row, "a week ago") for row in rows}
+    end = (now.astimezone(answers.workspace.reader.zone) - timedelta(weeks=1)).astimezone(now.tzinfo)
+    rows = answers.rows(query.between(end - (query.end - query.start), end))
+    return {_key(query, row): _Baseline(row, "a week ago") for row in rows}
 
 
-def _previous_version(query: Query, figures: Figures, now: datetime) -> Baselines:
+def _previous_version(query: Query, answers: Answers, now: datetime) -> Baselines:
     """Versions are in the order of their first day, and within a day in the order of their numbers."""
-    recent = _whole_days(query, figures, now, 14)
+    recent = _whole_days(query, answers, now, 14)
     first_days: dict[str, dict[str, str]] = {}
-    for row in figures.rows(recent.ask("calls", by=("day", "policy", "policy_version"))):
+    for row in answers.rows(recent.ask("calls", by=("day", "policy", "policy_version"))):
         first_days.setdefault(row["policy"], {}).setdefault(row["policy_version"] or "", row["day"])
     baselines = {}
-    for row in figures.rows(recent):
+    for row in answers.rows(recent):
         days = first_days.get(row["policy"], {})
         order = sorted(days, key=lambda version: (days[version], version_order(version)))
         if (version := row["policy_version"] or "") in order[:-1]:
             successor = row | {"policy_version": order[order.index(version) + 1]}
-            baselines[_key(query, successor)] = row, f"version {named(version)}"
+            baselines[_key(query, successor)] = _Baseline(row, f"version {named(version)}")
     return baselines
 
 
-def _latency_objective(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
+def _latency_objective(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
     allowed = 1 - (rule.objective or 0)
     found: set[tuple[str, ...]] = set()
 
     def burn(window: timedelta) -> dict[tuple[str, ...], Row]:
-        rows = figures.rows(rule.query().between(now - window, now), rule.latency_ms)
+        rows = answers.rows(rule.query().between(now - window, now), rule.latency_ms)
         return {
             _key(rule.query(), row): row | {"rate": row["slow"] / row["calls"] / allowed}
             for row in rows
@@ -152,25 +158,26 @@ def _latency_objective(rule: Rule, figures: Figures, now: datetime) -> Iterator[
                 yield Finding(_labels(rule.query(), row), row["rate"], limit, row["calls"], summary, now - window)
 
 
-def _budget(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
-    zone, share = figures.workspace.store.zone, 1 if rule.above is None else rule.above
-    for row in budgets(figures.workspace, now, with_replay=False):
-        amount, limit = row["forecast_usd" if rule.forecast else "spent_usd"], float(row["monthly_usd"]) * share
-        is_chosen = all(row["scope"].get(name) in values for name, values in rule.where.items())
+def _budget(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
+    zone, share = answers.workspace.reader.zone, 1 if rule.above is None else rule.above
+    for budget in budgets(answers.workspace, now, with_replay=False):
+        amount = budget.forecast_usd if rule.forecast else budget.spent_usd
+        limit = float(budget.monthly_usd) * share
+        is_chosen = all(budget.scope.get(name) in values for name, values in rule.where.items())
         if is_chosen and amount is not None and amount > limit:
             summary = (
-                f"{'The forecast' if rule.forecast else 'Spend'} for {row['month']} is {dollars(amount)}, above "
+                f"{'The forecast' if rule.forecast else 'Spend'} for {budget.month} is {dollars(amount)}, above "
                 f"{dollars(limit)} ({share:.0%} of the budget)."
             )
             month_start = midnight(now.astimezone(zone).date().replace(day=1), zone)
-            yield Finding(row["scope"], float(amount), limit, None, summary, month_start)
+            yield Finding(budget.scope, float(amount), limit, None, summary, month_start)
 
 
-def _silent(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
+def _silent(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
     query = rule.query().between(now - rule.window, now)
-    active = {_key(query, row) for row in figures.rows(query) if row["calls"]}
-    earlier = _whole_days(query, figures, now, 7)
-    for row in figures.rows(earlier.between(earlier.start, max(earlier.start, now))):
+    active = {_key(query, row) for row in answers.rows(query) if row["calls"]}
+    earlier = _whole_days(query, answers, now, 7)
+    for row in answers.rows(earlier.between(earlier.start, max(earlier.start, now))):
         if row["calls"] >= max(1, rule.min_calls) and _key(query, row) not in active:
             summary = (
                 f"No call has ended in the last {span_of(rule.window)}, after {row['calls']:,} in the week before."
@@ -179,7 +186,7 @@ def _silent(rule: Rule, figures: Figures, now: datetime) -> Iterator[Finding]:
 
 
 _BASELINES = {"last_week": _last_week, "previous_version": _previous_version}
-_KINDS: dict[str, Callable[[Rule, Figures, datetime], Iterator[Finding]]] = {
+_KINDS: dict[str, Callable[[Rule, Answers, datetime], Iterator[Finding]]] = {
     "threshold": _compare,
     "baseline": _compare,
     "latency_objective": _latency_objective,
@@ -188,19 +195,21 @@ _KINDS: dict[str, Callable[[Rule, Figures, datetime], Iterator[Finding]]] = {
 }
 
 
-def main_contributor(rule: Rule, finding: Finding, figures: Figures, now: datetime) -> Labels:
+def main_contributor(rule: Rule, finding: Finding, answers: Answers, now: datetime) -> Labels:
     """The model, policy version and task type behind most of what was found."""
     metric = "cost_usd" if rule.kind == "budget" else rule.metric or "calls"
     query = rule.query().where(finding.labels).between(finding.since, now).ask(metric, "calls", by=_CAUSE_DIMENSIONS)
     if rule.latency_ms or METRICS[metric].of == "latency":
-        weighed = [(row["slow"], row) for row in figures.rows(query, rule.latency_ms or finding.threshold)]
+        rows = answers.rows(query, rule.latency_ms or finding.threshold)
+        worst = max(rows, key=lambda row: (row["slow"], row["calls"]), default=None)
     else:
-        weighed = [(_pull(metric, row, finding), row) for row in figures.rows(query) if row[metric] is not None]
-    return _labels(query, max(weighed, key=lambda pair: (pair[0], pair[1]["calls"]))[1]) if weighed else {}
+        rows = [row for row in answers.rows(query) if row[metric] is not None]
+        worst = max(rows, key=lambda row: (_pull(metric, row, finding), row["calls"]), default=None)
+    return _labels(query, worst) if worst else {}
 
 
 def _pull(metric: str, row: Row, finding: Finding) -> float:
     """A sum's largest part or, for an average, the group that drags it furthest past the threshold."""
-    if METRICS[metric].unit in ("count", "tokens") or METRICS[metric].needs[1:2] == ("priced",):
+    if METRICS[metric].is_sum:
         return float(row[metric])
     return float((float(row[metric]) - finding.threshold) * row["calls"] * (finding.value - finding.threshold))

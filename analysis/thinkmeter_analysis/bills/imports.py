@@ -15,7 +15,7 @@ from thinkmeter_analysis.bills.lines import BillLine, model_key
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.store.connection import Store, literal
+from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.records import Records, audit
 
 _COLUMNS = ("import_id", "provider", "account", "day", "kind", "model", "call_id", "amount_pico")
@@ -104,10 +104,3 @@ def _name_providers(workspace: Workspace, lines: list[BillLine], given: str) -> 
             raise Invalid(
                 f"Cannot tell who billed {line.model or 'a line with no model'}. Add a provider column, or name one"
             )
-
-
-def stored_lines_sql(store: Store, first: date, last: date) -> str:
-    return (
-        f"SELECT * FROM bill_lines FINAL WHERE import_id IN {literal(list(imports(store).all()))} "
-        f"AND day BETWEEN {literal(first)} AND {literal(last)}"
-    )

@@ -2,18 +2,20 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, timedelta
+from decimal import Decimal
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from thinkmeter.pricing import to_usd
-from thinkmeter_analysis.bills.imports import stored_lines_sql
+from thinkmeter_analysis.bills.imports import imports
 from thinkmeter_analysis.bills.lines import model_key
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.answers import read, totals
-from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.answers import partial_metrics, totals
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.times import microseconds, started_between
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.bills import BilledAmount, CallMismatch, billed_amounts, openrouter_mismatches
+from thinkmeter_schema.times import midnight
 
 CAUSES = {
     "unpriced": "We saw calls that have no price. Add [[prices]] or [[aliases]].",
@@ -22,96 +24,155 @@ CAUSES = {
     "different rate": "The provider's rate differs from ours. Correct [[prices]], then reprice.",
     "not on the bill": "We measured calls that this bill does not have. They may be another account's.",
 }
+_UTC = ZoneInfo("UTC")
 _ALL, _FEES = "(all models)", "(tools and fees)"
 # Some exports round each row to the cent.
 _TOLERANCE_PICO, _TOLERANCE_SHARE = 2 * 10**10, 0.005
-_CALL_TOLERANCE_PICO = 10**6
-_MAX_LISTED_CALLS = 1000
 
 
 class _Place(NamedTuple):
     provider: str
     account: str
-    day: str
+    day: date
     model: str
+
+    @property
+    def whole_day(self) -> "_Place":
+        return self._replace(model=_ALL)
+
+
+@dataclass(frozen=True)
+class AccountTotal:
+    provider: str | None
+    account: str | None
+    billed_usd: Decimal
+    measured_usd: Decimal
+    gap_usd: Decimal
+    tax_usd: Decimal
+    credits_usd: Decimal
+    invoice_usd: Decimal
+
+
+@dataclass(frozen=True)
+class ReconciledDay:
+    """One model on one UTC day of one account."""
+
+    provider: str
+    account: str | None
+    day: date
+    model: str | None
+    billed_usd: Decimal
+    measured_usd: Decimal
+    gap_usd: Decimal
+    calls: int
+    unpriced_calls: int
+    unknown_usage_calls: int
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class BillGap(ReconciledDay):
+    advice: str
+
+
+@dataclass(frozen=True)
+class DifferingCall:
+    """An OpenRouter call that is missing on one side or differs."""
+
+    call_id: str
+    day: date
+    model: str | None
+    billed_usd: Decimal | None
+    measured_usd: Decimal | None
+    cause: str
 
 
 @dataclass(frozen=True)
 class Reconciliation:
-    accounts: list[Row]
-    rows: list[Row]
-    gaps: list[Row]
-    calls: list[Row]
-    """OpenRouter calls that are missing on one side or differ."""
+    accounts: list[AccountTotal]
+    rows: list[ReconciledDay]
+    gaps: list[BillGap]
+    calls: list[DifferingCall]
 
 
 def reconcile(workspace: Workspace, first: date, last: date) -> Reconciliation:
-    """Over the UTC days from `first` to `last` for which there is a bill."""
+    """Over the UTC days from `first` to `last` for which there is a bill, and for which we still have a total."""
+    reader, import_ids = workspace.reader, list(imports(workspace.store).all())
+    amounts = billed_amounts(reader, import_ids, first, last)
+    if expired := {day for day in {amount.day for amount in amounts} if _has_no_total(reader, day)}:
+        reader.accept_partial_sum()
+        amounts = [amount for amount in amounts if amount.day not in expired]
     names: dict[str, str] = {}
-    billed, extras = _billed(workspace.store, first, last, names)
+    billed, extras = _billed(amounts, names)
     measured = _measured(workspace, billed, names)
     ratios: dict[tuple[str, str, str], list[float]] = defaultdict(list)
     for place, sums in measured.items():
         if sums["cost"] and place in billed:
             ratios[place.provider, place.account, place.model].append(billed[place] / sums["cost"])
-    calls = _calls_that_differ(workspace.store, first, last) if any(p.provider == "openrouter" for p in billed) else []
-    by_call = {_Place("openrouter", "", row["day"], model_key(row["model"] or "")): row["cause"] for row in calls[::-1]}
-    rows: list[Row] = []
+    calls = []
+    if days := [place.day for place in billed if place.provider == "openrouter"]:
+        calls = _calls_that_differ(reader, import_ids, max(first, min(days) - timedelta(1)), max(days))
+    # Of a day's calls, the one that differs most gives the cause.
+    by_call = {_Place("openrouter", "", call.day, model_key(call.model or "")): call.cause for call in reversed(calls)}
+    rows = []
     for place in sorted(billed.keys() | measured.keys()):
         sums = measured.get(place, Counter())
         cause = _cause(billed.get(place), sums, ratios[place.provider, place.account, place.model])
         rows.append(
-            place._asdict()
-            | {"account": place.account or None, "model": names.get(place.model, place.model) or None}
-            | _amounts(billed.get(place, 0), sums["cost"])
-            | {"calls": sums["calls"], "unpriced_calls": sums["unpriced"], "unknown_usage_calls": sums["unknown_usage"]}
-            | {"cause": cause and by_call.get(place._replace(account=""), cause)}
+            ReconciledDay(
+                provider=place.provider,
+                account=place.account or None,
+                day=place.day,
+                model=names.get(place.model, place.model) or None,
+                billed_usd=to_usd(billed.get(place, 0)),
+                measured_usd=to_usd(sums["cost"]),
+                gap_usd=to_usd(billed.get(place, 0) - sums["cost"]),
+                calls=sums["calls"],
+                unpriced_calls=sums["unpriced"],
+                unknown_usage_calls=sums["unknown_usage"],
+                cause=cause and by_call.get(place._replace(account=""), cause),
+            )
         )
-    gaps: list[Row] = [row | {"advice": CAUSES[row["cause"]]} for row in rows if row["cause"]]
-    gaps.sort(key=lambda row: -abs(row["gap_usd"]))
+    gaps = [BillGap(**vars(row), advice=CAUSES[row.cause]) for row in rows if row.cause]
+    gaps.sort(key=lambda gap: -abs(gap.gap_usd))
     return Reconciliation(_accounts(billed, measured, extras), rows, gaps, calls)
 
 
-def _amounts(billed: int, measured: int) -> Row:
-    return {"billed_usd": to_usd(billed), "measured_usd": to_usd(measured), "gap_usd": to_usd(billed - measured)}
+def _spend_on(day: date) -> Query:
+    start, by = midnight(day, _UTC), ("provider", "account", "model", "cost_source")
+    return Query(("cost_usd",), by, start=start, end=start + timedelta(1), with_replay=True)
 
 
-def _billed(
-    store: Store, first: date, last: date, names: dict[str, str]
-) -> tuple[dict[_Place, int], dict[_Place, int]]:
+def _has_no_total(reader: Reader, day: date) -> bool:
+    """Daily totals are of local days, so in most time zones a UTC day needs its single calls."""
+    return bool(partial_metrics(reader, _spend_on(day)))
+
+
+def _billed(amounts: list[BilledAmount], names: dict[str, str]) -> tuple[dict[_Place, int], dict[_Place, int]]:
     """Charges, and tax and credits. Where files overlap the larger figure stands, as an export may end in mid-day."""
-    lines = stored_lines_sql(store, first, last)
-    rows = read(
-        store,
-        "SELECT import_id, provider, account, day, kind, model, "
-        f"amount_pico FROM ({lines}) WHERE call_id = '' UNION ALL "
-        "SELECT '', provider, account, day, kind, model, sum(amount) FROM ("
-        "SELECT provider, max(account) AS account, min(day) AS day, any(kind) AS kind, any(model) AS model, "
-        f"max(amount_pico) AS amount FROM ({lines}) WHERE call_id != '' GROUP BY provider, call_id) GROUP BY ALL",
-    )
     files: dict[_Place, Counter[str]] = defaultdict(Counter)
-    for import_id, provider, account, day, kind, model, amount in rows:
-        key = {"usage": model_key(model) or _ALL, "fee": _FEES}.get(kind, kind)
-        names.setdefault(key, model or key)
-        files[_Place(provider, account, day, key)][import_id] += amount
+    for line in amounts:
+        key = {"usage": model_key(line.model) or _ALL, "fee": _FEES}.get(line.kind, line.kind)
+        names.setdefault(key, line.model or key)
+        files[_Place(line.provider, line.account, line.day, key)][line.import_id] += line.amount_pico
     extras = {
         place: max(files.pop(place).values(), key=abs) for place in list(files) if place.model in ("tax", "credit")
     }
     _drop_coarser_repeats(files)
-    return {place: max(amounts.values()) for place, amounts in files.items() if amounts}, extras
+    return {place: max(by_file.values()) for place, by_file in files.items() if by_file}, extras
 
 
 def _drop_coarser_repeats(files: dict[_Place, Counter[str]]) -> None:
     """One file may have as a day's total what another has by model or by project."""
-    by_model: dict[tuple[str, str, str], set[str]] = defaultdict(set)
-    by_project: dict[tuple[str, str], set[str]] = defaultdict(set)
+    by_model: dict[_Place, set[str]] = defaultdict(set)
+    by_project: dict[tuple[str, date], set[str]] = defaultdict(set)
     for place, amounts in files.items():
         if place.model != _ALL:
-            by_model[place[:3]].update(amounts)
+            by_model[place.whole_day].update(amounts)
         if place.account:
             by_project[place.provider, place.day].update(amounts)
     for place, amounts in files.items():
-        finer = by_model[place[:3]] if place.model == _ALL else set()
+        finer = by_model[place.whole_day] if place.model == _ALL else set()
         finer = finer or (set() if place.account else by_project[place.provider, place.day])
         for import_id in amounts.keys() - finer if finer else ():
             del amounts[import_id]
@@ -119,28 +180,29 @@ def _drop_coarser_repeats(files: dict[_Place, Counter[str]]) -> None:
 
 def _measured(workspace: Workspace, billed: dict[_Place, int], names: dict[str, str]) -> dict[_Place, Counter[str]]:
     """Our figures, at the grain that the bills have."""
-    periods: dict[tuple[str, str], list[str]] = defaultdict(list)
+    periods: dict[tuple[str, str], list[date]] = defaultdict(list)
     for place in sorted(billed):
         periods[place.provider, place.account].append(place.day)
-    itemised = {place[:3] for place in billed if place.model not in (_ALL, _FEES)}
+    itemised = {place.whole_day for place in billed if place.model not in (_ALL, _FEES)}
     aliases = {alias.name: alias.model for alias in workspace.settings.aliases}
     measured: dict[_Place, Counter[str]] = defaultdict(Counter)
     for day in _days_of(periods):
-        start = datetime.combine(day, time(), UTC)
-        by = ("provider", "account", "model", "cost_source")
-        query = Query(group_by=by, start=start, end=start + timedelta(1), with_replay=True)
-        found = totals(workspace.store, query, "calls", ("cost", "fee_cost", "unpriced", "unknown_usage"))
+        if _has_no_total(workspace.reader, day):
+            continue
+        found = totals(workspace.reader, _spend_on(day), "calls", ("cost", "fee_cost", "unpriced", "unknown_usage"))
         for (provider, account, model, source), sums in found.items():
             open_accounts = [
-                key[1] for key, days in periods.items() if key[0] == provider and days[0] <= str(day) <= days[-1]
+                billed_account
+                for (billed_by, billed_account), days in periods.items()
+                if billed_by == provider and days[0] <= day <= days[-1]
             ]
             if provider is None or (billed_to := _billed_to(account or "", open_accounts)) is None:
                 continue
             key = model_key(aliases.get((model or "").lower(), model or ""))
             names.setdefault(key, model or "")
-            place = _Place(provider, billed_to, str(day), key)
-            if place[:3] not in itemised and place._replace(model=_ALL) in billed:
-                place = place._replace(model=_ALL)
+            place = _Place(provider, billed_to, day, key)
+            if place.whole_day not in itemised and place.whole_day in billed:
+                place = place.whole_day
             measured[place].update(sums | {source or "": sums["calls"]})
             if (fees := place._replace(model=_FEES)) in billed:
                 measured[place]["cost"] -= sums["fee_cost"]
@@ -148,8 +210,8 @@ def _measured(workspace: Workspace, billed: dict[_Place, int], names: dict[str, 
     return measured
 
 
-def _days_of(periods: dict[tuple[str, str], list[str]]) -> list[date]:
-    spans = [(date.fromisoformat(days[0]), date.fromisoformat(days[-1])) for days in periods.values()]
+def _days_of(periods: dict[tuple[str, str], list[date]]) -> list[date]:
+    spans = [(days[0], days[-1]) for days in periods.values()]
     return sorted({first + timedelta(day) for first, last in spans for day in range((last - first).days + 1)})
 
 
@@ -184,57 +246,52 @@ def _cause(billed: int | None, sums: Counter[str], daily_ratios: list[float]) ->
     return "different rate" if same_every_day else "traffic we did not see"
 
 
-def _accounts(billed: dict[_Place, int], measured: dict[_Place, Counter[str]], extras: dict[_Place, int]) -> list[Row]:
+def _accounts(
+    billed: dict[_Place, int], measured: dict[_Place, Counter[str]], extras: dict[_Place, int]
+) -> list[AccountTotal]:
     accounts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for place, amount in billed.items():
-        accounts[place[:2]]["billed"] += amount
+        accounts[place.provider, place.account]["billed"] += amount
     for place, amount in extras.items():
-        accounts[place[:2]][place.model] += amount
+        accounts[place.provider, place.account][place.model] += amount
     for place, sums in measured.items():
-        accounts[place[:2]]["measured"] += sums["cost"]
+        accounts[place.provider, place.account]["measured"] += sums["cost"]
     return [
-        {"provider": provider or None, "account": account or None}
-        | _amounts(sums["billed"], sums["measured"])
-        | {"tax_usd": to_usd(sums["tax"]), "credits_usd": to_usd(sums["credit"])}
-        | {"invoice_usd": to_usd(sums["billed"] + sums["tax"] + sums["credit"])}
+        AccountTotal(
+            provider=provider or None,
+            account=account or None,
+            billed_usd=to_usd(sums["billed"]),
+            measured_usd=to_usd(sums["measured"]),
+            gap_usd=to_usd(sums["billed"] - sums["measured"]),
+            tax_usd=to_usd(sums["tax"]),
+            credits_usd=to_usd(sums["credit"]),
+            invoice_usd=to_usd(sums["billed"] + sums["tax"] + sums["credit"]),
+        )
         for (provider, account), sums in sorted(accounts.items())
     ]
 
 
-def _calls_that_differ(store: Store, first: date, last: date) -> list[Row]:
-    """The export's time zone is not documented, so calls are looked for a day to either side."""
-    start, end = (datetime.combine(day, time(), UTC) for day in (first - timedelta(1), last + timedelta(2)))
-    lines = f"({stored_lines_sql(store, first - timedelta(1), last + timedelta(1))} AND call_id != '')"
-    rows = read(
-        store,
-        f"""SELECT id, min(on_day) AS first_day, max(name),
-            maxIf(amount, on_bill) AS billed, sumIf(amount, NOT on_bill) AS ours,
-            max(on_bill) AS is_billed, min(on_bill) = 0 AS is_seen
-        FROM (
-            SELECT call_id AS id, day AS on_day, toString(model) AS name, toNullable(amount_pico) AS amount,
-                1 AS on_bill
-            FROM {lines}
-            UNION ALL
-            SELECT response_id, toDate(toDateTime(minute * 60, 'UTC')), toString(model), toInt128(cost_pico), 0
-            FROM calls FINAL WHERE {started_between(microseconds(start), microseconds(end))}
-                AND provider = 'openrouter' AND response_id != '')
-        GROUP BY id HAVING first_day BETWEEN '{first}' AND '{last}'
-            AND (is_billed OR first_day IN (SELECT day FROM {lines}))
-            AND (NOT is_billed OR ours IS NULL OR abs(billed - ours) > {_CALL_TOLERANCE_PICO})
-        ORDER BY abs(ifNull(billed, 0) - ifNull(ours, 0)) DESC, id LIMIT {_MAX_LISTED_CALLS}""",
-    )
+def _calls_that_differ(reader: Reader, import_ids: list[str], first: date, last: date) -> list[DifferingCall]:
+    day = timedelta(days=1)
+    # A billed call that has expired here would look like traffic that we did not see. It may be a day off.
+    searched = reader.remaining(Query(start=midnight(first - day, _UTC), end=midnight(last + day, _UTC)))
+    first = (searched.start - timedelta(microseconds=1)).astimezone(UTC).date() + 2 * day
     return [
-        {"call_id": call_id, "day": day, "model": model or None}
-        | {
-            name: None if pico is None else to_usd(pico)
-            for name, pico in (("billed_usd", billed), ("measured_usd", ours))
-        }
-        | {"cause": _call_cause(is_billed, is_seen, ours)}
-        for call_id, day, model, billed, ours, is_billed, is_seen in rows
+        DifferingCall(
+            call_id=call.call_id,
+            day=call.first_day,
+            model=call.model_name or None,
+            billed_usd=None if call.billed_pico is None else to_usd(call.billed_pico),
+            measured_usd=None if call.measured_pico is None else to_usd(call.measured_pico),
+            cause=_call_cause(call),
+        )
+        for call in (openrouter_mismatches(reader, import_ids, first, last) if first <= last else ())
     ]
 
 
-def _call_cause(is_billed: bool, is_seen: bool, ours: int | None) -> str:
-    if not (is_billed and is_seen):
-        return "not on the bill" if is_seen else "traffic we did not see"
-    return "usage unknown" if ours is None else "different rate"
+def _call_cause(call: CallMismatch) -> str:
+    if not call.is_billed:
+        return "not on the bill"
+    if not call.is_seen:
+        return "traffic we did not see"
+    return "usage unknown" if call.measured_pico is None else "different rate"

@@ -6,7 +6,6 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight, month_range
 
@@ -32,9 +31,9 @@ def _utc(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def focus_rows(workspace: Workspace, month: str, query: Query) -> Iterator[Row]:
+def focus_rows(workspace: Workspace, month: str, query: Query) -> Iterator[dict[str, object]]:
     """BilledCost may not be null, so calls without a cost get no row: a 0 would say that they were free."""
-    zone = workspace.store.zone
+    zone = workspace.reader.zone
     start, end = month_range(month, zone)
     by = ("day", "provider", "account", "model", "tier", "cost_source", "team", "environment")
     for row in workspace.rows(

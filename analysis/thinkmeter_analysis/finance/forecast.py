@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from typing import Literal
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight, next_month
 
@@ -23,6 +23,29 @@ class Forecast:
     low_usd: Decimal
     expected_usd: Decimal
     high_usd: Decimal
+
+
+@dataclass(frozen=True)
+class Outlook:
+    month: str
+    month_elapsed: float
+    spent_usd: Decimal
+    unpriced_calls: int
+    forecast_usd: Decimal | None
+    forecast_low_usd: Decimal | None
+    forecast_high_usd: Decimal | None
+
+
+BudgetState = Literal["over", "heading over", "on track", "too early to tell"]
+
+
+@dataclass(frozen=True)
+class BudgetOutlook(Outlook):
+    budget: str
+    scope: dict[str, str]
+    monthly_usd: Decimal
+    used: float
+    status: BudgetState
 
 
 def forecast(daily_usd: Mapping[date, Decimal], today: date, day_elapsed: float) -> Forecast | None:
@@ -58,9 +81,9 @@ def forecast(daily_usd: Mapping[date, Decimal], today: date, day_elapsed: float)
     return Forecast(*(round(spent + Decimal(amount), 2) for amount in rest))
 
 
-def month_outlook(workspace: Workspace, query: Query, now: datetime) -> Row:
+def month_outlook(workspace: Workspace, query: Query, now: datetime) -> Outlook:
     """For the query's filters, in the month that holds `now`."""
-    zone = workspace.store.zone
+    zone = workspace.reader.zone
     today = now.astimezone(zone).date()
     start, tomorrow = midnight(today, zone), midnight(today + timedelta(1), zone)
     since = midnight(today - timedelta(HISTORY_DAYS + 3), zone)
@@ -74,26 +97,37 @@ def month_outlook(workspace: Workspace, query: Query, now: datetime) -> Row:
     ending = forecast(daily, today, (now - start) / (tomorrow - start))
     month = [row for row in rows if row["day"].startswith(f"{today:%Y-%m}")]
     month_start, month_end = midnight(today.replace(day=1), zone), midnight(next_month(today), zone)
-    return {
-        "month": f"{today:%Y-%m}",
-        "month_elapsed": (now - month_start) / (month_end - month_start),
-        "spent_usd": sum((row["cost_usd"] or Decimal() for row in month), Decimal()),
-        "unpriced_calls": sum(row["unpriced_calls"] for row in month),
-        "forecast_usd": ending and ending.expected_usd,
-        "forecast_low_usd": ending and ending.low_usd,
-        "forecast_high_usd": ending and ending.high_usd,
-    }
+    return Outlook(
+        month=f"{today:%Y-%m}",
+        month_elapsed=(now - month_start) / (month_end - month_start),
+        spent_usd=sum((row["cost_usd"] or Decimal() for row in month), Decimal()),
+        unpriced_calls=sum(row["unpriced_calls"] for row in month),
+        forecast_usd=ending.expected_usd if ending else None,
+        forecast_low_usd=ending.low_usd if ending else None,
+        forecast_high_usd=ending.high_usd if ending else None,
+    )
 
 
-def budgets(workspace: Workspace, now: datetime, *, with_replay: bool = True) -> list[Row]:
-    rows = []
+def budgets(workspace: Workspace, now: datetime, *, with_replay: bool = True) -> list[BudgetOutlook]:
+    found = []
     for budget in workspace.settings.budgets:
         outlook = month_outlook(workspace, Query(with_replay=with_replay).where(budget.scope), now)
-        used, expected = outlook["spent_usd"] / budget.monthly_usd, outlook["forecast_usd"]
-        status = "over" if used > 1 else "heading over" if expected and expected > budget.monthly_usd else "on track"
-        rows.append(
-            {"budget": budget.name, "scope": budget.scope, "monthly_usd": budget.monthly_usd, "used": float(used)}
-            | outlook
-            | {"status": "too early to tell" if expected is None and used <= 1 else status}
+        found.append(
+            BudgetOutlook(
+                **vars(outlook),
+                budget=budget.name,
+                scope=budget.scope,
+                monthly_usd=budget.monthly_usd,
+                used=float(outlook.spent_usd / budget.monthly_usd),
+                status=_state(outlook, budget.monthly_usd),
+            )
         )
-    return rows
+    return found
+
+
+def _state(outlook: Outlook, monthly_usd: Decimal) -> BudgetState:
+    if outlook.spent_usd > monthly_usd:
+        return "over"
+    if outlook.forecast_usd is None:
+        return "too early to tell"
+    return "heading over" if outlook.forecast_usd > monthly_usd else "on track"

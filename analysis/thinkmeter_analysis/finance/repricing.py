@@ -1,7 +1,8 @@
 """Work stored calls out again at today's prices. A new cost is one more fact; the old one stays on record."""
 
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Literal
@@ -10,25 +11,16 @@ import msgspec
 
 from thinkmeter.fields import Span
 from thinkmeter.pricing import Cost, to_usd
-from thinkmeter.pricing.book import PERIOD_S
 from thinkmeter.pricing.cost import rates_for
 from thinkmeter_analysis.finance.price_lists import prices_version
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.query.answers import read
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.listings import stored_rows
-from thinkmeter_schema.rows import MAX_COST_PICO, TOKEN_FIELDS, cost_of, set_cost
-from thinkmeter_schema.store.connection import literal
+from thinkmeter_schema.reads.pricing import PricedBy, priceable_calls, rate_groups
+from thinkmeter_schema.rows import MAX_COST_PICO, Call, cost_of, set_cost
 from thinkmeter_schema.store.facts import add_spans
 from thinkmeter_schema.store.records import Records, audit, time_key
 from thinkmeter_schema.times import midnight
-
-_PRICED_BY = ("provider", "model", "request_model", "tier")
-_READ = ", ".join(
-    ("trace_id", "span_id", "started_us", "operation", "flags", *_PRICED_BY, *TOKEN_FIELDS, *Cost._fields)
-)
-_HAS_USAGE = "(input_tokens IS NOT NULL OR output_tokens IS NOT NULL) AND cost_source != 'reported'"
 
 
 class Difference(msgspec.Struct):
@@ -52,24 +44,25 @@ class Reprice(msgspec.Struct):
     differences: list[Difference] = []
 
 
-def _changes(workspace: Workspace, query: Query, condition: str) -> Iterator[list[tuple[Span, Cost]]]:
+def _with_other_rates(workspace: Workspace, query: Query, only_unpriced: bool) -> set[PricedBy] | None:
+    """Most calls still have the rates that they were priced with, and need not be read. None if all must be."""
+    if (groups := rate_groups(workspace.reader, query, only_unpriced=only_unpriced)) is None:
+        return None
+    stale = set()
+    for group in groups:
+        card, _ = workspace.prices.cards(*group.priced_by, group.period)
+        sizes = (group.least_input_tokens, group.most_input_tokens)
+        if card is not None and {rates_for(card, size).text for size in sizes} != {group.rates}:
+            stale.add(group.priced_by)
+    return stale
+
+
+def _changes(workspace: Workspace, query: Query, only_unpriced: bool) -> Iterator[list[tuple[Call, Cost]]]:
     """Calls whose cost would change, with the new cost. A call that no longer has any price keeps the one it had."""
-    prices, stale = workspace.prices, set()
-    # Most groups still have the rates that they were priced with, and their calls need not be read.
-    for *key, period, rates, least, most in read(
-        workspace.store,
-        f"SELECT {', '.join(_PRICED_BY)}, intDiv(minute, {PERIOD_S // 60}) AS period, rates, "
-        f"min(ifNull(input_tokens, 0)), max(ifNull(input_tokens, 0)) FROM calls WHERE {query.range_sql()} "
-        f"AND {_HAS_USAGE} AND {condition} GROUP BY ALL HAVING sum(sign) > 0",
-    ):
-        card, _ = prices.cards(*key, period)
-        if card is not None and {rates_for(card, size).text for size in (least, most)} != {rates}:
-            stale.add(tuple(key))
-    if not stale:
+    prices, stale = workspace.prices, _with_other_rates(workspace, query, only_unpriced)
+    if stale == set():
         return
-    where = f"{_HAS_USAGE} AND {condition} AND ({', '.join(_PRICED_BY)}) IN ({', '.join(map(literal, stale))})"
-    for lot in stored_rows(workspace.store, "calls", query, _READ, where):
-        calls = [Span(**row) for row in lot]
+    for calls in priceable_calls(workspace.reader, query, stale, only_unpriced=only_unpriced):
         costs = [prices.cost(call, call.started_us / 1e6) for call in calls]
         yield [
             (call, cost)
@@ -78,24 +71,25 @@ def _changes(workspace: Workspace, query: Query, condition: str) -> Iterator[lis
         ]
 
 
-def _apply(workspace: Workspace, query: Query, condition: str = "true") -> int:
+def _apply(workspace: Workspace, query: Query, only_unpriced: bool = False) -> int:
     changed = 0
-    for lot in _changes(workspace, query, condition):
+    for chunk in _changes(workspace, query, only_unpriced):
         now_us, facts = time.time_ns() // 1000, []
-        for call, cost in lot:
-            facts.append(Span(call.trace_id, call.span_id, call.started_us, now_us, role="price"))
-            set_cost(facts[-1], cost)
+        for call, cost in chunk:
+            fact = Span(call.trace_id, call.span_id, started_us=call.started_us, ended_us=now_us, role="price")
+            set_cost(fact, cost)
+            facts.append(fact)
         add_spans(workspace.store, facts)
         changed += len(facts)
     if changed:
-        workspace.settler.catch_up()
+        workspace.reader.exact()
     return changed
 
 
 def _one_day(workspace: Workspace, day: date, within: Query) -> Query:
-    zone = workspace.store.zone
+    zone = workspace.reader.zone
     start, end = max(within.start, midnight(day, zone)), min(within.end, midnight(day + timedelta(1), zone))
-    return Query(start=max(start, min(end, workspace.store.detail_since or start)), end=end, with_replay=True)
+    return workspace.reader.remaining(Query(start=start, end=end, with_replay=True))
 
 
 def _days_with(workspace: Workspace, metric: str, query: Query) -> list[date]:
@@ -104,10 +98,10 @@ def _days_with(workspace: Workspace, metric: str, query: Query) -> list[date]:
 
 def price_unpriced(workspace: Workspace) -> None:
     """Give a cost to each call that had none and for which there now is a price."""
-    workspace.settler.catch_up()
+    workspace.reader.exact()
     everything = Query(with_replay=True)
     days = _days_with(workspace, "unpriced_calls", everything)
-    if priced := sum(_apply(workspace, _one_day(workspace, day, everything), "cost_pico IS NULL") for day in days):
+    if priced := sum(_apply(workspace, _one_day(workspace, day, everything), only_unpriced=True) for day in days):
         audit(workspace.store, "thinkmeter", "price unpriced calls", calls=priced)
 
 
@@ -119,7 +113,7 @@ class Repricing:
         self._records = Records(workspace.store, "reprice", Reprice)
 
     def preview(self, start: datetime, end: datetime, by: str) -> Reprice:
-        self._workspace.settler.catch_up()
+        self._workspace.reader.exact()
         days = _days_with(self._workspace, "calls", Query(start=start, end=end, with_replay=True))
         reprice = Reprice(time_key(datetime.now(UTC)), start, end, by, self._prices_version(), days)
         self._records.put(reprice.id, reprice)
@@ -142,14 +136,14 @@ class Repricing:
         self._records.put(reprice.id, reprice)
         return reprice
 
-    def advance(self, stopping: Callable[[], bool] = bool) -> None:
+    def advance(self, stopping: threading.Event | None = None) -> None:
         for reprice in reversed(self._records.all(last=50).values()):
-            while reprice.state in ("counting", "applying") and not stopping():
+            while reprice.state in ("counting", "applying") and not (stopping and stopping.is_set()):
                 self._step(reprice)
                 self._records.put(reprice.id, reprice)
 
     def _step(self, reprice: Reprice) -> None:
-        self._workspace.settler.catch_up()
+        self._workspace.reader.exact()
         if reprice.prices_version != self._prices_version():
             reprice.state = "stale"
         elif reprice.days_done == len(reprice.days):
@@ -166,8 +160,8 @@ class Repricing:
 
     def _count(self, reprice: Reprice, day: Query) -> None:
         differences = {(found.provider, found.model): found for found in reprice.differences}
-        for lot in _changes(self._workspace, day, "true"):
-            for call, cost in lot:
+        for chunk in _changes(self._workspace, day, only_unpriced=False):
+            for call, cost in chunk:
                 found = differences.setdefault((call.provider, call.model), Difference(call.provider, call.model))
                 found.calls += 1
                 found.newly_priced_calls += call.cost_pico is None

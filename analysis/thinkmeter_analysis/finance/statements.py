@@ -1,9 +1,11 @@
 """Monthly statements by team or tenant. Closing a month freezes them, and what changes later is an adjustment."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Self
 
 import msgspec
 
@@ -11,7 +13,6 @@ from thinkmeter.pricing import to_pico, to_usd
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.answers import totals
-from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.records import Records, audit
@@ -19,23 +20,30 @@ from thinkmeter_schema.times import month_range
 
 PAYERS = ("team", "tenant")
 UNATTRIBUTED = "unattributed"
-_COUNTS = {
-    "calls": "calls",
-    "unpriced_calls": "unpriced",
-    "unknown_usage_calls": "unknown_usage",
-    "input_tokens": "input",
-    "output_tokens": "output",
-    "reasoning_tokens": "reasoning",
-}
-_MEASURES = (*_COUNTS.values(), "cost")
+_MEASURES = ("calls", "unpriced", "unknown_usage", "input", "output", "reasoning", "cost")
+
+
+class Sums(msgspec.Struct, array_like=True, frozen=True):
+    """Closed months store this and `Line` as arrays, so a new field goes at the end."""
+
+    calls: int = 0
+    unpriced_calls: int = 0
+    unknown_usage_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost_pico: int = 0
+
+    def plus(self, other: Self, times: int = 1) -> Self:
+        added = {name: getattr(self, name) + times * getattr(other, name) for name in self.__struct_fields__}
+        return type(self)(**added)
 
 
 class Line(msgspec.Struct, array_like=True):
     payer: str
     provider: str
     model: str
-    sums: list[int]
-    """Of _MEASURES. The cost is last."""
+    sums: Sums
 
 
 class Exchange(msgspec.Struct):
@@ -53,17 +61,31 @@ class Closing(msgspec.Struct):
     lines: list[Line]
 
 
-class Statement(msgspec.Struct):
+@dataclass(frozen=True)
+class Charge:
+    """A line with its rounded amounts, or the sum of several lines."""
+
+    sums: Sums
+    amount_usd: Decimal
+    amount_in_currency: Decimal
+    """In the statement's second currency. 0 if it has none."""
+    payer: str = ""
+    provider: str = ""
+    model: str = ""
+
+
+@dataclass(frozen=True)
+class Statement:
     month: str
     by: str
     timezone: str
     closed_at: datetime | None
     closed_by: str | None
     currency: Exchange | None
-    total: Row
-    payers: list[Row]
-    lines: list[Row]
-    adjustments: list[Row]
+    total: Charge
+    payers: list[Charge]
+    lines: list[Charge]
+    adjustments: list[Charge]
     adjustments_usd: Decimal
 
 
@@ -92,7 +114,7 @@ def _rounded(lines: Sequence[Line], per_usd: Decimal, decimals: int, earlier_pic
     places: dict[str, list[int]] = defaultdict(list)
     for place, line in enumerate(lines):
         places[line.payer].append(place)
-    amounts = [[lines[place].sums[-1] * rate for place in group] for group in places.values()]
+    amounts = [[lines[place].sums.cost_pico * rate for place in group] for group in places.values()]
     earlier = earlier_pico * rate
     total = _half_up(earlier + sum(map(sum, amounts)), unit) - _half_up(earlier, unit)
     shares = allocate([sum(group) for group in amounts], unit, total)
@@ -103,44 +125,55 @@ def _rounded(lines: Sequence[Line], per_usd: Decimal, decimals: int, earlier_pic
     return rounded
 
 
-def _rows(lines: Sequence[Line], by: str, currency: Exchange | None, earlier_pico: int = 0) -> list[Row]:
-    rows: list[Row] = [
-        {by: line.payer or UNATTRIBUTED, "provider": line.provider or None, "model": line.model or None}
-        | dict(zip(_COUNTS, line.sums, strict=False))
-        | {"exact_usd": to_usd(line.sums[-1])}
-        for line in lines
+def _charges(lines: Sequence[Line], currency: Exchange | None, earlier_pico: int = 0) -> list[Charge]:
+    in_usd = _rounded(lines, Decimal(1), 2, earlier_pico)
+    in_currency = [Decimal()] * len(lines)
+    if currency:
+        in_currency = _rounded(lines, currency.per_usd, currency.decimals, earlier_pico)
+    return [
+        Charge(line.sums, usd, converted, line.payer or UNATTRIBUTED, line.provider, line.model)
+        for line, usd, converted in zip(lines, in_usd, in_currency, strict=True)
     ]
-    for money in (Exchange("USD", Decimal(1), 2, ""), *([currency] if currency else ())):
-        for row, amount in zip(rows, _rounded(lines, money.per_usd, money.decimals, earlier_pico), strict=True):
-            row[f"amount_{money.code.lower()}"] = amount
-    return rows
 
 
-def _added(rows: Sequence[Row], currency: Exchange | None) -> Row:
-    amounts = ["exact_usd", "amount_usd", *([f"amount_{currency.code.lower()}"] if currency else ())]
-    counts = {name: sum(row[name] for row in rows) for name in _COUNTS}
-    return counts | {name: sum((row[name] for row in rows), Decimal()) for name in amounts}
+def _added(charges: Iterable[Charge], payer: str = "") -> Charge:
+    sums, usd, converted = Sums(), Decimal(), Decimal()
+    for charge in charges:
+        sums = sums.plus(charge.sums)
+        usd += charge.amount_usd
+        converted += charge.amount_in_currency
+    return Charge(sums, usd, converted, payer)
+
+
+def _cost_pico(lines: Iterable[Line]) -> int:
+    return sum(line.sums.cost_pico for line in lines)
 
 
 def _present_lines(workspace: Workspace, month: str, by: str) -> list[Line]:
-    start, end = month_range(month, workspace.store.zone)
+    start, end = month_range(month, workspace.reader.zone)
     query = Query(group_by=(by, "provider", "model"), start=start, end=end, with_replay=True)
-    found = totals(workspace.store, query, "calls", _MEASURES)
-    lines = [
-        Line(key[0] or "", key[1] or "", key[2] or "", [sums[name] for name in _MEASURES])
-        for key, sums in found.items()
-    ]
+    lines = []
+    for (payer, provider, model), found in totals(workspace.reader, query, "calls", _MEASURES).items():
+        sums = Sums(
+            calls=found["calls"],
+            unpriced_calls=found["unpriced"],
+            unknown_usage_calls=found["unknown_usage"],
+            input_tokens=found["input"],
+            output_tokens=found["output"],
+            reasoning_tokens=found["reasoning"],
+            cost_pico=found["cost"],
+        )
+        lines.append(Line(payer or "", provider or "", model or "", sums))
     return sorted(lines, key=lambda line: (not line.payer, line.payer, line.provider, line.model))
 
 
 def _changes(closed: Sequence[Line], present: Sequence[Line]) -> list[Line]:
-    sums: dict[tuple[str, str, str], list[int]] = {}
-    for sign, lines in ((1, present), (-1, closed)):
+    changes: dict[tuple[str, str, str], Sums] = defaultdict(Sums)
+    for times, lines in ((1, present), (-1, closed)):
         for line in lines:
             key = line.payer, line.provider, line.model
-            so_far = sums.get(key, [0] * len(_MEASURES))
-            sums[key] = [total + sign * value for total, value in zip(so_far, line.sums, strict=True)]
-    return [Line(*key, values) for key, values in sums.items() if any(values)]
+            changes[key] = changes[key].plus(line.sums, times)
+    return [Line(*key, sums) for key, sums in changes.items() if sums != Sums()]
 
 
 def _currency(workspace: Workspace) -> Exchange | None:
@@ -154,43 +187,29 @@ def statement(workspace: Workspace, month: str, by: str, name: str | None = None
         raise Invalid(f"by must be team or tenant, not {by!r}")
     present, closing = _present_lines(workspace, month, by), closings(workspace.store).get(f"{month}/{by}")
     currency = closing.currency if closing else _currency(workspace)
-    lines = _rows(closing.lines if closing else present, by, currency)
-    adjustments = []
-    if closing:
-        adjustments = _rows(
-            _changes(closing.lines, present), by, currency, sum(line.sums[-1] for line in closing.lines)
-        )
+    lines = _charges(closing.lines if closing else present, currency)
+    adjustments = _charges(_changes(closing.lines, present), currency, _cost_pico(closing.lines)) if closing else []
     if name is not None:
-        lines, adjustments = ([row for row in rows if row[by] == name] for rows in (lines, adjustments))
+        lines = [line for line in lines if line.payer == name]
+        adjustments = [line for line in adjustments if line.payer == name]
         if not lines and not adjustments:
             raise NotFound(f"No calls of {by} {name!r} are in {month}")
-    payers: dict[str, list[Row]] = defaultdict(list)
-    for row in lines:
-        payers[row[by]].append(row)
+    by_payer: dict[str, list[Charge]] = defaultdict(list)
+    for line in lines:
+        by_payer[line.payer].append(line)
     return Statement(
-        month,
-        by,
-        closing.timezone if closing else workspace.store.zone.key,
-        closing.closed_at if closing else None,
-        closing.closed_by if closing else None,
-        currency,
-        _added(lines, currency),
-        [{by: payer} | _added(rows, currency) for payer, rows in payers.items()],
-        lines,
-        adjustments,
-        _added(adjustments, None)["amount_usd"],
+        month=month,
+        by=by,
+        timezone=closing.timezone if closing else workspace.reader.zone.key,
+        closed_at=closing.closed_at if closing else None,
+        closed_by=closing.closed_by if closing else None,
+        currency=currency,
+        total=_added(lines),
+        payers=[_added(own, payer) for payer, own in by_payer.items()],
+        lines=lines,
+        adjustments=adjustments,
+        adjustments_usd=_added(adjustments).amount_usd,
     )
-
-
-def statement_sheet(made: Statement) -> tuple[dict[str, type], list[Row]]:
-    """Lines and adjustments as one table, with no total row to trip a sum."""
-    about: Row = {"month": made.month, "status": "closed" if made.closed_at else "open", "timezone": made.timezone}
-    if made.currency:
-        about |= {f"{made.currency.code.lower()}_per_usd": made.currency.per_usd, "rate_source": made.currency.source}
-    names = {"month": str, "kind": str, made.by: str, "provider": str, "model": str}
-    columns = names | {name: type(value) for name, value in (made.total | about).items()}
-    kinds = (("charge", made.lines), ("adjustment", made.adjustments))
-    return columns, [about | {"kind": kind} | row for kind, rows in kinds for row in rows]
 
 
 def close_month(workspace: Workspace, month: str, by: str) -> None:
@@ -201,9 +220,9 @@ def close_month(workspace: Workspace, month: str, by: str) -> None:
         raise Invalid(f"{month} was closed on {closed.closed_at:%Y-%m-%d} by {closed.closed_by}")
     # Both statements must have the same total, so read again if late spans settled between the two.
     while True:
-        workspace.settler.catch_up()
+        workspace.reader.exact()
         lines = {payer: _present_lines(workspace, month, payer) for payer in PAYERS}
-        if len(costs := {sum(line.sums[-1] for line in found) for found in lines.values()}) == 1:
+        if len(costs := {_cost_pico(found) for found in lines.values()}) == 1:
             break
     currency = _currency(workspace)
     closings(store).put_all(

@@ -1,10 +1,19 @@
 """The models that have no price, with the config lines that would give them one."""
 
 import json
+from dataclasses import dataclass
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
+
+
+@dataclass(frozen=True)
+class UnpricedModel:
+    provider: str | None
+    model: str | None
+    unpriced_calls: int
+    config: str
+    """Lines for `thinkmeter.toml`."""
 
 
 def toml_text(value: str) -> str:
@@ -12,12 +21,13 @@ def toml_text(value: str) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def unpriced_models(workspace: Workspace, query: Query) -> list[Row]:
-    rows = [
-        row for row in workspace.rows(query.ask("unpriced_calls", by=("provider", "model"))) if row["unpriced_calls"]
+def unpriced_models(workspace: Workspace, query: Query) -> list[UnpricedModel]:
+    models = [
+        UnpricedModel(row["provider"], row["model"], row["unpriced_calls"], _lines(row["provider"] or "", row["model"]))
+        for row in workspace.rows(query.ask("unpriced_calls", by=("provider", "model")))
+        if row["unpriced_calls"]
     ]
-    rows.sort(key=lambda row: -row["unpriced_calls"])
-    return [row | {"config": _lines(row["provider"] or "", row["model"])} for row in rows]
+    return sorted(models, key=lambda model: -model.unpriced_calls)
 
 
 def _lines(provider: str, model: str | None) -> str:

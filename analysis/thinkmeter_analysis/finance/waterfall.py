@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 
 from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.workspace import Workspace
@@ -51,7 +52,7 @@ class _Model:
 
 def waterfall(workspace: Workspace, before: Query, after: Query) -> Waterfall:
     old, new = (
-        totals(workspace.store, query.ask(by=("provider", "model")), "calls", MEASURES) for query in (before, after)
+        totals(workspace.reader, query.ask(by=("provider", "model")), "calls", MEASURES) for query in (before, after)
     )
     return explain(old, new)
 
@@ -77,5 +78,5 @@ def explain(before: Totals, after: Totals) -> Waterfall:
 
     by_volume = round(Fraction(start * new_calls, old_calls)) if old_calls else end
     stages = [start, by_volume, at_old_prices(0), at_old_prices(3), at_old_prices(4), end]
-    changes = {cause: to_usd(stages[place + 1] - stages[place]) for place, cause in enumerate(CAUSES)}
+    changes = {cause: to_usd(later - earlier) for cause, (earlier, later) in zip(CAUSES, pairwise(stages), strict=True)}
     return Waterfall(to_usd(start), changes, to_usd(end))

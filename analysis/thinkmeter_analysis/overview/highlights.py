@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
+from typing import NamedTuple
 
 from thinkmeter_analysis.alerts.destinations import describe
 from thinkmeter_analysis.alerts.records import AlertRecords
@@ -25,6 +26,25 @@ class Highlight:
     link_text: str
     page: str
     parameters: dict[str, object]
+
+
+class _Spike(NamedTuple):
+    peak: Decimal
+    day: str
+    usual: Decimal
+    group: str
+
+
+def _spikes(rows: list[Row], metric: str, by: str, factor: Decimal) -> Iterator[_Spike]:
+    """For each group with five days or more, its worst day if that is so many times its usual one."""
+    groups: dict[str, dict[str, Decimal]] = defaultdict(dict)
+    for row in rows:
+        groups[row[by]][row["day"]] = Decimal(str(row[metric] or 0))
+    for group, days in groups.items():
+        peak, day = max((value, day) for day, value in days.items())
+        usual = statistics.median(days.values())
+        if len(days) >= 5 and peak > factor * usual > 0:
+            yield _Spike(peak, day, usual, group)
 
 
 def highlights(workspace: Workspace, query: Query, latency_by_day: list[Row]) -> list[Highlight]:
@@ -76,37 +96,23 @@ def _runaway(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     """Of the tenants that spend most, the one whose worst day is furthest above its usual day."""
     tenants = [row for row in workspace.rows(query.ask("cost_usd", by=["tenant"])) if row["tenant"] and row["cost_usd"]]
     top = [row["tenant"] for row in sorted(tenants, key=lambda row: -row["cost_usd"])[:_TOP_TENANTS]]
-    daily: dict[str, list[tuple[Decimal, str]]] = defaultdict(list)
     among_top = Query(
         ("cost_usd",), ("tenant", "day"), {**query.filters, "tenant": top}, query.start, query.end, query.time
     )
-    for row in workspace.rows(among_top) if top else ():
-        daily[row["tenant"]].append((row["cost_usd"] or Decimal(), row["day"]))
-    jumps = [
-        (*max(days), usual, tenant)
-        for tenant, days in daily.items()
-        if len(days) >= 5 and max(days)[0] > 3 * (usual := statistics.median(amount for amount, _ in days)) > 0
-    ]
-    if jumps:
-        peak, day, usual, tenant = max(jumps)
+    daily = workspace.rows(among_top) if top else []
+    if spikes := list(_spikes(daily, "cost_usd", "tenant", Decimal(3))):
+        peak, day, usual, tenant = max(spikes)
         sentence = (
             f"{tenant} spent {dollars(peak)} on {day}, {peak / usual:.0f} times its usual {dollars(usual)} a day."
         )
-        yield Highlight(sentence, "See its dearest tasks", "tasks", {"tenant": tenant, "order": "cost"})
+        yield Highlight(sentence, "See its most expensive tasks", "tasks", {"tenant": tenant, "order": "cost"})
 
 
 def _slow_day(latency_by_day: list[Row]) -> Iterator[Highlight]:
-    metric, by_level = "p95_latency_by_effort", defaultdict(list)
-    for row in latency_by_day:
-        if "day" in row and row[metric] and row["calls"] >= _LEAST_CALLS:
-            by_level[row["level"]].append((row[metric], row["day"]))
-    spikes = [
-        (max(days)[0] / usual, *max(days), usual, level)
-        for level, days in by_level.items()
-        if len(days) >= 5 and max(days)[0] > 2.5 * (usual := statistics.median(value for value, _ in days))
-    ]
-    if spikes:
-        _, peak, day, usual, level = max(spikes)
+    metric = "p95_latency_by_effort"
+    daily = [row for row in latency_by_day if "day" in row and row[metric] and row["calls"] >= _LEAST_CALLS]
+    if spikes := list(_spikes(daily, metric, "level", Decimal("2.5"))):
+        peak, day, usual, level = max(spikes, key=lambda spike: spike.peak / spike.usual)
         sentence = (
             f"On {day}, p95 latency at level {level} was {figure(metric, peak)}, "
             f"against a usual {figure(metric, usual)}."

@@ -1,12 +1,13 @@
 """How much of the truth we were told, who left what out, and what to change."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.answers import read
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.times import from_microseconds, microseconds
+from thinkmeter_schema.reads.losses import loss_totals
+from thinkmeter_schema.times import from_microseconds
 
 COVERAGE = ("usage_coverage", "reasoning_coverage", "effort_coverage", "task_coverage", "price_coverage")
 _ADD_LIBRARY = "Add thinkmeter.instrument(), which reads it from the wire. A call reported by both counts once."
@@ -29,7 +30,10 @@ _ADVICE = {
         ("", f"This instrumentation leaves the count out. {_ADD_LIBRARY}"),
     ),
     "effort_coverage": (
-        ("thinkmeter", "These requests leave reasoning to the model's default. Set an effort, level or budget."),
+        (
+            "thinkmeter",
+            "These requests leave reasoning to the model's default. Set a level.",
+        ),
         (
             "opentelemetry.instrumentation.google_genai",
             "Set OTEL_GOOGLE_GENAI_GENERATE_CONTENT_CONFIG_INCLUDES=* in the application.",
@@ -52,44 +56,47 @@ _LOSS_ADVICE = {
 
 
 @dataclass(frozen=True)
+class Gap:
+    service: str | None
+    instrumentation: str | None
+    gap: str
+    coverage: float
+    advice: str
+
+
+@dataclass(frozen=True)
+class LostSpans:
+    service: str | None
+    reason: str
+    spans: int
+    last_seen_at: datetime
+    advice: str
+
+
+@dataclass(frozen=True)
 class Quality:
     coverage: list[Row]
-    gaps: list[Row]
-    losses: list[Row]
+    gaps: list[Gap]
+    losses: list[LostSpans]
 
 
 def data_quality(workspace: Workspace, query: Query) -> Quality:
     coverage = workspace.rows(query.ask("calls", *COVERAGE, "merged_reports", by=("service", "instrumentation")))
-    gaps = [
-        {
-            "service": row["service"],
-            "instrumentation": row["instrumentation"],
-            "gap": METRICS[metric].label,
-            "coverage": row[metric],
-            "advice": next(text for scope, text in _ADVICE[metric] if (row["instrumentation"] or "").startswith(scope)),
-        }
-        for row in coverage
-        for metric in COVERAGE
-        if row[metric] is not None and row[metric] < 1
+    gaps = [_gap(row, metric) for row in coverage for metric in COVERAGE if row[metric] is not None and row[metric] < 1]
+    losses = [
+        LostSpans(
+            service=loss.service or None,
+            reason=loss.reason,
+            spans=loss.lost_spans,
+            last_seen_at=from_microseconds(loss.last_seen_us),
+            advice=_LOSS_ADVICE.get(loss.reason, "Fix the sender. The other spans of its requests were stored."),
+        )
+        for loss in loss_totals(workspace.reader, query)
     ]
-    return Quality(coverage, sorted(gaps, key=lambda gap: gap["coverage"]), _losses(workspace, query))
+    return Quality(coverage, sorted(gaps, key=lambda gap: gap.coverage), losses)
 
 
-def _losses(workspace: Workspace, query: Query) -> list[Row]:
-    rows = read(
-        workspace.store,
-        "SELECT service, reason, sum(spans) AS lost, max(at_us) FROM losses FINAL "
-        f"WHERE at_us >= {microseconds(query.start)} AND at_us < {microseconds(query.end)} "
-        "GROUP BY service, reason ORDER BY lost DESC LIMIT 500",
-    )
-    return [
-        {
-            "service": service or None,
-            "reason": reason,
-            "spans": spans,
-            "last_seen_at": from_microseconds(at_us),
-            "advice": _LOSS_ADVICE.get(reason, "Fix the sender. The other spans of its requests were stored."),
-        }
-        for service, reason, spans, at_us in rows
-        if service in query.filters.get("service", [service])
-    ]
+def _gap(row: Row, metric: str) -> Gap:
+    instrumentation = row["instrumentation"]
+    advice = next(text for prefix, text in _ADVICE[metric] if (instrumentation or "").startswith(prefix))
+    return Gap(row["service"], instrumentation, METRICS[metric].label, row[metric], advice)

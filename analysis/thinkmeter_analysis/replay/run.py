@@ -55,7 +55,7 @@ def read_trials(path: Path, setup: str) -> list[Trial]:
     return trials
 
 
-class _Purse:
+class _SpendingLimit:
     """Sets aside the most that each call can cost before it is sent, so that concurrent calls cannot overspend."""
 
     def __init__(self, left_usd: Decimal, prices: PriceBook) -> None:
@@ -110,13 +110,13 @@ class Replay:
         _drop_cut_line(self.results)
         done = {(trial.case, trial.level) for trial in trials if trial.score is not None}
         spent_usd = sum((trial.cost_usd + trial.scoring_cost_usd for trial in trials), Decimal())
-        purse, lock = _Purse(self.max_usd - spent_usd, self.prices), threading.Lock()
+        limit, lock = _SpendingLimit(self.max_usd - spent_usd, self.prices), threading.Lock()
         for trial in trials:
             on_trial(trial)
 
         def work(key: str, level: str) -> None:
-            if not purse.stopped_for:
-                trial = self._trial(key, cases[key], level, purse)
+            if not limit.stopped_for:
+                trial = self._trial(key, cases[key], level, limit)
                 with lock, self.results.open("ab") as file:
                     file.write(msgspec.json.encode(trial) + b"\n")
                     trials.append(trial)
@@ -129,24 +129,24 @@ class Replay:
                 for job in jobs:
                     job.result()
             except BaseException:
-                purse.stopped_for = "it was interrupted"
+                limit.stopped_for = "it was interrupted"
                 raise
-        return trials, purse.stopped_for
+        return trials, limit.stopped_for
 
-    def _trial(self, key: str, case: Case, level: str, purse: _Purse) -> Trial:
+    def _trial(self, key: str, case: Case, level: str, limit: _SpendingLimit) -> Trial:
         trial, calls = Trial(self.setup, key, level), list[Call]()
         version = f"{self.policy.version}-replay-{level}-{self.setup[:4]}"
         policy = self.policy.changed(effort=level, enabled=True, budget_tokens=None, fallback=[], version=version)
 
         def after_call(call: Call) -> None:
             calls.append(call)
-            trial.cost_usd += purse.pay(call)
+            trial.cost_usd += limit.pay(call)
 
         def after_scoring_call(call: Call) -> None:
-            trial.scoring_cost_usd += purse.pay(call)
+            trial.scoring_cost_usd += limit.pay(call)
 
         with thinkmeter.task(policy.task_type or policy.id, policy=policy, environment=REPLAY) as task:
-            scope, began = replace(current_scope() or Scope({}), before_call=purse.hold), time.perf_counter()
+            scope, began = replace(current_scope() or Scope({}), before_call=limit.hold), time.perf_counter()
             try:
                 with using(replace(scope, after_call=after_call)):
                     answer, error = _attempt(self.function, dict(case), policy)

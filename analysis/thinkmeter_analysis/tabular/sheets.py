@@ -1,4 +1,4 @@
-"""Write rows as CSV, XLSX or Parquet, a lot at a time. A name that starts like a formula stays text."""
+"""Write rows as CSV, XLSX or Parquet, a chunk at a time. A name that starts like a formula stays text."""
 
 import csv
 import io
@@ -11,7 +11,6 @@ from typing import IO, Any
 import msgspec
 
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.metrics import Row
 
 MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -19,17 +18,17 @@ MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
 }
 Columns = Mapping[str, type]
-Lots = Iterable[Sequence[Row]]
+Chunks = Iterable[Sequence[Mapping[str, Any]]]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 _SHEET_ROWS = 1_048_575
-_CHUNK_BYTES = 2**20
+_BLOCK_BYTES = 2**20
 _PICO = Decimal("1e-12")
 
 
-def write(form: str, columns: Columns, lots: Lots) -> Iterator[bytes]:
+def write(form: str, columns: Columns, chunks: Chunks) -> Iterator[bytes]:
     if form not in MEDIA_TYPES:
         raise Invalid(f"format must be one of {', '.join(MEDIA_TYPES)}, not {form!r}")
-    return {"csv": to_csv, "xlsx": _to_xlsx, "parquet": _to_parquet}[form](columns, lots)
+    return {"csv": to_csv, "xlsx": _to_xlsx, "parquet": _to_parquet}[form](columns, chunks)
 
 
 def _text(value: Any) -> Any:
@@ -44,12 +43,12 @@ def _cell(value: Any) -> Any:
     return f"{value:f}" if isinstance(value, Decimal) else _text(value)
 
 
-def to_csv(columns: Iterable[str], lots: Lots, *, for_spreadsheets: bool = True) -> Iterator[bytes]:
+def to_csv(columns: Iterable[str], chunks: Chunks, *, for_spreadsheets: bool = True) -> Iterator[bytes]:
     """Excel reads a CSV as UTF-8 only if it begins with a byte order mark."""
     names = list(columns)
     yield (b"\xef\xbb\xbf" if for_spreadsheets else b"") + _csv_lines([list(map(_cell, names))])
-    for lot in lots:
-        yield _csv_lines([_cell(row.get(name)) for name in names] for row in lot)
+    for chunk in chunks:
+        yield _csv_lines([_cell(row.get(name)) for name in names] for row in chunk)
 
 
 def _csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
@@ -58,7 +57,7 @@ def _csv_lines(rows: Iterable[Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _to_xlsx(columns: Columns, lots: Lots) -> Iterator[bytes]:
+def _to_xlsx(columns: Columns, chunks: Chunks) -> Iterator[bytes]:
     import xlsxwriter
 
     with tempfile.TemporaryFile() as file:
@@ -76,14 +75,14 @@ def _to_xlsx(columns: Columns, lots: Lots) -> Iterator[bytes]:
                 return sheet
 
             sheet = new_sheet()
-            for number, row in enumerate(row for lot in lots for row in lot):
+            for number, row in enumerate(row for chunk in chunks for row in chunk):
                 if number and not number % _SHEET_ROWS:
                     sheet = new_sheet()
                 sheet.write_row(number % _SHEET_ROWS + 1, 0, [_text(row.get(name)) for name in columns])
         yield from _drain(file, 0)
 
 
-def _to_parquet(columns: Columns, lots: Lots) -> Iterator[bytes]:
+def _to_parquet(columns: Columns, chunks: Chunks) -> Iterator[bytes]:
     import pyarrow as arrow
     from pyarrow import parquet
 
@@ -104,8 +103,8 @@ def _to_parquet(columns: Columns, lots: Lots) -> Iterator[bytes]:
     with tempfile.TemporaryFile() as file:
         sent = 0
         with parquet.ParquetWriter(file, schema) as writer:
-            for lot in lots:
-                values = {name: [typed(row.get(name), kind) for row in lot] for name, kind in columns.items()}
+            for chunk in chunks:
+                values = {name: [typed(row.get(name), kind) for row in chunk] for name, kind in columns.items()}
                 writer.write_table(arrow.table(values, schema))
                 yield from _drain(file, sent)
                 sent = file.tell()
@@ -114,5 +113,5 @@ def _to_parquet(columns: Columns, lots: Lots) -> Iterator[bytes]:
 
 def _drain(file: IO[bytes], start: int) -> Iterator[bytes]:
     file.seek(start)
-    while chunk := file.read(_CHUNK_BYTES):
-        yield chunk
+    while block := file.read(_BLOCK_BYTES):
+        yield block

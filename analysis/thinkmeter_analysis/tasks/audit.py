@@ -1,83 +1,57 @@
-"""One task: the arithmetic of its costs, its audit record, and outcomes that come late."""
+"""One task's audit record: all of its calls with their arithmetic, its steps and the history of its outcome."""
 
-import random
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from decimal import Decimal
+from functools import partial
+from itertools import count, takewhile
 
-from thinkmeter.fields import Span
-from thinkmeter.pricing.cost import BUCKETS, Rates, buckets
+import msgspec
+
+from thinkmeter_analysis.tasks.costs import CostLine, cost_lines
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.reads.listings import find_task, task_with_calls
-from thinkmeter_schema.rows import IDENTITY, TOKEN_FIELDS
-from thinkmeter_schema.store.facts import add_spans
+from thinkmeter_schema.reads.paging import CHUNK_ROWS
+from thinkmeter_schema.reads.presenting import present, to_json
+from thinkmeter_schema.reads.task_detail import OutcomeEvent, Step, all_task_calls, task_history, task_steps
+from thinkmeter_schema.rows import Call, Task
 
 
-def token_buckets(call: Row) -> dict[str, int]:
-    usage = Span(**{name: call[name] for name in TOKEN_FIELDS})
-    return dict(zip(BUCKETS, buckets(usage), strict=True))
+class AuditedCall(Call):
+    """A call with the lines that add up to its cost."""
+
+    cost_lines: list[CostLine] = []
 
 
-def cost_lines(call: Row) -> list[Row]:
-    """Quantity times rate for each part. They add up to the call's cost."""
-    lines: list[Row] = []
-    if call["rates"] and call["cost_usd"] is not None:
-        rates = Rates(**call["rates"])
-        parts: list[tuple[str, int, Decimal | None, int]] = [
-            (*part, rate, 10**6) for part, rate in zip(token_buckets(call).items(), rates.bucket_mtok, strict=True)
-        ]
-        parts += [
-            ("web_searches", call["web_searches"] or 0, rates.web_searches_kcount, 1000),
-            ("request", 1, rates.requests_kcount, 1000),
-        ]
-        lines = [
-            {"part": part, "quantity": quantity, "rate_usd": rate, "per": per, "cost_usd": quantity * rate / per}
-            for part, quantity, rate, per in parts
-            if quantity and rate is not None
-        ]
-    if rest := (call["cost_usd"] or 0) - sum((line["cost_usd"] for line in lines), Decimal()):
-        part = (
-            call["cost_source"]
-            if not lines
-            else "provider's difference"
-            if call["cost_source"] == "reported"
-            else "rounding"
-        )
-        lines.append({"part": part, "quantity": None, "rate_usd": None, "per": None, "cost_usd": rest})
-    return lines
+class AuditRecord(msgspec.Struct):
+    """What the record has beside the task's own fields. It is only ever written in pieces."""
+
+    exported_at: datetime
+    synthetic: bool
+    calls: list[AuditedCall]
+    steps: list[Step]
+    history: list[OutcomeEvent]
 
 
-def audit_record(workspace: Workspace, task_id: str, identity: Mapping[str, str]) -> Row:
-    task = task_with_calls(workspace.store, task_id, identity)
-    calls = [call | {"cost_lines": cost_lines(call)} for call in task["calls"]]
-    return {"exported_at": datetime.now(UTC), "synthetic": workspace.is_demo} | task | {"calls": calls}
+def audit_record(workspace: Workspace, task: Task) -> Iterator[bytes]:
+    """One JSON object, in pieces, so that a task of any size fits in memory."""
+    reader = workspace.reader
+    lists: dict[str, Iterable[Sequence[object]]] = {
+        "calls": (list(map(_audited, chunk)) for chunk in all_task_calls(reader, task)),
+        "steps": _pages(partial(task_steps, reader, task)),
+        "history": _pages(partial(task_history, reader, task)),
+    }
+    fields = {name: value for name, value in present(task).items() if name not in lists}
+    yield to_json({"exported_at": datetime.now(UTC), "synthetic": workspace.is_demo} | fields).removesuffix(b"}")
+    for name, chunks in lists.items():
+        yield b',"%b":[' % name.encode()
+        for number, chunk in enumerate(chunks):
+            yield (b"," if number else b"") + b",".join(map(to_json, chunk))
+        yield b"]"
+    yield b"}"
 
 
-def set_outcome(
-    workspace: Workspace,
-    task_id: str,
-    identity: Mapping[str, str],
-    by: str,
-    outcome: str,
-    review: str,
-    score: float | None,
-    note: str,
-) -> None:
-    """One more fact about the task. What it leaves empty stays as it was."""
-    task, now_us = find_task(workspace.store, task_id, identity), time.time_ns() // 1000
-    # In the task's own trace, which is the only way to find a task that was inferred from one.
-    fact = Span(
-        trace_id=task["trace_id"],
-        span_id=random.getrandbits(64),
-        parent_id=int(task["span_id"], 16),
-        role="outcome",
-        started_us=now_us,
-        ended_us=now_us,
-        name=by,
-        task_id=task_id,
-    )
-    fact.task_type, fact.tenant, fact.environment = (task[name] or "" for name in IDENTITY)
-    fact.outcome, fact.review, fact.score, fact.outcome_note = outcome, review, score, note
-    add_spans(workspace.store, [fact])
+def _audited(call: Call) -> AuditedCall:
+    return AuditedCall(**msgspec.structs.asdict(call), cost_lines=cost_lines(call))
+
+
+def _pages(read: Callable[[int, int], Sequence[object]]) -> Iterator[Sequence[object]]:
+    return takewhile(len, (read(offset, CHUNK_ROWS) for offset in count(0, CHUNK_ROWS)))

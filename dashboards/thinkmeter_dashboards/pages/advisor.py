@@ -2,48 +2,43 @@
 
 from dash import html
 
-from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, LEAST_CALLS, Advice, advise
+from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, LEAST_CALLS, Advice, Limits, advise
 from thinkmeter_analysis.words import dollars, in_unit
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, filter_column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Column,
-    Node,
-    badge,
-    card,
-    code,
-    dimension_column,
-    empty,
-    grid,
-    note,
-    option_chooser,
-    table,
-)
+from thinkmeter_dashboards.widgets import Node, badge, card, code, empty, grid, note, option_chooser
 
 _TARGETS = {str(share): f"{share:.1%}" for share in (0.005, 0.01, DEFAULT_TARGET, 0.05, 0.1)}
 _MOST_CARDS = 12
 
 
+@notes_expiry
 def render(view: View) -> list[Node]:
     target = next((name for name in _TARGETS if name == view.options.get("target")), str(DEFAULT_TARGET))
     report = advise(view.workspace, view.query, float(target))
-    columns = [
-        *(dimension_column(view, name) for name in ("task_type", "model", "level")),
-        Column("calls", unit="count"),
-        Column("cap", "Cap now", "tokens"),
-        Column("cut_off_rate", "Cut off at that cap", "ratio"),
+    columns: list[Column[Limits]] = [
+        filter_column(view, "task_type", lambda row: row.task_type),
+        filter_column(view, "model", lambda row: row.model),
+        filter_column(view, "level", lambda row: row.level),
+        Column("calls", lambda row: row.calls, unit="count"),
+        Column("cap", lambda row: row.cap, "Cap now", "tokens"),
+        Column("cut_off_rate", lambda row: row.cut_off_rate, "Cut off at that cap", "ratio"),
         Column(
             "advised_cap",
+            lambda row: row.advised_cap,
             "Smallest cap",
             "tokens",
-            "That keeps cut-offs under the target.",
-            show=lambda row: _known(row["advised_cap"], "tokens"),
+            "The smallest cap that keeps cut-offs under the target.",
+            show=lambda row: _known(row.advised_cap, "tokens"),
         ),
         Column(
             "advised_timeout_ms",
+            lambda row: row.advised_timeout_ms,
             "Timeout",
             "ms",
-            "A quarter more than 99% of calls need.",
-            show=lambda row: _known(row["advised_timeout_ms"], "ms"),
+            "The time in which 99% of calls finish, plus a quarter.",
+            show=lambda row: _known(row.advised_timeout_ms, "ms"),
         ),
     ]
     nothing = f"No task type, model and level has {LEAST_CALLS} calls in this range."

@@ -1,46 +1,51 @@
 """What fires, what fired, and what is silenced."""
 
 import json
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
-import msgspec
 from dash import html
 
 from thinkmeter_analysis.alerts.destinations import describe, destinations_of
-from thinkmeter_analysis.alerts.records import AlertRecords, Overview
+from thinkmeter_analysis.alerts.records import AlertRecords, Overview, Silence
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.words import counted, duration, figure, span_of
+from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Column, Node, badge, card, field, form, select, table, tile, tile_row
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_dashboards.widgets import Node, badge, card, field, form, select, tile, tile_row
+from thinkmeter_schema.query.metrics import METRICS
 
 _LENGTHS = {"2h": "2 hours", "30m": "30 minutes", "1d": "1 day", "1w": "1 week"}
 _TONES = {"firing": "bad", "resolved": "good"}
-_ALERT = [
-    Column("state", show=lambda row: badge(row["state"], _TONES.get(row["state"], ""))),
-    Column("rule", link=lambda row: row["link"]),
-    Column("group"),
-    Column("summary", "What was found"),
-    Column("cause", "Mostly from"),
-]
 
 
-def _row(alert: Alert) -> Row:
+def _alert_columns(silenced_keys: Collection[str] = ()) -> list[Column[Alert]]:
+    def state(alert: Alert) -> str:
+        return "silenced" if alert.key in silenced_keys else alert.state
+
+    return [
+        Column("state", state, show=lambda alert: badge(state(alert), _TONES.get(state(alert), ""))),
+        Column("rule", lambda alert: alert.rule, link=_local_link),
+        Column("group", lambda alert: describe(alert.finding.labels) or "all"),
+        Column("summary", lambda alert: alert.finding.summary, "What was found"),
+        Column("cause", lambda alert: describe(alert.cause), "Mostly from"),
+    ]
+
+
+def _local_link(alert: Alert) -> str:
     link = urlsplit(alert.link)
-    return msgspec.structs.asdict(alert) | {
-        "group": describe(alert.finding.labels) or "all",
-        "summary": alert.finding.summary,
-        "cause": describe(alert.cause) or None,
-        "link": alert.link and f"{link.path}?{link.query}",
-    }
+    return alert.link and f"{link.path}?{link.query}"
 
 
 def render(view: View) -> list[Node]:
     found = AlertRecords(view.workspace.store).overview(view.now)
-    active = [
-        _row(alert) | ({"state": "silenced"} if alert.key in found.silenced_keys else {}) for alert in found.alerts
+    active: list[Column[Alert]] = [
+        *_alert_columns(found.silenced_keys),
+        Column("active_at", lambda alert: alert.active_at, "Since"),
+        Column("action", show=lambda alert: None if alert.key in found.silenced_keys else _silence_button(alert)),
     ]
+    past: list[Column[Alert]] = [Column("evaluated_at", lambda alert: alert.evaluated_at, "When"), *_alert_columns()]
     return [
         tile_row(
             tile("Firing", f"{sum(alert.state == 'firing' for alert in found.alerts)}"),
@@ -56,73 +61,52 @@ def render(view: View) -> list[Node]:
             ),
             tile("Messages waiting", f"{found.undelivered_messages}", help="Each is tried until it arrives."),
         ),
-        card(
-            "Now",
-            table(
-                view,
-                "Alerts",
-                [*_ALERT, Column("active_at", "Since"), Column("", "Action", show=_silence_button)],
-                active,
-                nothing="Nothing is firing.",
-            ),
-        ),
+        card("Now", table(view, "Alerts", active, found.alerts, nothing="Nothing is firing.")),
         card(
             "History",
-            table(
-                view,
-                "Alert history",
-                [Column("evaluated_at", "When"), *_ALERT],
-                list(map(_row, found.history)),
-                nothing="Nothing has fired yet.",
-                shown_rows=15,
-            ),
+            table(view, "Alert history", past, found.history, nothing="Nothing has fired yet.", shown_rows=15),
         ),
         _silences(view, found),
         _rules(view, found),
     ]
 
 
-def _silence_button(row: Row) -> Node:
-    body = json.dumps({"rule": row["rule"], "labels": row["finding"].labels, "duration": "2h"})
-    return form("Silence 2 h", [], post="/api/v1/silences", body=body) if row["state"] != "silenced" else None
+def _silence_button(alert: Alert) -> Node:
+    body = json.dumps({"rule": alert.rule, "labels": alert.finding.labels, "duration": "2h"})
+    return form("Silence 2 h", [], post="/api/v1/silences", body=body)
 
 
 def _silences(view: View, found: Overview) -> Node:
-    rows = [
-        msgspec.structs.asdict(one) | {"rule": one.rule or "every rule", "group": describe(one.labels) or "all"}
-        for one in found.silences
+    columns: list[Column[Silence]] = [
+        Column("rule", lambda silence: silence.rule or "every rule"),
+        Column("group", lambda silence: describe(silence.labels) or "all"),
+        Column("until", lambda silence: silence.until),
+        Column("by", lambda silence: silence.by),
+        Column("comment", lambda silence: silence.comment),
+        Column("action", show=lambda silence: form("End now", [], post=f"/api/v1/silences/{silence.id}/end")),
     ]
-    end = Column("", "Action", show=lambda row: form("End now", [], post=f"/api/v1/silences/{row['id']}/end"))
     rules = {rule.name: rule.name for rule in view.workspace.settings.alerting.all_rules} | {"": "Every rule"}
     fields = [select("Rule", "rule", rules), select("For", "duration", _LENGTHS), field("Why", "comment")]
-    listed = table(
-        view,
-        "Silences",
-        [*map(Column, ("rule", "group", "until", "by", "comment")), end],
-        rows,
-        nothing="Nothing is silenced.",
-    )
+    listed = table(view, "Silences", columns, found.silences, nothing="Nothing is silenced.")
     return card("Silences", listed, form("Add silence", fields, post="/api/v1/silences"))
 
 
 def _rules(view: View, found: Overview) -> Node:
-    alerting, errors = (
-        view.workspace.settings.alerting,
-        {failure.rule: failure.error for failure in found.failing_rules},
-    )
-    rows = [
-        {"rule": rule.name, "condition": _condition(rule), "by": ", ".join(rule.query().group_by) or None}
-        | {"sent_to": counted(len(destinations_of(alerting, rule)), "destination"), "error": errors.get(rule.name)}
-        for rule in alerting.all_rules
+    alerting = view.workspace.settings.alerting
+    errors = {failure.rule: failure.error for failure in found.failing_rules}
+
+    def health(rule: Rule) -> Node:
+        error = errors.get(rule.name)
+        return html.Span([badge("failing", "bad"), f" {error}"]) if error else badge("ok", "good")
+
+    columns: list[Column[Rule]] = [
+        Column("rule", lambda rule: rule.name),
+        Column("condition", _condition),
+        Column("by", lambda rule: ", ".join(rule.query().group_by)),
+        Column("sent_to", lambda rule: counted(len(destinations_of(alerting, rule)), "destination")),
+        Column("error", lambda rule: errors.get(rule.name), "Health", show=health),
     ]
-    health = Column(
-        "error",
-        "Health",
-        show=lambda row: (
-            html.Span([badge("failing", "bad"), f" {row['error']}"]) if row["error"] else badge("ok", "good")
-        ),
-    )
-    return card("Rules", table(view, "Rules", [*map(Column, ("rule", "condition", "by", "sent_to")), health], rows))
+    return card("Rules", table(view, "Rules", columns, alerting.all_rules))
 
 
 def _condition(rule: Rule) -> str:

@@ -1,57 +1,39 @@
 """Import providers' bills, and see where they differ from what was measured."""
 
 from datetime import date, timedelta
+from typing import TypeVar
 
-import msgspec
 from dash import dcc, html
 
-from thinkmeter_analysis.bills.imports import imports
-from thinkmeter_analysis.bills.reconcile import reconcile
+from thinkmeter_analysis.bills.imports import Import, imports
+from thinkmeter_analysis.bills.reconcile import AccountTotal, BillGap, DifferingCall, ReconciledDay, reconcile
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Column,
-    Node,
-    badge,
-    card,
-    data,
-    field,
-    form,
-    note,
-    option_chooser,
-    select,
-    table,
-)
+from thinkmeter_dashboards.widgets import Node, badge, card, data, field, form, note, option_chooser, select
 from thinkmeter_schema.reads.presenting import to_json
-from thinkmeter_schema.store.records import audit_trail
+from thinkmeter_schema.store.records import AuditEntry, audit_trail
 from thinkmeter_schema.times import month_range, next_month
 
-_AMOUNTS = [Column("billed_usd", "Billed", "usd"), Column("measured_usd", "Measured", "usd")]
-_GAP = Column("gap_usd", "Gap", "usd", "Billed less measured.")
-_CAUSE = Column(
-    "cause", "Likely cause", show=lambda row: badge(row["cause"] or "matches", "bad" if row["cause"] else "good")
-)
-_ACCOUNT = [Column("provider"), Column("account")]
+_GAP_HELP = "The billed amount minus the measured amount."
+Day = TypeVar("Day", bound=ReconciledDay)
 
 
 def render(view: View) -> list[Node]:
     bills = sorted(imports(view.workspace.store).all().values(), key=lambda bill: bill.imported_at, reverse=True)
-    columns = [
-        *map(Column, ("name", "format", "first_day", "last_day")),
-        Column("total_usd", "Total", "usd"),
-        Column("imported_by"),
+    columns: list[Column[Import]] = [
+        Column("name", lambda bill: bill.name),
+        Column("format", lambda bill: bill.format),
+        Column("first_day", lambda bill: bill.first_day),
+        Column("last_day", lambda bill: bill.last_day),
+        Column("total_usd", lambda bill: bill.total_usd, "Total", "usd"),
+        Column("imported_by", lambda bill: bill.imported_by),
         Column(
-            "",
-            "Action",
-            show=lambda row: form("Remove", [], post=f"/api/v1/bills/{row['id']}/remove", confirm="Remove this bill?"),
+            "action",
+            show=lambda bill: form("Remove", [], post=f"/api/v1/bills/{bill.id}/remove", confirm="Remove this bill?"),
         ),
     ]
-    listed = table(
-        view,
-        "Bills",
-        columns,
-        [msgspec.structs.asdict(bill) for bill in bills],
-        nothing="No bill has been imported yet.",
-    )
+    listed = table(view, "Bills", columns, bills, nothing="No bill has been imported yet.")
     found = []
     if bills:
         months = {
@@ -86,20 +68,50 @@ def _upload() -> Node:
     )
 
 
+def _cause_badge(cause: str | None) -> Node:
+    return badge(cause or "matches", "bad" if cause else "good")
+
+
+def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
+    return [
+        Column("provider", lambda row: row.provider),
+        Column("account", lambda row: row.account),
+        Column("day", lambda row: row.day, "Day (UTC)"),
+        Column("model", lambda row: row.model),
+        Column("billed_usd", lambda row: row.billed_usd, "Billed", "usd"),
+        Column("measured_usd", lambda row: row.measured_usd, "Measured", "usd"),
+        Column("gap_usd", lambda row: row.gap_usd, "Gap", "usd", _GAP_HELP),
+        Column("cause", lambda row: row.cause, "Likely cause", show=lambda row: _cause_badge(row.cause)),
+    ]
+
+
+@notes_expiry
 def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
     first: date = month_range(month, view.zone)[0].astimezone(view.zone).date()
     found = reconcile(view.workspace, first, next_month(first) - timedelta(1))
-    extras = [
-        Column("tax_usd", "Tax", "usd"),
-        Column("credits_usd", "Credits", "usd"),
-        Column("invoice_usd", "With tax and credits", "usd"),
+    accounts: list[Column[AccountTotal]] = [
+        Column("provider", lambda row: row.provider),
+        Column("account", lambda row: row.account),
+        Column("billed_usd", lambda row: row.billed_usd, "Billed", "usd"),
+        Column("measured_usd", lambda row: row.measured_usd, "Measured", "usd"),
+        Column("gap_usd", lambda row: row.gap_usd, "Gap", "usd", _GAP_HELP),
+        Column("tax_usd", lambda row: row.tax_usd, "Tax", "usd"),
+        Column("credits_usd", lambda row: row.credits_usd, "Credits", "usd"),
+        Column("invoice_usd", lambda row: row.invoice_usd, "With tax and credits", "usd"),
     ]
-    place = [*_ACCOUNT, Column("day", "Day (UTC)"), Column("model"), *_AMOUNTS, _GAP, _CAUSE]
-    calls = [Column("call_id", "Generation"), Column("day"), Column("model"), *_AMOUNTS, _CAUSE]
+    gaps: list[Column[BillGap]] = [*_day_columns(BillGap), Column("advice", lambda gap: gap.advice, "What it means")]
+    calls: list[Column[DifferingCall]] = [
+        Column("call_id", lambda call: call.call_id, "Generation"),
+        Column("day", lambda call: call.day),
+        Column("model", lambda call: call.model),
+        Column("billed_usd", lambda call: call.billed_usd, "Billed", "usd"),
+        Column("measured_usd", lambda call: call.measured_usd, "Measured", "usd"),
+        Column("cause", lambda call: call.cause, "Likely cause", show=lambda call: _cause_badge(call.cause)),
+    ]
     return [
         card(
             "Billed against measured",
-            table(view, "Accounts", [*_ACCOUNT, *_AMOUNTS, _GAP, *extras], found.accounts),
+            table(view, "Accounts", accounts, found.accounts),
             action=option_chooser(view, "Month", "period", month, {each: each for each in months}),
         ),
         card(
@@ -107,7 +119,7 @@ def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
             table(
                 view,
                 "Gaps",
-                [*place, Column("advice", "What it means")],
+                gaps,
                 found.gaps,
                 nothing="Every day and model matches.",
             ),
@@ -115,14 +127,20 @@ def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
         ),
         (found.calls and card("OpenRouter calls that differ", table(view, "Calls that differ", calls, found.calls)))
         or None,
-        card("Every day and model", table(view, "Reconciliation", place, found.rows, shown_rows=10)),
+        card(
+            "Every day and model", table(view, "Reconciliation", _day_columns(ReconciledDay), found.rows, shown_rows=10)
+        ),
     ]
 
 
 def _audit_trail(view: View) -> Node:
-    rows = [msgspec.structs.asdict(entry) for entry in audit_trail(view.workspace.store)]
-    details = Column("details", show=lambda row: to_json(row["details"]).decode()[:300])
-    columns = [Column("at", "When"), Column("by", "Who"), Column("action"), details]
+    rows = audit_trail(view.workspace.store)
+    columns: list[Column[AuditEntry]] = [
+        Column("at", lambda entry: entry.at, "When"),
+        Column("by", lambda entry: entry.by, "Who"),
+        Column("action", lambda entry: entry.action),
+        Column("details", lambda entry: entry.details, show=lambda entry: to_json(entry.details).decode()[:300]),
+    ]
     return card(
         "Audit trail", table(view, "Audit trail", columns, rows, nothing="Nothing has been done yet.", shown_rows=10)
     )

@@ -3,37 +3,40 @@
 from dash import html
 
 from thinkmeter_analysis.words import named
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Column, Node, badge, card, pager, table, task_link
-from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.reads.listings import list_calls
+from thinkmeter_dashboards.widgets import Node, badge, card, pager, task_link
+from thinkmeter_schema.reads.calls import list_calls
+from thinkmeter_schema.rows import Call
+
+_TITLES = {"started": "Newest first", "cost": "Most expensive first", "latency": "Slowest first"}
 
 
-def finish_badge(call: Row) -> Node:
-    detail = call["incomplete_reason"] or (call["error_type"] if call["finish"] == "error" else None)
-    words = ("empty" if call["waste"] == "empty" else call["finish"] or "unknown") + (f": {detail}" if detail else "")
-    return badge(
-        words.replace("_", " "), "" if call["finish"] in ("completed", "pending", None) and not call["waste"] else "bad"
-    )
+def finish_badge(call: Call) -> Node:
+    words = "empty" if call.waste == "empty" else call.finish or "unknown"
+    if detail := call.incomplete_reason or (call.error_type if call.finish == "error" else ""):
+        words += f": {detail}"
+    went_well = call.finish in ("completed", "pending", "") and not call.waste
+    return badge(words.replace("_", " "), "" if went_well else "bad")
 
 
-def call_table(view: View, rows: list[Row], name: str) -> Node:
-    columns = [
-        Column("started_at", "Started", sort=view.link("calls", order="started")),
-        Column("task_id", "Task", link=task_link, show=lambda row: named(row["task_id"])),
-        *map(Column, ("task_type", "model", "level")),
-        Column("finish", show=finish_badge),
-        Column("input_tokens", "Input", "tokens"),
-        Column("reasoning_tokens", "Reasoning", "tokens"),
-        Column("output_tokens", "Output", "tokens", "Reasoning included."),
-        Column("latency_ms", "Latency", "ms", sort=view.link("calls", order="latency")),
-        Column("cost_usd", "Cost", "usd", sort=view.link("calls", order="cost")),
-    ]
-    return table(view, name, columns, rows, download=view.api_link("exports/calls"))
-
-
+@notes_expiry
 def render(view: View) -> list[Node]:
     order = view.options.get("order") or "started"
-    page = list_calls(view.workspace.store, view.query, order=order, limit=25, cursor=view.options.get("cursor"))
-    title = {"started": "Newest first", "cost": "Dearest first", "latency": "Slowest first"}[order]
-    return [card(title, html.Div([call_table(view, page.rows, "Calls"), pager(view, page.next)]))]
+    page = list_calls(view.reader, view.query, order=order, limit=25, cursor=view.options.get("cursor"))
+    columns: list[Column[Call]] = [
+        Column("started_at", lambda call: call.started_at, "Started", sort=view.link(order="started")),
+        Column("task_id", lambda call: named(call.task_id), "Task", link=task_link),
+        Column("task_type", lambda call: call.task_type),
+        Column("model", lambda call: call.model),
+        Column("level", lambda call: call.level),
+        Column("finish", show=finish_badge),
+        Column("input_tokens", lambda call: call.input_tokens, "Input", "tokens"),
+        Column("reasoning_tokens", lambda call: call.reasoning_tokens, "Reasoning", "tokens"),
+        Column("output_tokens", lambda call: call.output_tokens, "Output", "tokens", "Output includes reasoning."),
+        Column("latency_ms", lambda call: call.latency_ms, "Latency", "ms", sort=view.link(order="latency")),
+        Column("cost_usd", lambda call: call.cost_usd, "Cost", "usd", sort=view.link(order="cost")),
+    ]
+    listed = table(view, "Calls", columns, page.rows, download=view.api_link("exports/calls"))
+    return [card(_TITLES[order], html.Div([listed, pager(view, page.next)]))]

@@ -1,5 +1,6 @@
 """What was spent, on what, why it changed, and where the month will end."""
 
+from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 from urllib.parse import urlencode
@@ -7,31 +8,31 @@ from urllib.parse import urlencode
 from dash import html
 
 from thinkmeter_analysis.finance import forecast
+from thinkmeter_analysis.finance.forecast import BudgetOutlook, Outlook
 from thinkmeter_analysis.finance.statements import UNATTRIBUTED
-from thinkmeter_analysis.finance.unpriced import unpriced_models
+from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import CAUSES, waterfall
-from thinkmeter_analysis.words import counted, dollars, in_unit, named
+from thinkmeter_analysis.words import UNKNOWN, counted, dollars, in_unit, named
 from thinkmeter_dashboards import charts
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, dimension_column, metric_column, table
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_dashboards.widgets import (
     UNCOSTED,
-    Column,
     Node,
     badge,
     card,
     change,
     code,
-    dimension_column,
     grid,
     label_of,
-    metric_column,
     note,
     option_chooser,
-    table,
     tiles,
 )
 from thinkmeter_schema.query.dimensions import DIMENSIONS
 from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.reads.tasks import tag_dimensions
 
 _PARTS = ("input_cost_usd", "cache_cost_usd", "reasoning_cost_usd", "visible_output_cost_usd", "fee_cost_usd")
 _SOURCES = {
@@ -67,25 +68,26 @@ def render(view: View) -> list[Node]:
     ]
 
 
+@notes_expiry
 def _breakdown(view: View, by: str, then: str) -> Node:
     names = list(dict.fromkeys(filter(None, (by, then))))
-    choices = {name: label_of(name) for name in (*DIMENSIONS, *view.workspace.tag_names())}
+    choices = {name: label_of(name) for name in (*DIMENSIONS, *tag_dimensions(view.reader))}
     metrics = ("cost_usd", "reasoning_cost_share", "wasted_cost_usd", "calls", *UNCOSTED)
     rows = {tuple(row[name] for name in names): row for row in view.rows(*metrics, by=names)}
     for earlier in view.workspace.rows(view.previous.ask("cost_usd", by=names)):
         gone = earlier | {"cost_usd": Decimal(), "calls": 0}
         rows.setdefault(tuple(earlier[name] for name in names), gone)["previous_usd"] = earlier["cost_usd"]
     month = f"{min(view.query.end.astimezone(view.zone) - timedelta(seconds=1), view.now.astimezone(view.zone)):%Y-%m}"
-    columns = [
+    columns: list[Column[Row]] = [
         *(dimension_column(view, name) for name in names),
         metric_column("cost_usd"),
-        Column("previous_usd", "Previous period", "usd"),
-        Column("", "Change", "text", show=lambda row: change(row["cost_usd"], row.get("previous_usd"), "usd")),
+        Column("previous_usd", lambda row: row.get("previous_usd"), "Previous period", "usd"),
+        Column("change", unit="text", show=lambda row: change(row["cost_usd"], row.get("previous_usd"), "usd")),
         *map(metric_column, metrics[1:]),
     ]
     if by in ("team", "tenant"):
         columns.append(
-            Column("", "Chargeback", show=lambda row: "Statement", link=lambda row: _statement_link(month, by, row))
+            Column("chargeback", show=lambda row: "Statement", link=lambda row: _statement_link(month, by, row))
         )
     menus = [
         option_chooser(view, "By", "by", by, choices),
@@ -101,6 +103,7 @@ def _statement_link(month: str, by: str, row: Row) -> str:
     return f"{ROOT}statements?{urlencode({'period': month, 'by': by, 'name': row[by] or UNATTRIBUTED})}"
 
 
+@notes_expiry
 def _waterfall(view: View) -> Node:
     found = waterfall(view.workspace, view.previous, view.query)
     amounts = [found.before_usd, *found.changes_usd.values(), found.after_usd]
@@ -126,28 +129,33 @@ def _waterfall(view: View) -> Node:
     return card("Why it changed", chart, help="Each cause is changed in turn, left to right. They add up exactly.")
 
 
+@notes_expiry
 def _budgets(view: View) -> Node:
     whole = forecast.month_outlook(view.workspace, view.query, view.now)
-    rows = [whole | {"budget": "This view", "scope": {}}, *forecast.budgets(view.workspace, view.now)]
+    rows = [whole, *forecast.budgets(view.workspace, view.now)]
 
-    def forecast_range(row: Row) -> str:
-        return (
-            " to ".join(in_unit(row[f"forecast_{end}_usd"], "usd") for end in ("low", "high"))
-            if row["forecast_usd"]
-            else "–"
-        )
+    def budget(row: Outlook) -> BudgetOutlook | None:
+        return row if isinstance(row, BudgetOutlook) else None
 
-    def status(row: Row) -> Node:
-        return row.get("status") and badge(row["status"], "bad" if "over" in row["status"] else "good")
+    def link(row: Outlook) -> str:
+        return view.link(None, own.scope if (own := budget(row)) else {}, range="month")
 
-    columns = [
-        Column("budget", link=lambda row: view.link(None, row["scope"], range="month")),
-        Column("monthly_usd", "Limit", "usd"),
-        Column("spent_usd", "Spent", "usd"),
-        Column("used", "Used", "ratio"),
-        Column("forecast_usd", "Month-end forecast", "usd", "The last week's level, shaped by weekday."),
-        Column("", "Likely range", "text", "About nine months in ten end inside it.", show=forecast_range),
-        Column("status", show=status),
+    def forecast_range(row: Outlook) -> str:
+        low, high = in_unit(row.forecast_low_usd, "usd"), in_unit(row.forecast_high_usd, "usd")
+        return f"{low} to {high}" if row.forecast_usd else UNKNOWN
+
+    def status(row: Outlook) -> Node:
+        return (own := budget(row)) and badge(own.status, "bad" if own.status in ("over", "heading over") else "good")
+
+    forecast_help = "The spend of the last week, continued with each weekday's usual share."
+    columns: list[Column[Outlook]] = [
+        Column("budget", lambda row: own.budget if (own := budget(row)) else "This view", link=link),
+        Column("monthly_usd", lambda row: (own := budget(row)) and own.monthly_usd, "Limit", "usd"),
+        Column("spent_usd", lambda row: row.spent_usd, "Spent", "usd"),
+        Column("used", lambda row: (own := budget(row)) and own.used, "Used", "ratio"),
+        Column("forecast_usd", lambda row: row.forecast_usd, "Month-end forecast", "usd", forecast_help),
+        Column("likely_range", unit="text", help="About nine months in ten end inside it.", show=forecast_range),
+        Column("status", lambda row: (own := budget(row)) and own.status, show=status),
     ]
     hint = (
         ""
@@ -155,62 +163,83 @@ def _budgets(view: View) -> Node:
         else " Add [[budgets]] to the config to track teams, tenants or task types."
     )
     return card(
-        f"Budgets for {whole['month']}",
+        f"Budgets for {whole.month}",
         table(view, "Budgets", columns, rows),
-        note(f"{whole['month_elapsed']:.0%} of the month has passed.{hint}"),
+        note(f"{whole.month_elapsed:.0%} of the month has passed.{hint}"),
     )
 
 
-def _shares(view: View, name: str, rows: list[Row], total_usd: Decimal | None, first: Column) -> Node:
-    for row in rows:
-        row["share"] = float(row["cost_usd"] / total_usd) if total_usd and row["cost_usd"] is not None else None
-    return table(view, name, [first, metric_column("cost_usd"), Column("share", "Of all spend", "ratio")], rows)
+@dataclass(frozen=True)
+class _Share:
+    name: str
+    cost_usd: Decimal | None
+    label: str
+    link: str | None = None
 
 
+def _shares(view: View, title: str, by: str, label: str, shares: list[_Share], total_usd: Decimal | None) -> Node:
+    def of_total(share: _Share) -> float | None:
+        return float(share.cost_usd / total_usd) if total_usd and share.cost_usd is not None else None
+
+    columns: list[Column[_Share]] = [
+        Column(by, lambda share: share.name, label, link=lambda share: share.link, show=lambda share: share.label),
+        Column("cost_usd", lambda share: share.cost_usd, "Spend", "usd", METRICS["cost_usd"].help),
+        Column("share", of_total, "Of all spend", "ratio"),
+    ]
+    return table(view, title, columns, shares)
+
+
+@notes_expiry
 def _parts(view: View) -> Node:
     total = view.workspace.total(view.query, "cost_usd", *_PARTS)
-    rows: list[Row] = [{"part": METRICS[name].label, "cost_usd": total[name]} for name in _PARTS]
-    if total["cost_usd"] and (unsplit := total["cost_usd"] - sum(total[name] for name in _PARTS)):
-        rows.append({"part": "Reported without a split", "cost_usd": unsplit})
-    return card("What it went on", _shares(view, "Cost parts", rows, total["cost_usd"], Column("part")))
+    parts = {METRICS[name].label: total[name] for name in _PARTS}
+    if total["cost_usd"] and (unsplit := total["cost_usd"] - sum(parts.values())):
+        parts["Reported without a split"] = unsplit
+    shares = [_Share(part, cost_usd, part) for part, cost_usd in parts.items()]
+    return card("What it went on", _shares(view, "Cost parts", "part", "Part", shares, total["cost_usd"]))
 
 
+@notes_expiry
 def _waste(view: View) -> Node:
     rows = view.rows("cost_usd", "calls", by=["waste"])
     total_usd = sum((row["cost_usd"] or Decimal() for row in rows), Decimal())
-    cause = Column(
-        "waste",
-        "Cause",
-        show=lambda row: f"{label_of(row['waste'])} ({counted(row['calls'], 'call')})",
-        link=lambda row: view.narrowed(row, ["waste"], "calls", order="cost"),
-    )
-    shares = _shares(view, "Wasted spend", [row for row in rows if row["waste"]], total_usd, cause)
-    return card("Wasted spend", shares, help=METRICS["wasted_cost_usd"].help)
+    shares = [
+        _Share(
+            row["waste"],
+            row["cost_usd"],
+            f"{label_of(row['waste'])} ({counted(row['calls'], 'call')})",
+            view.narrowed(row, ["waste"], "calls", order="cost"),
+        )
+        for row in rows
+        if row["waste"]
+    ]
+    listed = _shares(view, "Wasted spend", "waste", "Cause", shares, total_usd)
+    return card("Wasted spend", listed, help=METRICS["wasted_cost_usd"].help)
 
 
+@notes_expiry
 def _sources(view: View) -> Node:
     rows = [row for row in view.rows("cost_usd", by=["cost_source"]) if row["cost_source"]]
-    source = Column(
-        "cost_source",
-        "Source",
-        show=lambda row: _SOURCES[row["cost_source"]],
-        link=lambda row: view.narrowed(row, ["cost_source"]),
-    )
+    shares = [
+        _Share(row["cost_source"], row["cost_usd"], _SOURCES[row["cost_source"]], view.narrowed(row, ["cost_source"]))
+        for row in rows
+    ]
+    total_usd = sum((row["cost_usd"] for row in rows), Decimal())
     return card(
-        "Where the prices came from",
-        _shares(view, "Price sources", rows, sum((row["cost_usd"] for row in rows), Decimal()), source),
+        "Where the prices came from", _shares(view, "Price sources", "cost_source", "Source", shares, total_usd)
     )
 
 
+@notes_expiry
 def _unpriced(view: View) -> Node:
     if not (rows := unpriced_models(view.workspace, view.query)):
         return None
-    columns = [
-        Column("provider"),
-        Column("model", show=lambda row: named(row["model"])),
-        metric_column("unpriced_calls"),
+    columns: list[Column[UnpricedModel]] = [
+        Column("provider", lambda row: row.provider),
+        Column("model", lambda row: row.model, show=lambda row: named(row.model)),
+        Column("unpriced_calls", lambda row: row.unpriced_calls, unit="count", help=METRICS["unpriced_calls"].help),
+        Column("config", lambda row: row.config, "Add to thinkmeter.toml", show=lambda row: code(row.config)),
     ]
-    columns.append(Column("config", "Add to thinkmeter.toml", show=lambda row: code(row["config"])))
     return card(
         "Unpriced calls",
         note("They are in no total. Restart with a price for them, and they are priced."),

@@ -1,6 +1,6 @@
 """How long calls take, at which level, and what changed around then."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -10,24 +10,15 @@ from thinkmeter_analysis.alerts.destinations import describe
 from thinkmeter_analysis.alerts.records import AlertRecords
 from thinkmeter_analysis.words import duration, named
 from thinkmeter_dashboards import charts
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import dimension_column, metric_column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Node,
-    card,
-    dimension_column,
-    empty,
-    grid,
-    metric_column,
-    note,
-    option_chooser,
-    table,
-    task_link,
-    tiles,
-)
+from thinkmeter_dashboards.widgets import Node, card, empty, grid, note, option_chooser, task_link, tiles
 from thinkmeter_schema.query.answers import histograms
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.measures import middle_of
-from thinkmeter_schema.reads.listings import recent_calls
+from thinkmeter_schema.reads.calls import latest_reasoning_calls
+from thinkmeter_schema.rows import Call
 
 _PERCENTILES = {f"p{percent}_latency_ms": f"p{percent}" for percent in (50, 95, 99)}
 _BINS_PER_STEP = 12
@@ -40,7 +31,6 @@ def render(view: View) -> list[Node]:
     by, marks = ["level"], _marks(view)
     timed, failed = view.over_time(chosen, "p95_first_token_ms", by=by), view.over_time("timeout_rate", "error_rate")
     figures = (*_PERCENTILES, "p95_first_token_ms", "timeout_rate", "error_rate")
-    columns = [dimension_column(view, "level"), *map(metric_column, ("calls", *figures))]
     actions = [
         option_chooser(view, "Percentile", "percentile", chosen, _PERCENTILES),
         html.A("Slowest calls", href=view.link("calls", order="latency"), className="button"),
@@ -58,8 +48,14 @@ def render(view: View) -> list[Node]:
             charts.time_chart(view, "timeout_rate", failed, marks=marks),
             charts.time_chart(view, "error_rate", failed, marks=marks),
         ),
-        card("By level", table(view, "Latency by level", columns, view.rows("calls", *figures, by=by))),
+        _level_table(view, ("calls", *figures)),
     ]
+
+
+@notes_expiry
+def _level_table(view: View, metrics: tuple[str, ...]) -> Node:
+    columns = [dimension_column(view, "level"), *map(metric_column, metrics)]
+    return card("By level", table(view, "Latency by level", columns, view.rows(*metrics, by=["level"])))
 
 
 def _marks(view: View) -> list[tuple[datetime, str]]:
@@ -69,7 +65,7 @@ def _marks(view: View) -> list[tuple[datetime, str]]:
     for row in view.over_time("calls", by=by):
         version, bucket = (row["policy"], row["policy_version"]), row[view.bucket]
         if version not in known and first_seen.setdefault(row["policy"], bucket) != bucket and bucket in view.buckets:
-            marks.append((view.buckets[bucket][0], f"◆ {named(version[0])} version {named(version[1])}"))
+            marks.append((view.buckets[bucket][0], f"◆ {named(row['policy'])} version {named(row['policy_version'])}"))
         known.add(version)
     for alert in AlertRecords(view.workspace.store).history.all(last=500).values():
         labels = alert.finding.labels
@@ -90,9 +86,10 @@ def _by_level(view: View, title: str, traces: dict[str | None, charts.Trace], ab
     )
 
 
+@notes_expiry
 def _distribution(view: View) -> Node:
     traces: dict[str | None, charts.Trace] = {}
-    for (level,), bins in histograms(view.workspace.store, view.query.ask(by=["level"]), "latency").items():
+    for (level,), bins in histograms(view.reader, view.query.ask(by=["level"]), "latency").items():
         steps: Counter[int] = Counter()
         for number, count in bins.items():
             steps[number // _BINS_PER_STEP] += count
@@ -119,21 +116,21 @@ def _distribution(view: View) -> Node:
     )
 
 
+@notes_expiry
 def _against_reasoning(view: View) -> Node:
-    calls = recent_calls(
-        view.workspace.store, view.query, "latency_bin > 0 AND reasoning_tokens IS NOT NULL", _SCATTER_CALLS
-    )
+    by_level: dict[str, list[Call]] = defaultdict(list)
+    for call in latest_reasoning_calls(view.reader, view.query, _SCATTER_CALLS):
+        by_level[call.level].append(call)
     traces: dict[str | None, charts.Trace] = {
         level: {
-            "x": [call["reasoning_tokens"] for call in own],
-            "y": [call["latency_ms"] / 1000 for call in own],
-            "hovertext": [f"{charts.text(call['model'])}: {duration(call['latency_ms'])}" for call in own],
-            "customdata": [task_link(call) for call in own],
+            "x": [call.reasoning_tokens for call in calls],
+            "y": [call.duration_ms / 1000 for call in calls],
+            "hovertext": [f"{charts.text(call.model)}: {duration(call.duration_ms)}" for call in calls],
+            "customdata": [task_link(call) for call in calls],
             "mode": "markers",
             "marker": {"color": charts.level_colour(level), "size": 5, "opacity": 0.7},
         }
-        for level in {call["level"] for call in calls}
-        for own in [[call for call in calls if call["level"] == level]]
+        for level, calls in by_level.items()
     }
     about = f"The latest {_SCATTER_CALLS} calls of the range. Click one to open its task."
     return _by_level(

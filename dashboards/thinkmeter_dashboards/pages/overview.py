@@ -4,6 +4,7 @@ from dash import html
 
 from thinkmeter_analysis.overview.highlights import highlights
 from thinkmeter_dashboards.charts import time_chart
+from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, grid, tiles
 from thinkmeter_schema.query.metrics import Row
@@ -41,13 +42,14 @@ def render(view: View) -> list[Node]:
                 "p95_latency_by_effort",
                 latency,
                 level,
-                title="p95 latency by effort",
+                title="p95 latency by level",
             ),
             time_chart(view, "cost_usd", plain, bars=True),
         ),
     ]
 
 
+@notes_expiry
 def _attention(view: View, latency: list[Row]) -> Node:
     found = highlights(view.workspace, view.query, latency)
     items = [

@@ -4,32 +4,31 @@ import math
 
 from dash import html
 
-from thinkmeter_analysis.policies.comparison import COMPARED, TOO_FEW, Estimates, estimates, policy_versions, verdict
+from thinkmeter_analysis.policies.comparison import (
+    COMPARED,
+    TOO_FEW,
+    Estimates,
+    PolicyVersion,
+    estimates,
+    policy_versions,
+    verdict,
+)
 from thinkmeter_analysis.stats.intervals import Estimate
 from thinkmeter_analysis.words import UNKNOWN, figure, named
 from thinkmeter_dashboards import charts
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Column,
-    Node,
-    badge,
-    card,
-    chooser,
-    empty,
-    explained,
-    grid,
-    note,
-    option_chooser,
-    table,
-)
+from thinkmeter_dashboards.widgets import Node, badge, card, chooser, empty, explained, grid, note, option_chooser
 from thinkmeter_schema.query.dimensions import level_order, version_order
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
 
 _BY = {"policy_version": "Policy versions", "level": "Levels"}
 _HIGHER_IS_BETTER = ("task_success_rate", "mean_score")
 
 
+@notes_expiry
 def render(view: View) -> list[Node]:
     rows = [row for row in view.rows("tasks", by=("task_type", "policy_version")) if row["task_type"]]
     if not rows:
@@ -64,7 +63,7 @@ def render(view: View) -> list[Node]:
 
 
 def _estimates(view: View, query: Query, by: str) -> dict[str, Estimates]:
-    found = {named(key[0]): figures for key, figures in estimates(view.workspace, query.ask(by=[by])).items()}
+    found = {named(value): figures for (value,), figures in estimates(view.workspace, query.ask(by=[by])).items()}
     return {
         name: found[name]
         for name in (sorted(found, key=level_order) if by == "level" else sorted(found, key=version_order))
@@ -83,33 +82,30 @@ def _side_by_side(view: View, task_type: str, by: str, sides: dict[str, Estimate
     names = list(sides)
     second = view.options["second"] if view.options.get("second") in sides else names[-1]
     first = view.options["first"] if view.options.get("first") in sides else names[names.index(second) - 1]
-    rows: list[Row] = [
-        {
-            "metric": metric,
-            "verdict": verdict(metric, sides[first][metric], sides[second][metric]) if first != second else TOO_FEW,
-        }
-        | {
-            f"{side}_{part}": getattr(sides[name][metric], part, None)
-            for side, name in (("first", first), ("second", second))
-            for part in Estimate._fields
-        }
-        for metric in COMPARED
-    ]
-
-    def judged(row: Row) -> Node:
-        is_better = (row["verdict"] == "higher") == (row["metric"] in _HIGHER_IS_BETTER)
-        return badge(row["verdict"], ("good" if is_better else "bad") if row["verdict"] in ("higher", "lower") else "")
-
     label = {name: f"Version {name}" if by == "policy_version" else name.capitalize() for name in names}
-    columns = [
-        Column("metric", show=lambda row: explained(METRICS[row["metric"]].label, METRICS[row["metric"]].help)),
-        Column(
-            "first_value", label[first], show=lambda row: _with_interval(row["metric"], sides[first][row["metric"]])
-        ),
-        Column(
-            "second_value", label[second], show=lambda row: _with_interval(row["metric"], sides[second][row["metric"]])
-        ),
-        Column("verdict", f"{label[second]} is", show=judged),
+
+    def side(column: str, name: str) -> Column[str]:
+        found = sides[name]
+        return Column(
+            column,
+            lambda metric: (estimate := found[metric]) and estimate.value,
+            label[name],
+            show=lambda metric: _with_interval(metric, found[metric]),
+        )
+
+    def judge(metric: str) -> str:
+        return verdict(metric, sides[first][metric], sides[second][metric]) if first != second else TOO_FEW
+
+    def judged(metric: str) -> Node:
+        words = judge(metric)
+        is_better = (words == "higher") == (metric in _HIGHER_IS_BETTER)
+        return badge(words, ("good" if is_better else "bad") if words in ("higher", "lower") else "")
+
+    columns: list[Column[str]] = [
+        Column("metric", str, show=lambda metric: explained(METRICS[metric].label, METRICS[metric].help)),
+        side("first_value", first),
+        side("second_value", second),
+        Column("verdict", judge, f"{label[second]} is", show=judged),
     ]
     menus = [
         chooser("Compare", by, {key: (text, view.link(by=key, first=None, second=None)) for key, text in _BY.items()}),
@@ -120,7 +116,9 @@ def _side_by_side(view: View, task_type: str, by: str, sides: dict[str, Estimate
         "Under each figure are its 95% interval and its sample size."
         + " Only one was used in this range." * (len(names) < 2)
     )
-    return card(task_type, table(view, "Comparison", columns, rows), about, action=html.Div(menus, className="menus"))
+    return card(
+        task_type, table(view, "Comparison", columns, COMPARED), about, action=html.Div(menus, className="menus")
+    )
 
 
 def _cost_against_success(view: View, levels: dict[str, Estimates]) -> Node:
@@ -165,33 +163,24 @@ def _cost_against_success(view: View, levels: dict[str, Estimates]) -> Node:
 
 def _versions(view: View, policies: set[str] | None) -> Node:
     rows = [
-        row
-        for row in policy_versions(view.workspace)
-        if policies is None or row["policy"] in policies or row["conflict"]
+        row for row in policy_versions(view.workspace) if policies is None or row.policy in policies or row.conflict
     ]
 
-    def content(row: Row) -> Node:
-        lines = [f"{name} = {value}" for name, value in row["definition"].items()]
-        if row["changes"] is not None:
-            lines = [
-                f"{name}: {named(before)} → {named(after)}" for name, (before, after) in row["changes"].items()
-            ] or ["no change"]
-        return html.Div("\n".join(lines), className="lines")
+    def content(row: PolicyVersion) -> Node:
+        if row.changes is None:
+            lines = [f"{name} = {value}" for name, value in row.definition.items()]
+        else:
+            lines = [f"{name}: {named(change.before)} → {named(change.after)}" for name, change in row.changes.items()]
+        return html.Div("\n".join(lines) or "no change", className="lines")
 
-    version = Column(
-        "policy_version",
-        "Version",
-        show=lambda row: [
-            row["policy_version"],
-            " ",
-            badge("same version, other content", "bad") if row["conflict"] else None,
-        ],
-    )
-    columns = [
-        Column("policy"),
-        version,
-        Column("first_used_at", "First used"),
-        Column("changes", "Content, or what changed", show=content),
+    def version(row: PolicyVersion) -> Node:
+        return [row.policy_version, " ", badge("same version, other content", "bad") if row.conflict else None]
+
+    columns: list[Column[PolicyVersion]] = [
+        Column("policy", lambda row: row.policy),
+        Column("policy_version", lambda row: row.policy_version, "Version", show=version),
+        Column("first_used_at", lambda row: row.first_used_at, "First used"),
+        Column("changes", lambda row: row.changes, "Content, or what changed", show=content),
     ]
     return card(
         "Policy versions",

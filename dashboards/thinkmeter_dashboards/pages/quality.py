@@ -1,25 +1,36 @@
 """Data quality: what is missing, from whom, and what to change."""
 
-from thinkmeter_analysis.quality.gaps import COVERAGE, data_quality
+from thinkmeter_analysis.quality.gaps import COVERAGE, Gap, LostSpans, data_quality
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, dimension_column, filter_column, metric_column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Column, Node, card, dimension_column, metric_column, table, tiles
+from thinkmeter_dashboards.widgets import Node, card, tiles
 
 
 def render(view: View) -> list[Node]:
+    return [tiles(view, "calls", *COVERAGE, "merged_reports"), *_cards(view)]
+
+
+@notes_expiry
+def _cards(view: View) -> list[Node]:
     quality = data_quality(view.workspace, view.query)
     source = [dimension_column(view, "service"), dimension_column(view, "instrumentation")]
-    advice = Column("advice", "What to change")
     coverage = [*source, *map(metric_column, ("calls", *COVERAGE, "merged_reports"))]
-    gaps = [*source, Column("gap"), Column("coverage", unit="ratio"), advice]
-    losses = [
-        Column("service"),
-        Column("reason"),
-        Column("spans", unit="count"),
-        Column("last_seen_at", "Last seen"),
-        advice,
+    gaps: list[Column[Gap]] = [
+        filter_column(view, "service", lambda gap: gap.service),
+        filter_column(view, "instrumentation", lambda gap: gap.instrumentation),
+        Column("gap", lambda gap: gap.gap),
+        Column("coverage", lambda gap: gap.coverage, unit="ratio"),
+        Column("advice", lambda gap: gap.advice, "What to change"),
+    ]
+    losses: list[Column[LostSpans]] = [
+        Column("service", lambda loss: loss.service),
+        Column("reason", lambda loss: loss.reason),
+        Column("spans", lambda loss: loss.spans, unit="count"),
+        Column("last_seen_at", lambda loss: loss.last_seen_at, "Last seen"),
+        Column("advice", lambda loss: loss.advice, "What to change"),
     ]
     return [
-        tiles(view, "calls", *COVERAGE, "merged_reports"),
         card("Gaps", table(view, "Gaps", gaps, quality.gaps, nothing="No gaps in this range.")),
         card("Coverage by source", table(view, "Coverage", coverage, quality.coverage)),
         card(

@@ -1,23 +1,23 @@
 """A month's chargeback by team or tenant."""
 
+from collections.abc import Callable
+from decimal import Decimal
 from urllib.parse import urlencode
 
 from dash import html
 
-from thinkmeter_analysis.finance.statements import PAYERS, UNATTRIBUTED, Statement, statement
+from thinkmeter_analysis.finance.statement_forms import amount_key
+from thinkmeter_analysis.finance.statements import PAYERS, UNATTRIBUTED, Charge, Statement, statement
+from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import (
-    UNCOSTED,
-    Column,
     Node,
     card,
     chooser,
     form,
     label_of,
-    metric_column,
     note,
     option_chooser,
-    table,
     tile,
     tile_row,
     when,
@@ -32,29 +32,35 @@ def render(view: View) -> list[Node]:
     month, by = view.options.get("period") or (ended or months)[0], view.options.get("by") or "team"
     name = view.options.get("name") or None
     made = statement(view.workspace, month, by, name)
-    amounts = [
-        Column(key, f"Amount, {key[7:].upper()}", "number", show=_amount(key))
-        for key in made.total
-        if key.startswith("amount_")
+    figures = [
+        _count("calls", lambda charge: charge.sums.calls),
+        _count("unpriced_calls", lambda charge: charge.sums.unpriced_calls),
+        _count("unknown_usage_calls", lambda charge: charge.sums.unknown_usage_calls),
+        _count("input_tokens", lambda charge: charge.sums.input_tokens),
+        _count("output_tokens", lambda charge: charge.sums.output_tokens),
+        _amount("amount_usd", "USD", lambda charge: charge.amount_usd),
     ]
-    counts = [metric_column(metric) for metric in ("calls", *UNCOSTED, "input_tokens", "output_tokens")]
-    lines = [Column("provider"), Column("model"), *counts, *amounts]
+    if made.currency:
+        figures.append(_amount(amount_key(made.currency), made.currency.code, lambda charge: charge.amount_in_currency))
+    payer = Column[Charge](by, lambda charge: charge.payer, link=lambda charge: view.link(name=charge.payer))
+    lines: list[Column[Charge]] = [
+        Column("provider", lambda charge: charge.provider),
+        Column("model", lambda charge: charge.model),
+        *figures,
+    ]
     menus = [
         option_chooser(view, "Month", "period", month, {each: each for each in dict.fromkeys([*months, month])}),
         chooser("By", by, {payer: (label_of(payer), view.link(by=payer, name=None)) for payer in PAYERS}),
         name and html.A(f"{name} ×", href=view.link(name=None), className="chip", title="Show everyone"),
     ]
-    payers = [Column(by, link=lambda row: view.link(name=row[by])), *counts, *amounts]
-    rows = made.lines if name else sorted(made.payers, key=lambda row: -row["amount_usd"])
-    adjustments = table(
-        view, "Adjustments", [Column(by), *lines], made.adjustments, nothing="Nothing has changed since."
-    )
+    rows = made.lines if name else sorted(made.payers, key=lambda charge: -charge.amount_usd)
+    adjustments = table(view, "Adjustments", [payer, *lines], made.adjustments, nothing="Nothing has changed since.")
     return [
         html.Div(menus, className="menus"),
         _summary(view, made),
         card(
             f"Statement for {name or f'every {by}'}, {month}",
-            table(view, "Statement", lines if name else payers, rows),
+            table(view, "Statement", lines if name else [payer, *figures], rows),
             note(f"The lines add up to the total, to the cent. The month is cut in {made.timezone}."),
             action=_downloads(month, by, name),
         ),
@@ -62,23 +68,28 @@ def render(view: View) -> list[Node]:
     ]
 
 
-def _amount(key: str) -> Node:
-    return lambda row: f"{row[key]:,}"
+def _count(name: str, value: Callable[[Charge], int]) -> Column[Charge]:
+    metric = METRICS[name]
+    return Column(name, value, metric.label, metric.unit, metric.help)
+
+
+def _amount(name: str, currency: str, value: Callable[[Charge], Decimal]) -> Column[Charge]:
+    return Column(name, value, f"Amount, {currency}", "number", show=lambda charge: f"{value(charge):,}")
 
 
 def _summary(view: View, made: Statement) -> Node:
     status = (
         f"Closed by {made.closed_by}, {when(view, made.closed_at)}" if made.closed_at else "Open: it can still change"
     )
-    shown = [tile("Total", f"${made.total['amount_usd']:,.2f}", status)]
+    shown = [tile("Total", f"${made.total.amount_usd:,.2f}", status)]
     if currency := made.currency:
         rate = f"1 USD = {currency.per_usd} {currency.code}" + (f" ({currency.source})" if currency.source else "")
-        shown.append(tile(f"Total in {currency.code}", f"{made.total[f'amount_{currency.code.lower()}']:,}", rate))
+        shown.append(tile(f"Total in {currency.code}", f"{made.total.amount_in_currency:,}", rate))
     if made.closed_at:
         shown.append(tile("Adjustments", f"{made.adjustments_usd:+,.2f} USD", "Not in the total"))
-    shown += [
-        tile(METRICS[name].label, f"{made.total[name]:,}", "Not in the total", METRICS[name].help) for name in UNCOSTED
-    ]
+    sums = made.total.sums
+    for name, count in (("unpriced_calls", sums.unpriced_calls), ("unknown_usage_calls", sums.unknown_usage_calls)):
+        shown.append(tile(METRICS[name].label, f"{count:,}", "Not in the total", METRICS[name].help))
     return tile_row(*shown)
 
 

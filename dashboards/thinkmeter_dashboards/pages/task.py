@@ -1,21 +1,18 @@
 """One task: why it cost what it did."""
 
 from collections import Counter
-from datetime import datetime, timedelta
-from itertools import accumulate, pairwise
+from collections.abc import Sequence
 from urllib.parse import quote, urlencode
 
 from dash import html
 
 from thinkmeter_analysis.advice.doctor import diagnose
-from thinkmeter_analysis.tasks.audit import cost_lines, token_buckets
-from thinkmeter_analysis.words import counted, duration, in_unit, named
-from thinkmeter_dashboards import charts
-from thinkmeter_dashboards.pages.calls import finish_badge
+from thinkmeter_analysis.words import counted, duration, in_unit
+from thinkmeter_dashboards.pages.task_calls import call_table, timeline
 from thinkmeter_dashboards.pages.tasks import outcome_badge
+from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import (
-    Column,
     Node,
     badge,
     card,
@@ -25,272 +22,145 @@ from thinkmeter_dashboards.widgets import (
     note,
     option_chooser,
     select,
-    table,
     task_link,
     tile,
     tile_row,
     when,
 )
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.dimensions import level_order
-from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.reads.listings import AmbiguousTask, task_with_calls
-from thinkmeter_schema.rows import IDENTITY
+from thinkmeter_schema.query.dimensions import TAG_PREFIX
+from thinkmeter_schema.reads.paging import MAX_PAGE_ROWS
+from thinkmeter_schema.reads.presenting import present
+from thinkmeter_schema.reads.task_detail import (
+    MAX_OFFSET,
+    CallView,
+    NumberedCall,
+    OutcomeEvent,
+    count_spans,
+    count_wasted_calls,
+    task_calls,
+    task_history,
+)
+from thinkmeter_schema.reads.tasks import AmbiguousTask, find_task
+from thinkmeter_schema.rows import Task, hex_trace_id, identity_of
 
-PAGE_CALLS = 30
-_PARTS = {"input": charts.SKY, "cache": charts.GREY, "reasoning": charts.ORANGE, "visible_output": charts.GREEN}
-_SHOWN = {"time": "All, in order", "cost": "Dearest first", "wasted": "Only wasted"}
+PAGE_ROWS = 30
+_CALL_VIEWS: dict[CallView, str] = {"time": "All, in order", "cost": "Most expensive first", "wasted": "Only wasted"}
 _LABELS = ("task_type", "tenant", "team", "user", "policy", "policy_version", "service", "environment")
 
 
 def render(view: View) -> list[Node]:
     try:
-        task = task_with_calls(view.workspace.store, view.options.get("id", ""), dict(view.filters))
+        task = find_task(view.reader, view.options.get("id", ""), dict(view.filters))
     except AmbiguousTask as error:
-        columns = [Column("task_id", "Task", link=task_link), *map(Column, (*IDENTITY, "started_at"))]
-        return [card("Several tasks have this id", table(view, "Candidates", columns, error.candidates))]
-    identity = {name: task[name] or "" for name in IDENTITY}
-    calls = [call | {"number": number} for number, call in enumerate(task["calls"], 1)]
-    shown, controls = _page_of(view, calls)
+        return [_candidates(view, error.candidates)]
+    choice: CallView = next((name for name in _CALL_VIEWS if name == view.options.get("show")), "time")
+    offset, wasted_calls = _offset(view, "cursor"), count_wasted_calls(view.reader, task)
+    shown = task_calls(view.reader, task, choice, offset, PAGE_ROWS)
+    controls = [
+        *_pager(view, "cursor", wasted_calls if choice == "wasted" else task.calls),
+        option_chooser(view, "Show", "show", choice, {str(name): text for name, text in _CALL_VIEWS.items()}),
+    ]
+    shows_all = len(shown) == task.calls
     return [
-        _heading(view, task, identity),
+        _heading(view, task),
         tile_row(
-            tile("Cost", in_unit(task["cost_usd"], "usd"), f"Exactly {task['cost_usd']:f}" if task["cost_usd"] else ""),
-            tile(
-                "Wasted",
-                in_unit(task["wasted_cost_usd"], "usd"),
-                counted(sum(bool(call["waste"]) for call in calls), "call"),
-            ),
-            tile("Retries and fallbacks", in_unit(task["retry_cost_usd"], "usd")),
+            tile("Cost", in_unit(task.cost_usd, "usd"), f"Exactly {task.cost_usd:f}" if task.cost_usd else ""),
+            tile("Wasted", in_unit(task.wasted_cost_usd, "usd"), counted(wasted_calls, "call")),
+            tile("Retries and fallbacks", in_unit(task.retry_cost_usd, "usd")),
             tile(
                 "Calls",
-                f"{len(calls):,}",
-                f"{task['unpriced_calls']} unpriced, {task['unknown_usage_calls']} without usage",
+                f"{task.calls:,}",
+                f"{task.unpriced_calls:,} unpriced, {task.unknown_usage_calls:,} without usage",
             ),
-            tile(
-                "Duration", duration(_offset_s(task, task["ended_at"]) * 1000), f"From {when(view, task['started_at'])}"
-            ),
+            tile("Duration", duration(task.duration_ms), f"From {when(view, task.started_at)}"),
         ),
-        _findings(calls),
-        card("Timeline", *_timeline(task, shown), action=controls) if calls else None,
-        card("Calls", _calls(view, shown, task, identity)),
-        _outcome(view, task, identity),
+        _findings(task, shown if shows_all else task_calls(view.reader, task, "time", 0, MAX_PAGE_ROWS)),
+        card("Timeline", *timeline(view, task, shown), action=html.Div(controls, className="menus"))
+        if task.calls
+        else None,
+        card("Calls", call_table(view, task, shown)),
+        _outcome(view, task),
     ]
 
 
-def _offset_s(task: Row, moment: datetime) -> float:
-    return float((moment - task["started_at"]).total_seconds())
+def _candidates(view: View, tasks: list[Task]) -> Node:
+    columns: list[Column[Task]] = [
+        Column("task_id", lambda task: task.task_id, "Task", link=task_link),
+        Column("task_type", lambda task: task.task_type),
+        Column("tenant", lambda task: task.tenant),
+        Column("environment", lambda task: task.environment),
+        Column("started_at", lambda task: task.started_at),
+    ]
+    return card("Several tasks have this id", table(view, "Candidates", columns, tasks))
 
 
-def _heading(view: View, task: Row, identity: dict[str, str]) -> Node:
-    labels = {name: task[name] for name in _LABELS} | {
-        f"tag.{name}": value for name, value in (task["tags"] or {}).items()
-    }
+def _audit_link(task: Task) -> str:
+    return f"/api/v1/exports/task?{urlencode({'id': task.task_id, **identity_of(task)})}"
+
+
+def _heading(view: View, task: Task) -> Node:
+    fields = present(task)
+    labels = {name: fields[name] for name in _LABELS}
+    labels |= {TAG_PREFIX + name: value for name, value in (fields["tags"] or {}).items()}
     chips = [
         html.A(f"{label_of(name)}: {value}", href=f"/ui/tasks?{urlencode({name: value})}", className="chip")
         for name, value in labels.items()
         if value
     ]
-    links = [
-        html.A(
-            "Export audit record",
-            href=f"/api/v1/exports/task?{urlencode({'id': task['task_id'], **identity})}",
-            className="button",
-        )
-    ]
+    links = [html.A("Export audit record", href=_audit_link(task), className="button")]
     if trace_url := view.workspace.settings.trace_url:
-        links.append(
-            html.A(
-                "Open trace",
-                href=trace_url.replace("{trace_id}", task["trace_id"]),
-                className="button",
-                rel="noreferrer",
-            )
-        )
-    return card(
-        task["task_id"],
-        html.Div([outcome_badge(task), *chips], className="menus"),
-        action=html.Div(links, className="menus"),
-    )
+        href = trace_url.replace("{trace_id}", hex_trace_id(task.trace_id))
+        links.append(html.A("Open trace", href=href, className="button", rel="noreferrer"))
+    badges = html.Div([outcome_badge(task), *chips], className="menus")
+    return card(task.task_id, badges, action=html.Div(links, className="menus"))
 
 
-def _page_of(view: View, calls: list[Row]) -> tuple[list[Row], Node]:
-    choice, cursor = view.options.get("show", "time"), view.options.get("cursor") or "0"
-    if not cursor.isdecimal():
-        raise Invalid("cursor must be a number")
-    chosen = [call for call in calls if call["waste"]] if choice == "wasted" else calls
-    chosen = sorted(chosen, key=lambda call: -(call["cost_usd"] or 0)) if choice == "cost" else chosen
-    first = int(cursor)
-    places = {
-        "Earlier": max(0, first - PAGE_CALLS) if first else None,
-        "Later": first + PAGE_CALLS if first + PAGE_CALLS < len(chosen) else None,
-    }
-    buttons = [
-        html.A(label, href=view.link(cursor=place), className="button")
-        for label, place in places.items()
-        if place is not None
-    ]
-    where = note(f"{first + 1:,} to {min(len(chosen), first + PAGE_CALLS):,} of {len(chosen):,}") if buttons else None
-    return chosen[first : first + PAGE_CALLS], html.Div(
-        [where, *buttons, option_chooser(view, "Show", "show", choice, _SHOWN)], className="menus"
-    )
+def _offset(view: View, option: str) -> int:
+    text = view.options.get(option) or "0"
+    if not text.isdecimal() or len(text) >= len(str(MAX_OFFSET)):
+        raise Invalid(f"{option} must be a number below {MAX_OFFSET:,}")
+    return int(text)
 
 
-def _timeline(task: Row, calls: list[Row]) -> list[Node]:
-    if not calls:
-        return [note("No such calls.")]
-    names = {call["step"] for call in calls}
-    start, end = min(call["started_at"] for call in calls), max(call["ended_at"] for call in calls)
-    steps = [
-        step
-        for step in task["steps"]
-        if step["step"] in names and step["started_at"] <= end and step["ended_at"] >= start
-    ]
-    bars = [(step, f"Step {step['step']} · {named(step['service'])}", charts.GREY) for step in steps[:PAGE_CALLS]]
-    bars += [
-        (
-            call,
-            f"{call['number']}. {call['step'] or named(call['model'])} · {named(call['service'])}",
-            charts.level_colour(call["level"]),
-        )
-        for call in calls
-    ]
-    bars.sort(key=lambda bar: bar[0]["started_at"])
-    lengths_s = [(row["ended_at"] - row["started_at"]).total_seconds() for row, _, _ in bars]
-    trace = {
-        "type": "bar",
-        "orientation": "h",
-        "y": list(range(len(bars))),
-        "base": [_offset_s(task, row["started_at"]) for row, _, _ in bars],
-        "x": lengths_s,
-        "marker": {
-            "color": [colour for _, _, colour in bars],
-            "pattern": {"shape": ["x" if row.get("waste") else "" for row, _, _ in bars]},
-        },
-        "hovertext": [
-            f"{charts.text(label)}: {duration(length * 1000)}"
-            for (_, label, _), length in zip(bars, lengths_s, strict=True)
-        ],
-        "hoverinfo": "text",
-    }
-    labels = {
-        "tickvals": trace["y"],
-        "ticktext": [charts.text(label[:32]) for _, label, _ in bars],
-        "autorange": "reversed",
-        "showgrid": False,
-    }
-    chart = charts.graph(
-        "timeline",
-        [trace],
-        "The task's calls in time",
-        height=50 + 16 * len(bars),
-        xaxis=charts.AXES["ms"] | {"showgrid": True},
-        yaxis=labels,
-    )
-    levels = [
-        (level, charts.level_colour(level), None)
-        for level in sorted({call["level"] for call in calls}, key=level_order)
-    ]
-    return [chart, charts.legend(levels), note("Hatched calls were wasted.")]
+def _pager(view: View, option: str, total: int) -> list[Node]:
+    """Nothing if one page holds all."""
+    first = _offset(view, option)
+    buttons = []
+    if first:
+        buttons.append(html.A("Earlier", href=view.link(None, {option: max(0, first - PAGE_ROWS)}), className="button"))
+    if first + PAGE_ROWS < total:
+        buttons.append(html.A("Later", href=view.link(None, {option: first + PAGE_ROWS}), className="button"))
+    return [note(f"{first + 1:,} to {min(total, first + PAGE_ROWS):,} of {total:,}"), *buttons] if buttons else []
 
 
-def _calls(view: View, calls: list[Row], task: Row, identity: dict[str, str]) -> Node:
-    most = max((sum(token_buckets(call).values()) for call in calls), default=0)
-
-    def tokens(call: Row) -> Node:
-        if call["input_tokens"] is None and call["output_tokens"] is None:
-            return "unknown" if call["cost_usd"] is None else "none"
-        parts: Counter[str] = Counter()
-        for bucket, count in token_buckets(call).items():
-            parts["cache" if bucket.startswith("cache") else bucket] += count
-        # One element with hard colour stops is far quicker to draw than one for each part.
-        edges = list(accumulate((100 * parts[part] / (most or 1) for part in _PARTS), initial=0.0))
-        stops = [
-            f"{colour} {low:.1f}% {high:.1f}%"
-            for colour, (low, high) in zip(_PARTS.values(), pairwise(edges), strict=True)
-        ]
-        words = ", ".join(f"{parts[part]:,} {label_of(part).lower()}" for part in _PARTS)
-        style = {"backgroundImage": f"linear-gradient(to right, {', '.join(stops)}, transparent 0)"}
-        return html.Div(className="meter", style=style, title=words, role="img")
-
-    def setting(call: Row) -> str:
-        budget = f", budget {call['budget_tokens']:,}" if call["budget_tokens"] else ""
-        cap = f", cap {call['max_output_tokens']:,}" if call["max_output_tokens"] else ""
-        return f"{call['level']}{budget}{cap}"
-
-    columns = [
-        Column("number", "#"),
-        Column("step"),
-        Column("model"),
-        Column(
-            "policy_version",
-            "Policy",
-            show=lambda call: " v".join(filter(None, (call["policy"], call["policy_version"]))),
-        ),
-        Column("level", show=setting),
-        Column("", "Tokens", show=tokens),
-        Column(
-            "finish",
-            show=lambda call: [
-                finish_badge(call),
-                call["violation"] and badge(call["violation"].replace("_", " "), "bad"),
-            ],
-        ),
-        Column("latency_ms", "Latency", "ms"),
-        Column("", "Arithmetic", show=lambda call: html.Div(_arithmetic(call), className="lines")),
-        Column("cost_usd", "Cost", "usd"),
-    ]
-    period = {"from": task["started_at"].isoformat(), "to": (task["ended_at"] + timedelta(seconds=1)).isoformat()}
-    download = f"/api/v1/exports/calls?{urlencode({'task_id': task['task_id'], **identity, **period})}"
-    listed = table(
-        view,
-        "Calls",
-        columns,
-        calls,
-        tone=lambda call: "bad" if call["waste"] else "",
-        download=download,
-        nothing="No calls.",
-    )
-    return html.Div([charts.legend((label_of(part), colour, None) for part, colour in _PARTS.items()), listed])
-
-
-def _arithmetic(call: Row) -> str:
-    lines = [
-        f"{line['quantity']:,} {line['part'].replace('_', ' ')} × "
-        f"${line['rate_usd']:f}/{'M' if line['per'] > 1000 else 'k'} = ${line['cost_usd'].normalize():f}"
-        if line["quantity"]
-        else f"{line['part']}: ${line['cost_usd'].normalize():f}"
-        for line in cost_lines(call)
-    ]
-    unknown = "no usage, so no cost" if call["input_tokens"] is None else "no price for this model"
-    source = (
-        f"Source: {call['cost_source']}"
-        if call["cost_source"]
-        else unknown
-        if call["cost_usd"] is None
-        else "rejected, so not billed"
-    )
-    return "\n".join([*lines, source])
-
-
-def _findings(calls: list[Row]) -> Node:
+def _findings(task: Task, examined: Sequence[NumberedCall]) -> Node:
     found = Counter(
-        (finding.level, finding.message)
-        for call in calls
-        for finding in diagnose(call)
-        if finding.check != "summary" or len(calls) == 1
+        (diagnosis.level, diagnosis.message)
+        for row in examined
+        for diagnosis in diagnose(row.call)
+        if diagnosis.check != "summary" or task.calls == 1
     )
     items = [
         html.Li([badge(level, "bad" if level == "problem" else ""), f" {message} ({counted(count, 'call')})"])
         for (level, message), count in sorted(found.items(), reverse=True)[:10]
     ]
-    return card("Doctor's findings", html.Ul(items, className="sentences")) if items else None
+    cut = None
+    if task.calls > MAX_PAGE_ROWS:
+        cut = note(f"Only the first {MAX_PAGE_ROWS:,} calls were examined. thinkmeter doctor --task examines them all.")
+    return card("Doctor's findings", html.Ul(items, className="sentences"), cut) if items or cut else None
 
 
-def _outcome(view: View, task: Row, identity: dict[str, str]) -> Node:
-    columns = [
-        Column("at", "When"),
-        *map(Column, ("service", "by", "outcome", "review", "score", "error_type", "note")),
+def _outcome(view: View, task: Task) -> Node:
+    columns: list[Column[OutcomeEvent]] = [
+        Column("at", lambda event: event.at, "When"),
+        Column("service", lambda event: event.service),
+        Column("by", lambda event: event.by),
+        Column("outcome", lambda event: event.outcome),
+        Column("review", lambda event: event.review),
+        Column("score", lambda event: event.score),
+        Column("error_type", lambda event: event.error_type),
+        Column("note", lambda event: event.note),
     ]
     fields = [
         select("Outcome", "outcome", {"": "Keep", "success": "Success", "failure": "Failure"}),
@@ -298,8 +168,9 @@ def _outcome(view: View, task: Row, identity: dict[str, str]) -> Node:
         field("Score", "score", inputMode="numeric"),
         field("Note", "note"),
     ]
-    path = f"/api/v1/tasks/{quote(task['task_id'], safe='')}/outcome?{urlencode(identity)}"
-    history = table(
-        view, "Outcome history", columns, task["history"], nothing="The outcome was inferred from the trace."
-    )
-    return card("Outcome", history, form("Record", fields, post=path))
+    path = f"/api/v1/tasks/{quote(task.task_id, safe='')}/outcome?{urlencode(identity_of(task))}"
+    events = task_history(view.reader, task, _offset(view, "history"), PAGE_ROWS)
+    history = table(view, "Outcome history", columns, events, nothing="The outcome was inferred from the trace.")
+    pager = _pager(view, "history", count_spans(view.reader, task).history)
+    cut = note("The CSV has this page. The audit record has the whole history.") if pager else None
+    return card("Outcome", history, cut, form("Record", fields, post=path), action=html.Div(pager, className="menus"))

@@ -2,25 +2,22 @@
 
 from dash import html
 
+from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.tables import Column, dimension_column, metric_column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import (
-    UNCOSTED,
-    Column,
     Node,
     badge,
     card,
-    dimension_column,
     field,
     form,
-    metric_column,
     option_chooser,
     pager,
-    table,
     task_link,
     tiles,
 )
-from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.reads.listings import list_tasks
+from thinkmeter_schema.reads.tasks import list_tasks
+from thinkmeter_schema.rows import Task
 
 _BY_TYPE = {
     "tasks": "",
@@ -28,7 +25,7 @@ _BY_TYPE = {
     "cost_per_successful_task": "Cost per success",
     "p50_task_cost_usd": "Median",
     "p95_task_cost_usd": "p95",
-    "max_task_cost_usd": "Dearest",
+    "max_task_cost_usd": "Most expensive",
     "calls_per_task": "",
     "retry_cost_usd": "Retries and fallbacks",
     "task_timeout_rate": "With a timeout",
@@ -36,27 +33,20 @@ _BY_TYPE = {
 }
 _ORDERS = {
     "started": "Newest",
-    "cost": "Dearest",
+    "cost": "Most expensive",
     "wasted": "Most wasted",
     "calls": "Most calls",
     "duration": "Longest",
 }
 
 
-def outcome_badge(task: Row) -> Node:
-    outcome = badge(task["outcome"] or "running", {"success": "good", "failure": "bad"}.get(task["outcome"], ""))
-    return (
-        html.Span([outcome, " ", badge(f"review {task['review']}")])
-        if task["review"] in ("needed", "done")
-        else outcome
-    )
+def outcome_badge(task: Task) -> Node:
+    outcome = badge(task.outcome or "running", {"success": "good", "failure": "bad"}.get(task.outcome, ""))
+    return html.Span([outcome, " ", badge(f"review {task.review}")]) if task.review in ("needed", "done") else outcome
 
 
 def render(view: View) -> list[Node]:
     all_in = {"all_in_cost_per_successful_task": ""} if view.workspace.settings.review_cost_usd else {}
-    figures = _BY_TYPE | all_in
-    columns = [dimension_column(view, "task_type"), *(metric_column(name, label) for name, label in figures.items())]
-    rows = sorted(view.rows(*figures, by=["task_type"]), key=lambda row: -row["tasks"])
     return [
         tiles(
             view,
@@ -67,16 +57,24 @@ def render(view: View) -> list[Node]:
             "human_review_rate",
             "retry_cost_usd",
         ),
-        card("By task type", table(view, "Task types", columns, rows, shown_rows=20)),
+        _by_type(view, _BY_TYPE | all_in),
         _list(view),
     ]
 
 
+@notes_expiry
+def _by_type(view: View, labels: dict[str, str]) -> Node:
+    columns = [dimension_column(view, "task_type"), *(metric_column(name, label) for name, label in labels.items())]
+    rows = sorted(view.rows(*labels, by=["task_type"]), key=lambda row: -row["tasks"])
+    return card("By task type", table(view, "Task types", columns, rows, shown_rows=20))
+
+
+@notes_expiry
 def _list(view: View) -> Node:
     order, search, outcome = (view.options.get(name, "") for name in ("order", "search", "outcome"))
     cursor = view.options.get("cursor")
     page = list_tasks(
-        view.workspace.store,
+        view.reader,
         view.query,
         search=search,
         outcome=outcome,
@@ -84,19 +82,24 @@ def _list(view: View) -> Node:
         limit=20,
         cursor=cursor,
     )
-    for row in page.rows:
-        row["duration_ms"] = (row["ended_at"] - row["started_at"]).total_seconds() * 1000
-        row["uncosted_calls"] = sum(row[name] for name in UNCOSTED)
-    columns = [
-        Column("task_id", "Task", link=task_link),
-        Column("started_at", "Started", sort=view.link(order="started")),
-        *map(Column, ("task_type", "tenant", "level")),
+    columns: list[Column[Task]] = [
+        Column("task_id", lambda task: task.task_id, "Task", link=task_link),
+        Column("started_at", lambda task: task.started_at, "Started", sort=view.link(order="started")),
+        Column("task_type", lambda task: task.task_type),
+        Column("tenant", lambda task: task.tenant),
+        Column("level", lambda task: task.level),
         Column("outcome", show=outcome_badge),
-        Column("calls", unit="count", sort=view.link(order="calls")),
-        Column("uncosted_calls", "Without a cost", "count", "Calls that are unpriced or have no usage."),
-        Column("duration_ms", "Duration", "ms", sort=view.link(order="duration")),
-        Column("wasted_cost_usd", "Wasted", "usd", sort=view.link(order="wasted")),
-        Column("cost_usd", "Cost", "usd", sort=view.link(order="cost")),
+        Column("calls", lambda task: task.calls, unit="count", sort=view.link(order="calls")),
+        Column(
+            "uncosted_calls",
+            lambda task: task.unpriced_calls + task.unknown_usage_calls,
+            "Without a cost",
+            "count",
+            "Calls that are unpriced or have no usage.",
+        ),
+        Column("duration_ms", lambda task: task.duration_ms, "Duration", "ms", sort=view.link(order="duration")),
+        Column("wasted_cost_usd", lambda task: task.wasted_cost_usd, "Wasted", "usd", sort=view.link(order="wasted")),
+        Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", sort=view.link(order="cost")),
     ]
     controls = [
         option_chooser(view, "Order", "order", order or "started", _ORDERS),

@@ -1,50 +1,61 @@
 """Answer a query: whole local days from a rollup that has its dimensions, and the rest from the rows themselves."""
 
-import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from typing import Any, NamedTuple
 
 from thinkmeter.pricing import to_pico
-from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS, column, level_order
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.query.dimensions import column, level_order
 from thinkmeter_schema.query.measures import BINS, SUMS, TASK_COUNTS
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.settle import rollups
-from thinkmeter_schema.store.connection import Store, literal
-from thinkmeter_schema.times import EARLIEST, LATEST, microseconds, midnight, started_between
+from thinkmeter_schema.store.connection import literal
+from thinkmeter_schema.times import EARLIEST, LATEST, midnight
 
 MAX_GROUPS = 250_000
-_MAX_SECONDS = 60
-# With each query's own memory limit, this bounds what readers can take from ingest.
-_running = threading.BoundedSemaphore(4)
+_TABLES = {"calls": CALLS_TABLE, "tasks": TASKS_TABLE}
 
 Key = tuple[str | None, ...]
-Sums = tuple[str, str]
-"""How to add up a measure from rows, and from a rollup."""
+"""A group's value for each dimension of the query's `group_by`."""
 Totals = dict[Key, dict[str, int]]
 
 
-def read(store: Store, sql: str) -> list[list[Any]]:
-    """Run a reader's SELECT, within the limits that keep readers from starving ingest."""
-    if not _running.acquire(timeout=_MAX_SECONDS):
-        raise Unavailable("Too many queries are running")
-    try:
-        return store.rows(f"{sql} SETTINGS max_execution_time = {_MAX_SECONDS}")
-    finally:
-        _running.release()
+class _Sum(NamedTuple):
+    of_rows: str
+    of_rollup: str
 
 
-def answer(store: Store, query: Query) -> list[Row]:
+class _WholeDays(NamedTuple):
+    rollup: rollups.Rollup
+    first: date
+    end: date
+
+
+class _Sources(NamedTuple):
+    whole_days: _WholeDays | None
+    rest: list[Query]
+    """The parts of the range that only single calls or tasks can answer."""
+
+    def need_expired_detail(self, reader: Reader) -> bool:
+        return any(part.start < part.end and reader.has_expired(part.start) for part in self.rest)
+
+
+def answer(reader: Reader, query: Query) -> list[Row]:
     """One row for each group that has calls or tasks. Without grouping there is always exactly one."""
     if not query.metrics:
         raise Invalid("Name at least one metric, such as metrics=calls,cost_usd")
     needs: dict[str, set[str]] = defaultdict(set)
     for name in query.metrics:
         needs[METRICS[name].of].update(METRICS[name].needs)
-    found = {of: (totals if of in SUMS else _quantiles)(store, query, of, sorted(names)) for of, names in needs.items()}
+    found = {}
+    for of, names in needs.items():
+        read = totals if of in SUMS else _quantiles
+        found[of] = read(reader, query, of, sorted(names))
     keys = {key for groups in found.values() for key in groups} if query.group_by else {()}
     return [
         dict(zip(query.group_by, key, strict=True))
@@ -53,122 +64,166 @@ def answer(store: Store, query: Query) -> list[Row]:
     ]
 
 
-def totals(store: Store, query: Query, of: str, measures: Sequence[str]) -> Totals:
+def partial_metrics(reader: Reader, query: Query) -> list[str]:
+    """The query's metrics that would leave out expired calls, because no daily total can stand in. It reads nothing."""
+    return [name for name in query.metrics if _sources(reader, query, METRICS[name].of).need_expired_detail(reader)]
+
+
+def totals(reader: Reader, query: Query, of: str, measures: Sequence[str]) -> Totals:
     """Sums of the measures of `calls` or `tasks`, by group."""
     names = list(dict.fromkeys([of, *measures]))
-    parts = _parts(store, query, of, {name: _sums(store, of, name) for name in names}, None)
-    rows = _grouped(store, query, [f"sum({name})" for name in names], parts, f"HAVING sum({of}) != 0")
-    return {key: dict(zip(names, values, strict=True)) for key, values in rows}
+    parts = _parts(reader, query, of, {name: _sum(reader, of, name) for name in names})
+    return _grouped(reader, query, {name: f"sum({name})" for name in names}, parts, having=f"sum({of}) != 0")
 
 
-def _sums(store: Store, of: str, name: str) -> Sums:
-    if name != "review_cost":
-        return SUMS[of][name], f"sum({name})"
-    costs = "".join(f"task_type = {literal(kind)}, {to_pico(usd)}, " for kind, usd in store.review_cost_usd.items())
-    each = f"toInt128(multiIf({costs}false, 0, 0))"
-    return f"sum({each} * sign * ({TASK_COUNTS['reviewed']}))", f"sum({each} * reviewed)"
-
-
-def histograms(store: Store, query: Query, of: str) -> dict[Key, dict[int, int]]:
+def histograms(reader: Reader, query: Query, of: str) -> dict[Key, dict[int, int]]:
     """For each group, how many rows are in each bin of a distribution."""
-    rows = _grouped(store, query, ["sumMap([bin], [count])"], _bins(store, query, of), "")
-    return {key: dict(zip(*counts, strict=True)) for key, (counts,) in rows if counts[0]}
+    values = {"bins": _SORTED_BINS, "counts": _BIN_COUNTS}
+    groups = _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
+    return {key: dict(zip(found["bins"], found["counts"], strict=True)) for key, found in groups.items()}
 
 
-def _quantiles(store: Store, query: Query, of: str, quantiles: Sequence[str]) -> Totals:
+# sumMap gives a pair of arrays.
+_SORTED_BINS = "tupleElement(sumMap([bin], [count]), 1)"
+_BIN_COUNTS = "tupleElement(sumMap([bin], [count]), 2)"
+
+
+def _quantiles(reader: Reader, query: Query, of: str, quantiles: Sequence[str]) -> Totals:
     """The bin of the value at rank floor(q(n - 1)), counting from 0."""
-    bins, counts = "sumMap([bin], [count]).1", "sumMap([bin], [count]).2"
-    ranks = [f"intDiv({name[1:]} * (sum(count) - 1), 100)" for name in quantiles]
-    values = [f"{bins}[arrayFirstIndex(below -> below > {rank}, arrayCumSum({counts}))]" for rank in ranks]
-    rows = _grouped(store, query, values, _bins(store, query, of), "HAVING sum(count) > 0")
-    return {key: dict(zip(quantiles, values, strict=True)) for key, values in rows}
+    values = {}
+    for name in quantiles:
+        rank = f"intDiv({name.removeprefix('q')} * (sum(count) - 1), 100)"
+        values[name] = f"{_SORTED_BINS}[arrayFirstIndex(below -> below > {rank}, arrayCumSum({_BIN_COUNTS}))]"
+    return _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
 
 
-def _bins(store: Store, query: Query, of: str) -> str:
-    return _parts(store, query, of, {"count": ("sum(sign)", "sum(count)")}, BINS[of][1])
+def _bins(reader: Reader, query: Query, of: str) -> str:
+    return _parts(reader, query, of, {"count": _Sum("sum(sign)", "sum(count)")})
 
 
-def _grouped(store: Store, query: Query, values: list[str], parts: str, having: str) -> list[tuple[Key, list[Any]]]:
-    keys = [f"k{place}" for place in range(len(query.group_by))]
-    rows = read(
-        store, f"SELECT {', '.join(keys + values)} FROM ({parts}){_group_by(keys)} {having} LIMIT {MAX_GROUPS + 1}"
-    )
+def _sum(reader: Reader, of: str, name: str) -> _Sum:
+    if name != "review_cost":
+        return _Sum(SUMS[of][name], f"sum({name})")
+    cases = "".join(f"task_type = {literal(kind)}, {to_pico(usd)}, " for kind, usd in reader.review_cost_usd.items())
+    each = f"toInt128(multiIf({cases}false, 0, 0))"
+    return _Sum(f"sum({each} * sign * ({TASK_COUNTS['reviewed']}))", f"sum({each} * reviewed)")
+
+
+def _grouped(
+    reader: Reader, query: Query, values: Mapping[str, str], parts: str, *, having: str
+) -> dict[Key, dict[str, Any]]:
+    keys = list(_key_columns(query))
+    sql = f"""
+        SELECT {", ".join([*keys, *values.values()])}
+        FROM ({parts})
+        {_group_by(keys)}
+        HAVING {having}
+        LIMIT {MAX_GROUPS + 1}"""
+    rows = reader.select(list[Any], sql)
     if len(rows) > MAX_GROUPS:
         raise Invalid(f"That makes more than {MAX_GROUPS:,} groups. Narrow the range, or group by fewer dimensions")
     for place, name in enumerate(query.group_by):
         if name in ("minute", "hour"):
             for row in rows:
-                row[place] = datetime.fromtimestamp(row[place], store.zone).isoformat()
-    return [(tuple(value or None for value in row[: len(keys)]), row[len(keys) :]) for row in rows]
+                row[place] = datetime.fromtimestamp(row[place], reader.zone).isoformat()
+    return {
+        tuple(value or None for value in row[: len(keys)]): dict(zip(values, row[len(keys) :], strict=True))
+        for row in rows
+    }
 
 
-def _parts(store: Store, query: Query, of: str, sums: dict[str, Sums], bin_sql: str | None) -> str:
-    """A union of partial sums, with the groups as k0, k1 and so on."""
-    zone, selects = store.zone, []
-    keys = [f"k{place}" for place in range(len(query.group_by))] + (["bin"] if bin_sql else [])
-    rollup = rollups.covering(of, {*query.group_by, *query.filters} - {"day", "month"})
+def _sources(reader: Reader, query: Query, of: str) -> _Sources:
+    zone = reader.zone
+    rollup = rollups.covering(of, {*query.group_by, *query.filters, *reader.scope} - {"day", "month"})
     first_day = (query.start - timedelta(microseconds=1)).astimezone(zone).date() + timedelta(1)
     end_day = query.end.astimezone(zone).date()
-    rest = [(query.start, query.end)]
-    if rollup is not None and query.time == "started" and first_day < end_day:
-        rest = [(query.start, midnight(first_day, zone)), (midnight(end_day, zone), query.end)]
-        rest = [(start, end) for start, end in rest if start < end and start != EARLIEST and end != LATEST]
-        columns = [_by_day(name, "day") for name in query.group_by] + (["bin"] if bin_sql else [])
-        selects.append(
-            f"SELECT {_named(columns, keys, {name: sql[1] for name, sql in sums.items()})} FROM {rollup.table} "
-            f"WHERE rollup = '{rollup.name}' AND day >= {literal(first_day)} AND day < {literal(end_day)} "
-            f"AND {query.filter_sql()}{_group_by(keys)}"
-        )
-    if rest:
-        _require_detail(store, rest[0][0])
-        within = query.range_sql()
-        if selects:
-            within = " OR ".join(started_between(microseconds(start), microseconds(end)) for start, end in rest)
-        columns = [_of_row(name, query, store) for name in query.group_by] + ([bin_sql] if bin_sql else [])
-        selects.append(
-            f"SELECT {_named(columns, keys, {name: sql[0] for name, sql in sums.items()})} FROM "
-            f"{BINS[of][0] if bin_sql else of} "
-            f"WHERE ({within}) AND {query.filter_sql()}{' AND bin > 0' if bin_sql else ''}{_group_by(keys)}"
-        )
+    if rollup is None or query.time != "started" or first_day >= end_day or not reader.has_rollups:
+        return _Sources(None, [query])
+    edges = [(query.start, midnight(first_day, zone)), (midnight(end_day, zone), query.end)]
+    rest = [query.between(start, end) for start, end in edges if start < end and start != EARLIEST and end != LATEST]
+    return _Sources(_WholeDays(rollup, first_day, end_day), rest)
+
+
+def _parts(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum]) -> str:
+    """A union of partial sums for each group. For a distribution, each group is also split by `bin`."""
+    sources, selects = _sources(reader, query, of), []
+    if sources.need_expired_detail(reader):
+        reader.accept_partial_sum()
+    if sources.whole_days:
+        selects.append(_from_rollup(reader, query, of, sums, sources.whole_days))
+    if sources.rest:
+        selects.append(_from_rows(reader, query, of, sums, sources.rest))
     return " UNION ALL ".join(selects)
 
 
-def _require_detail(store: Store, start: datetime) -> None:
-    """A silently smaller total would be worse than no answer. An open range means all the detail there is."""
-    since = store.detail_since
-    if since is not None and EARLIEST < start < since:
-        raise Invalid(
-            f"Calls before {since:%Y-%m-%d} have expired. For that time, ask for whole days and leave out hour, user, "
-            "tags and unusual combinations with tenant"
-        )
+def _from_rollup(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum], days: _WholeDays) -> str:
+    keys = {key: _of_day(name, "day") for key, name in _key_columns(query).items()}
+    if of in BINS:
+        keys["bin"] = "bin"
+    return f"""
+        SELECT {_named(keys | {name: sql.of_rollup for name, sql in sums.items()})}
+        FROM {days.rollup.table}
+        WHERE rollup = {literal(days.rollup.name)}
+            AND day >= {literal(days.first)} AND day < {literal(days.end)}
+            AND {reader.filter_sql(query)}
+        {_group_by(keys)}"""
 
 
-def _named(columns: list[str], keys: list[str], sums: dict[str, str]) -> str:
-    return ", ".join(f"{sql} AS {name}" for name, sql in (*zip(keys, columns, strict=True), *sums.items()))
+def _from_rows(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum], ranges: Sequence[Query]) -> str:
+    keys = {key: _of_row(reader, query, name) for key, name in _key_columns(query).items()}
+    subject, is_counted = of, "true"
+    if of in BINS:
+        subject, keys["bin"] = BINS[of]
+        is_counted = "bin > 0"
+    return f"""
+        SELECT {_named(keys | {name: sql.of_rows for name, sql in sums.items()})}
+        FROM {_TABLES[subject]}
+        WHERE ({" OR ".join(part.range_sql() for part in ranges)})
+            AND {reader.filter_sql(query)}
+            AND {is_counted}
+        {_group_by(keys)}"""
 
 
-def _group_by(keys: list[str]) -> str:
-    return f" GROUP BY {', '.join(keys)}" if keys else ""
+def _key_columns(query: Query) -> dict[str, str]:
+    """Dimensions by an alias, since a tag's name may be any text."""
+    return {f"key_{place}": name for place, name in enumerate(query.group_by)}
 
 
-def _by_day(name: str, day: str) -> str:
+def _named(columns: Mapping[str, str]) -> str:
+    return ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+
+
+def _group_by(keys: Iterable[str]) -> str:
+    names = ", ".join(keys)
+    return f"GROUP BY {names}" if names else ""
+
+
+def _of_day(name: str, day: str) -> str:
     if name == "month":
         return f"toLowCardinality(formatDateTime({day}, '%Y-%m'))"
     return day if name == "day" else column(name)
 
 
-def _of_row(name: str, query: Query, store: Store) -> str:
+def _of_row(reader: Reader, query: Query, name: str) -> str:
     if name == "minute" and query.sliding_s:
-        step, length = query.sliding_s
-        first, last = -(-(int(query.start.timestamp()) + length) // step), int(query.end.timestamp()) // step
-        at = f"intDiv({query.time}_us, 1000000)"
-        ends = f"range(greatest(intDiv({at}, {step}) + 1, {first}), least(intDiv({at} + {length}, {step}), {last}) + 1)"
-        return f"toUInt32(arrayJoin({ends}) * {step})"
+        return _window_ends(query, *query.sliding_s)
     seconds = "minute * 60" if query.time == "started" else "intDiv(ended_us, 60000000) * 60"
-    moment = f"toDateTime({seconds}, {literal(store.zone.key)})"
-    if name in ("minute", "hour"):
-        return f"toUInt32({moment if name == 'minute' else f'toStartOfHour({moment})'})"
-    return _by_day(name, f"toDate({moment})")
+    moment = f"toDateTime({seconds}, {literal(reader.zone.key)})"
+    if name == "minute":
+        return f"toUInt32({moment})"
+    if name == "hour":
+        return f"toUInt32(toStartOfHour({moment}))"
+    return _of_day(name, f"toDate({moment})")
+
+
+def _window_ends(query: Query, step_s: int, length_s: int) -> str:
+    """Repeats a row for each sliding window that holds it and fits in the range. Windows are numbered by their end."""
+    first_in_range = -(-(int(query.start.timestamp()) + length_s) // step_s)
+    last_in_range = int(query.end.timestamp()) // step_s
+    at_s = f"intDiv({query.time}_us, 1000000)"
+    first = f"greatest(intDiv({at_s}, {step_s}) + 1, {first_in_range})"
+    last = f"least(intDiv({at_s} + {length_s}, {step_s}), {last_in_range})"
+    return f"toUInt32(arrayJoin(range({first}, {last} + 1)) * {step_s})"
 
 
 def _in_order(group_by: Sequence[str], keys: Iterable[Key]) -> list[Key]:
@@ -176,6 +231,6 @@ def _in_order(group_by: Sequence[str], keys: Iterable[Key]) -> list[Key]:
         if name in ("level", "effort", "thinking_level"):
             return level_order(value)
         # When clocks go back, the text of an hour does not sort by time.
-        return datetime.fromisoformat(value) if value and name in TIME_DIMENSIONS[:2] else (value is None, value)
+        return datetime.fromisoformat(value) if value and name in ("minute", "hour") else (value is None, value)
 
     return sorted(keys, key=lambda key: tuple(map(place, group_by, key)))

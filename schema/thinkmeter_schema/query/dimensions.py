@@ -17,7 +17,8 @@ DIMENSIONS = {
     "tier": "The service tier served.",
     "effort": "The reasoning effort sent.",
     "thinking_level": "Gemini's thinking level, as sent.",
-    "level": "The effort, else the thinking level, else a band of the budget, else `off` or `default`.",
+    "level": "How much reasoning was asked for, on one scale for all providers: the effort, else the thinking level, "
+    "else a band of the budget, else `off` or `default`.",
     "policy": "The reasoning policy; by default the task type.",
     "policy_version": "The policy's version.",
     "task_type": "The kind of business task.",

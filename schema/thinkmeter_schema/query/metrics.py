@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Literal
@@ -24,6 +24,8 @@ class Metric:
     formula: Callable[..., Value]
     needs: tuple[str, ...]
     """The formula's arguments: measures or, for a distribution, a quantile such as `q95`."""
+    is_sum: bool = False
+    """Whether the values of groups add up to the value of the whole."""
 
     def value(self, totals: Mapping[str, int]) -> Value:
         return self.formula(*(totals.get(name, 0) for name in self.needs))
@@ -35,8 +37,12 @@ def _metric(label: str, unit: Unit, help: str, formula: Callable[..., Value], *n
     return Metric(label, unit, help, "calls" if needs[0] in CALL_COUNTS | CALL_AMOUNTS else "tasks", formula, needs)
 
 
+def _sum(label: str, unit: Unit, help: str, formula: Callable[..., Value], *needs: str) -> Metric:
+    return replace(_metric(label, unit, help, formula, *needs), is_sum=True)
+
+
 def _count(label: str, help: str, measure: str) -> Metric:
-    return _metric(label, "count", help, int, measure)
+    return _sum(label, "count", help, int, measure)
 
 
 def _share(part: int, whole: int) -> float | None:
@@ -51,7 +57,7 @@ def _tokens(label: str, help: str, measure: str) -> Metric:
     def total(tokens: int, known: int, calls: int) -> int | None:
         return tokens if known or not calls else None
 
-    return _metric(label, "tokens", help, total, measure, f"with_{measure}", "calls")
+    return _sum(label, "tokens", help, total, measure, f"with_{measure}", "calls")
 
 
 def _spend(pico: int, priced: int, unpriced: int, unknown_usage: int) -> Decimal | None:
@@ -59,7 +65,7 @@ def _spend(pico: int, priced: int, unpriced: int, unknown_usage: int) -> Decimal
 
 
 def _cost(label: str, help: str, measure: str) -> Metric:
-    return _metric(label, "usd", help, _spend, measure, "priced", "unpriced", "unknown_usage")
+    return _sum(label, "usd", help, _spend, measure, "priced", "unpriced", "unknown_usage")
 
 
 def _per_success(finished_cost: int, successes: int, finished_priced: int) -> Decimal | None:
@@ -81,31 +87,36 @@ def _mean_score(score_sum: int, scored: int) -> float | None:
     return float(Fraction(score_sum, scored * 10**6)) if scored else None
 
 
-_LATENCY = "From sending the request to its last byte, over answered and timed-out calls. Within 1%."
-_FIRST_TOKEN = "From sending the request to the first text or tool call, over streamed calls. Within 1%."
-_TASK_COST = "Over finished tasks whose cost is known. Within 1%."
+_LATENCY = "The time from the request to the last byte, for answered and timed-out calls. It is accurate to 1%."
+_FIRST_TOKEN = "The time from the request to the first text or tool call, for streamed calls. It is accurate to 1%."
+_TASK_COST = "The cost of one task, among finished tasks whose cost is known. It is accurate to 1%."
 
 METRICS: dict[str, Metric] = {
     "reasoning_token_ratio": _rate(
         "Reasoning token ratio",
-        "Reasoning tokens / output tokens, over calls where both are known.",
+        "The share of output tokens that went on reasoning, in calls where both counts are known.",
         "paired_reasoning",
         "paired_output",
     ),
     "empty_visible_output_rate": _rate(
         "Empty output rate",
-        "Answered calls with no text and no tool call that spent reasoning tokens or hit the token limit / answered "
-        "calls where we know whether there was output.",
+        "The share of answered calls that gave no text and no tool call, although they spent reasoning tokens or hit "
+        "the token limit. It counts only calls where we know whether there was output.",
         "empty",
         "output_judged",
     ),
-    "incomplete_rate": _rate("Incomplete rate", "Incomplete calls / answered calls.", "incomplete", "answered"),
+    "incomplete_rate": _rate(
+        "Incomplete rate",
+        "The share of answered calls that stopped early, for example at the token limit.",
+        "incomplete",
+        "answered",
+    ),
     **{f"p{p}_latency_ms": _percentile(f"p{p} latency", _LATENCY, "latency", p) for p in (50, 95, 99)},
     **{f"p{p}_first_token_ms": _percentile(f"p{p} first token", _FIRST_TOKEN, "first_token", p) for p in (50, 95)},
     "cost_per_successful_task": _metric(
         "Cost per successful task",
         "usd",
-        "Cost of all finished tasks, failed ones and retries included / successful tasks.",
+        "The cost of all finished tasks, with failed ones and retries, divided by the number that succeeded.",
         _per_success,
     ),
     "all_in_cost_per_successful_task": _metric(
@@ -132,10 +143,10 @@ METRICS: dict[str, Metric] = {
         "Wasted spend", "Cost of calls that were cut off by a limit, empty, timed out or cancelled.", "wasted_cost"
     ),
     "reasoning_cost_share": _rate(
-        "Spent on reasoning", "Cost of reasoning tokens / all cost.", "reasoning_cost", "cost"
+        "Spent on reasoning", "The share of all spend that went on reasoning tokens.", "reasoning_cost", "cost"
     ),
-    "timeout_rate": _rate("Timeout rate", "Timed-out calls / all calls.", "timeouts", "calls"),
-    "error_rate": _rate("Error rate", "Failed calls, timeouts apart / all calls.", "errors", "calls"),
+    "timeout_rate": _rate("Timeout rate", "The share of calls that timed out.", "timeouts", "calls"),
+    "error_rate": _rate("Error rate", "The share of calls that failed, not counting timeouts.", "errors", "calls"),
     "calls": _count("Calls", "Requests to a model. A retry is another call.", "calls"),
     "answered_calls": _count("Answered calls", "Completed and incomplete calls.", "answered"),
     "unpriced_calls": _count("Unpriced calls", "Calls with usage but no price. They are in no cost.", "unpriced"),
@@ -145,7 +156,7 @@ METRICS: dict[str, Metric] = {
         "unknown_usage",
     ),
     "merged_reports": _count("Duplicates merged", "Extra reports of calls that were already counted.", "merged"),
-    "policy_violations": _count("Policy violations", "Calls that went round their task's policy.", "violations"),
+    "policy_violations": _count("Policy violations", "Calls that did not follow their task's policy.", "violations"),
     "input_tokens": _tokens("Input tokens", "All input, cache reads and writes included.", "input"),
     "cache_read_tokens": _tokens("Cache read tokens", "Input read from the cache.", "cache_read"),
     "cache_write_tokens": _tokens("Cache write tokens", "Input written to the cache.", "cache_write"),
@@ -154,36 +165,41 @@ METRICS: dict[str, Metric] = {
     "usage_coverage": _metric(
         "Usage known",
         "ratio",
-        "Calls with token counts / calls that may have been billed.",
+        "Of the calls that may have been billed, the share that have token counts.",
         lambda priced, unpriced, unknown_usage: _share(priced + unpriced, priced + unpriced + unknown_usage),
     ),
     "price_coverage": _metric(
         "Priced",
         "ratio",
-        "Calls with a cost / calls with usage.",
+        "Of the calls with token counts, the share that have a cost.",
         lambda priced, unpriced: _share(priced, priced + unpriced),
     ),
     "reasoning_coverage": _rate(
-        "Reasoning known", "Calls with a reasoning count / calls with an output count.", "with_reasoning", "with_output"
+        "Reasoning known",
+        "Of the calls with an output count, the share that also have a reasoning count.",
+        "with_reasoning",
+        "with_output",
     ),
     "effort_coverage": _rate(
-        "Effort known", "Calls with an effort, level or budget / all calls.", "with_level", "calls"
+        "Level known", "The share of calls whose request set a level of reasoning.", "with_level", "calls"
     ),
-    "task_coverage": _rate("In a task", "Calls under a task / all calls.", "with_task", "calls"),
+    "task_coverage": _rate("In a task", "The share of calls that belong to a task.", "with_task", "calls"),
     "tasks": _count("Tasks", "Pieces of business work, finished or not.", "tasks"),
     "finished_tasks": _count("Finished tasks", "Tasks with an outcome.", "finished"),
     "successful_tasks": _count("Successful tasks", "Tasks whose outcome is success.", "successes"),
     "reviewed_tasks": _count("Reviewed tasks", "Finished tasks that need or had a human review.", "reviewed"),
-    "task_success_rate": _rate("Success rate", "Successful tasks / finished tasks.", "successes", "finished"),
+    "task_success_rate": _rate("Success rate", "The share of finished tasks that succeeded.", "successes", "finished"),
     "human_review_rate": _rate(
-        "Human review rate", "Tasks that need or had a human review / finished tasks.", "reviewed", "finished"
+        "Human review rate", "The share of finished tasks that need or had a human review.", "reviewed", "finished"
     ),
     "task_timeout_rate": _rate(
-        "Tasks with a timeout", "Tasks with a timed-out call / all tasks.", "timed_out", "tasks"
+        "Tasks with a timeout", "The share of tasks in which a call timed out.", "timed_out", "tasks"
     ),
-    "calls_per_task": _metric("Calls per task", "number", "Calls under tasks / tasks.", _share, "task_calls", "tasks"),
+    "calls_per_task": _metric(
+        "Calls per task", "number", "The average number of calls in a task.", _share, "task_calls", "tasks"
+    ),
     "mean_score": _metric("Mean score", "number", "Mean quality score of the tasks that have one.", _mean_score),
-    "retry_cost_usd": _metric(
+    "retry_cost_usd": _sum(
         "Retry and fallback cost",
         "usd",
         "Cost of calls that were a further attempt, or that followed a call that went wrong in the same task.",
@@ -192,7 +208,7 @@ METRICS: dict[str, Metric] = {
     ),
     "p50_task_cost_usd": _percentile("Median task", _TASK_COST, "task_cost", 50),
     "p95_task_cost_usd": _percentile("p95 task", _TASK_COST, "task_cost", 95),
-    "max_task_cost_usd": _percentile("Dearest task", _TASK_COST, "task_cost", 100),
+    "max_task_cost_usd": _percentile("Most expensive task", _TASK_COST, "task_cost", 100),
 }
 
 IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -202,3 +218,4 @@ IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
 METRICS |= {name: METRICS[metric] for name, (metric, _) in IMPLIED_GROUPS.items()}
 
 Row = dict[str, Any]
+"""A row of the answer to a Query. Its keys are the dimensions and metrics that were asked for."""

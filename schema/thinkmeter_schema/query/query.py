@@ -8,9 +8,8 @@ from zoneinfo import ZoneInfo
 
 from thinkmeter.providers import provider_name
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.dimensions import REPLAY, TIME_DIMENSIONS, check_dimension, column, unknown
+from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS, check_dimension, unknown
 from thinkmeter_schema.query.metrics import IMPLIED_GROUPS, METRICS
-from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import (
     EARLIEST,
     LATEST,
@@ -64,12 +63,6 @@ class Query:
     def previous(self) -> Self:
         """The period of the same length that ends where this one starts."""
         return self.between(max(EARLIEST, self.start - (self.end - self.start)), self.start)
-
-    def filter_sql(self) -> str:
-        conditions = [f"{column(name)} IN {literal(values)}" for name, values in self.filters.items()]
-        if not self.with_replay and "environment" not in (*self.filters, *self.group_by):
-            conditions.append(f"environment != '{REPLAY}'")
-        return " AND ".join(conditions) or "true"
 
     def range_sql(self) -> str:
         start_us, end_us = microseconds(self.start), microseconds(self.end)

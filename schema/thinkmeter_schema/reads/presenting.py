@@ -1,89 +1,108 @@
-"""A stored row as users see it: dollars, milliseconds, times, hex ids, and None for what is unknown."""
+"""A stored row as users see it: dollars, milliseconds, times, hex ids, and None for what is unknown.
+
+It all follows from the row's declaration, so a new field reaches the API, the exports and OpenAPI by itself.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, is_dataclass
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from types import NoneType
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 import msgspec
 
+from thinkmeter.fields import Part, Work, fields_of
 from thinkmeter.pricing.cost import Rates, to_usd
-from thinkmeter_schema.query.metrics import Row
-from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.rows import StoredRow, hex_span_id, hex_trace_id
 from thinkmeter_schema.times import from_microseconds
 
-_HIDDEN = ("sign", "round", "latency_bin", "name")
-_COST_PARTS = (
-    "input_cost",
-    "cache_cost",
-    "reasoning_cost",
-    "visible_output_cost",
-    "fee_cost",
-    "cache_savings",
-    "list_cost",
-)
-_RENAMED = {
-    "visible_cost_pico": "visible_output_cost_usd",
-    "started_us": "started_at",
-    "ended_us": "ended_at",
-    "at_us": "at",
+Presentable = Work | StoredRow
+
+
+class _Shown(NamedTuple):
+    name: str
+    kind: Any
+    convert: Callable[[Any], Any] | None = None
+
+
+class _Field(NamedTuple):
+    stored_name: str
+    shown: _Shown
+    may_be_unknown: bool
+
+
+@lru_cache(maxsize=1024)
+def _rates(text: str) -> dict[str, Any]:
+    return asdict(Rates.from_text(text))
+
+
+_HIDDEN = ("latency_bin",)
+# Any other field keeps its name and value, but that picodollars become dollars and microseconds milliseconds.
+_SPECIAL = {
+    "trace_id": _Shown("trace_id", str, hex_trace_id),
+    "span_id": _Shown("span_id", str, hex_span_id),
+    "started_us": _Shown("started_at", datetime, from_microseconds),
+    "ended_us": _Shown("ended_at", datetime, from_microseconds),
+    "at_us": _Shown("at", datetime, from_microseconds),
+    "visible_cost_pico": _Shown("visible_output_cost_usd", Decimal, to_usd),
+    "tags": _Shown("tags", dict[str, str], msgspec.json.decode),
+    "rates": _Shown("rates", Rates, _rates),
+    "flags": _Shown("flags", list[str], lambda text: text.split(",")),
 }
+_COST_PARTS = frozenset(name for name in fields_of(Part.COST) if name.endswith("_pico"))
+"""Stored as 0 when the cost is unknown."""
 
 
-_TYPES_BY_UNIT: dict[str, type] = {"usd": Decimal, "at": datetime, "ms": float, "id": str}
-_TYPES_BY_KIND: dict[str, type] = {"Int": int, "Float": float, "Bool": bool}
+def _shown(name: str, kind: Any) -> _Shown:
+    if name in _SPECIAL:
+        return _SPECIAL[name]
+    if name.endswith("_pico"):
+        return _Shown(f"{name.removesuffix('_pico')}_usd", Decimal, to_usd)
+    if name.endswith("_us"):
+        return _Shown(f"{name.removesuffix('_us')}_ms", float, lambda time_us: time_us / 1000)
+    return _Shown(name, kind)
 
 
-def _as_is(value: Any) -> Any:
-    return value
+@cache
+def _fields(row_type: type[Presentable]) -> list[_Field]:
+    hints, fields = get_type_hints(row_type), []
+    for name in row_type.__struct_fields__:
+        kind = hints[name]
+        if is_optional := NoneType in get_args(kind):
+            (kind,) = set(get_args(kind)) - {NoneType}
+        may_be_unknown = is_optional or name in _COST_PARTS or (kind is str and name != "trace_id")
+        if name not in _HIDDEN:
+            fields.append(_Field(name, _shown(name, kind), may_be_unknown))
+    return fields
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "trace_id": lambda value: value.replace("-", ""),
-    "span_id": lambda value: f"{value:016x}",
-    "started_us": from_microseconds,
-    "ended_us": from_microseconds,
-    "at_us": from_microseconds,
-    "tags": msgspec.json.decode,
-    "rates": lru_cache(maxsize=1024)(lambda text: asdict(Rates.from_text(text))),
-    "flags": lambda value: value.split(","),
-}
+def present(row: Presentable) -> dict[str, Any]:
+    unknown_parts = _COST_PARTS if getattr(row, "cost_pico", 0) is None else ()
+    shown: dict[str, Any] = {}
+    for stored_name, (name, _, convert), _ in _fields(type(row)):
+        value = getattr(row, stored_name)
+        if value is None or value == "" or stored_name in unknown_parts:
+            shown[name] = None
+        else:
+            shown[name] = convert(value) if convert else value
+    return shown
 
 
-@lru_cache(maxsize=256)
-def _column(stored_name: str) -> tuple[str, Callable[[Any], Any]]:
-    stem, _, unit = stored_name.rpartition("_")
-    name = stored_name
-    reader: Callable[[Any], Any] = _as_is
-    if unit == "pico":
-        name, reader = f"{stem}_usd", to_usd
-    elif unit == "us":
-        name, reader = f"{stem}_ms", lambda value: value / 1000
-    return _RENAMED.get(stored_name, name), _READERS.get(stored_name, reader)
+def presented_columns(row_type: type[Presentable]) -> dict[str, type]:
+    """The name and type of each value that `present` gives."""
+    return {field.shown.name: field.shown.kind for field in _fields(row_type)}
 
 
-def present(stored: Row) -> Row:
-    row: Row = {}
-    for stored_name, value in stored.items():
-        if stored_name not in _HIDDEN:
-            name, reader = _column(stored_name)
-            row[name] = None if value is None or value == "" else reader(value)
-    if "cost_source" in row and "input_cost_usd" in row and row["cost_usd"] is None:
-        row.update({f"{part}_usd": None for part in _COST_PARTS})
-    return row
-
-
-def presented_columns(store: Store, table: str) -> dict[str, type]:
-    """The name and type of each column of `calls` or `tasks`, once presented."""
-    columns: dict[str, type] = {}
-    for stored_name, kind, default, *_ in store.rows(f"DESCRIBE {table}"):
-        if stored_name not in _HIDDEN and not default:
-            name = _column(stored_name)[0]
-            by_kind = next((found for word, found in _TYPES_BY_KIND.items() if word in kind), str)
-            columns[name] = _TYPES_BY_UNIT.get(name.rpartition("_")[2], by_kind)
-    return columns
+@cache
+def presented_type(row_type: type[Presentable]) -> type[msgspec.Struct]:
+    """The same as a struct, from which to make a schema."""
+    fields = [
+        (field.shown.name, field.shown.kind | None if field.may_be_unknown else field.shown.kind)
+        for field in _fields(row_type)
+    ]
+    return msgspec.defstruct(row_type.__name__, fields, namespace={"__doc__": row_type.__doc__})
 
 
 def to_json(document: object) -> bytes:
@@ -98,6 +117,8 @@ def plain(value: Any) -> Any:
         return {name: item if type(item) in _SCALARS else plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
+    if isinstance(value, Presentable):
+        return plain(present(value))
     if isinstance(value, msgspec.Struct):
         return plain(msgspec.structs.asdict(value))
     if is_dataclass(value):
@@ -105,4 +126,4 @@ def plain(value: Any) -> Any:
     return value
 
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SCALARS = frozenset({str, int, float, bool, NoneType})

@@ -9,31 +9,34 @@ from fastapi import Query as Parameter
 from pydantic import Field, ValidationError
 
 from thinkmeter.files import Section, describe
-from thinkmeter_analysis.alerts.backtest import backtest
+from thinkmeter_analysis.alerts.backtest import Episode, backtest
+from thinkmeter_analysis.alerts.records import Overview, Silence
 from thinkmeter_analysis.alerts.settings import Duration, Rule
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.times import parse_duration
-from thinkmeter_service.api.common import Asked, Running, Who, as_json
+from thinkmeter_service.api.common import CurrentService, QueryParameters, Who, as_json
+from thinkmeter_service.api.schemas import Caveats, Done, Rows, answers
 
 router = APIRouter(tags=["Alerts"])
 
 
-@router.get("/alerts")
-def alerts(service: Running) -> Response:
+@router.get("/alerts", responses=answers(Overview))
+def alerts(service: CurrentService) -> Response:
     """What is pending or firing, recent history, silences, and rules that fail."""
-    return as_json(service.evaluator.ledger.overview(datetime.now(UTC)))
+    return as_json(service.evaluator.records.overview(datetime.now(UTC)))
 
 
-@router.get("/alerts/backtest")
+@router.get("/alerts/backtest", responses=answers(Rows[Episode], Caveats))
 def backtest_rules(
-    asked: Asked,
+    parameters: QueryParameters,
     rule: Annotated[str, Parameter(description="One configured rule's name. Default: all.")] = "",
     definition: Annotated[str, Parameter(description="A rule as JSON, to try before it is configured.")] = "",
     step: Annotated[str, Parameter(description="The time between evaluations.")] = "5m",
 ) -> Response:
     """When rules would have fired on stored data."""
-    query, workspace = asked.query("rule", "definition", "step"), asked.workspace()
+    query = parameters.query("rule", "definition", "step")
+    workspace = parameters.workspace(query)
     rules = {found.name: found for found in workspace.settings.alerting.all_rules}
     if rule and rule not in rules:
         raise unknown("rule", rule, rules)
@@ -47,7 +50,7 @@ def backtest_rules(
         )
     except (ValidationError, msgspec.DecodeError) as error:
         raise Invalid(f"definition: {describe(error) if isinstance(error, ValidationError) else error}") from None
-    return asked.reply({"rows": backtest(workspace, list(chosen), query.start, query.end, parse_duration(step))})
+    return parameters.reply(Rows(backtest(workspace, list(chosen), query.start, query.end, parse_duration(step))))
 
 
 class NewSilence(Section):
@@ -60,18 +63,18 @@ class NewSilence(Section):
     comment: str = Field("", max_length=500)
 
 
-@router.post("/silences")
-def silence(service: Running, who: Who, given: NewSilence) -> Response:
+@router.post("/silences", responses=answers(Silence))
+def silence(service: CurrentService, who: Who, given: NewSilence) -> Response:
     """Hold back messages for a while. An alert that still fires when the silence ends is then sent."""
     names = [rule.name for rule in service.config.alerting.all_rules]
     if given.rule is not None and given.rule not in names:
         raise unknown("rule", given.rule, names)
     now = datetime.now(UTC)
-    return as_json(service.evaluator.ledger.silence(given.rule, given.labels, given.duration, given.comment, who, now))
+    return as_json(service.evaluator.records.silence(given.rule, given.labels, given.duration, given.comment, who, now))
 
 
-@router.post("/silences/{id}/end")
-def end_silence(service: Running, who: Who, id: str) -> Response:
+@router.post("/silences/{id}/end", responses=answers(Done))
+def end_silence(service: CurrentService, who: Who, id: str) -> Response:
     """End a silence early."""
-    service.evaluator.ledger.end_silence(id, who)
-    return as_json({})
+    service.evaluator.records.end_silence(id, who)
+    return as_json(Done())

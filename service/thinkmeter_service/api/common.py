@@ -7,15 +7,23 @@ from itertools import chain
 from typing import Annotated, Any
 from urllib.parse import quote
 
+import msgspec
 from fastapi import Depends, Request, Response
 from fastapi import Query as Parameter
 from fastapi.responses import StreamingResponse
 
+from thinkmeter_analysis.words import expired_before
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.query import Query, parse_query
+from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.presenting import plain, to_json
+from thinkmeter_schema.settle.progress import Progress
+from thinkmeter_schema.times import EARLIEST
+from thinkmeter_service.api.schemas import Caveats
 from thinkmeter_service.service import Service
+
+WARNING_HEADER = "thinkmeter-warning"
 
 
 def _service(request: Request) -> Service:
@@ -23,7 +31,7 @@ def _service(request: Request) -> Service:
     return service
 
 
-Running = Annotated[Service, Depends(_service)]
+CurrentService = Annotated[Service, Depends(_service)]
 
 
 def _who(request: Request) -> str:
@@ -57,8 +65,25 @@ def as_json(document: object, status: int = 200) -> Response:
     return Response(to_json(document), status, media_type="application/json")
 
 
+def expiry_warning(reader: Reader) -> str | None:
+    since = reader.detail_since
+    return expired_before(since, reader.zone) if since and reader.partial_answers else None
+
+
+def with_caveats(document: Any, reader: Reader, progress: Progress | None = None) -> Response:
+    caveats = Caveats()
+    if progress:
+        caveats.as_of, caveats.pending_spans = progress.as_of, progress.pending_spans
+    if warning := expiry_warning(reader):
+        caveats.detail_since, caveats.warning = reader.detail_since, warning
+    response = as_json(plain(document) | msgspec.to_builtins(caveats))
+    if warning:
+        response.headers[WARNING_HEADER] = warning
+    return response
+
+
 @dataclass
-class _Asked:
+class _QueryParameters:
     """The range and filters of a request, on figures that are as fresh as it asked for."""
 
     request: Request
@@ -75,18 +100,19 @@ class _Asked:
             [item for item in items if item[0] not in (*own_parameters, "settled")], _service(self.request).store.zone
         )
 
-    def workspace(self) -> Workspace:
-        workspace = _service(self.request).workspace
+    def workspace(self, query: Query | None = None) -> Workspace:
+        """A sum that needs expired calls is refused. If `query` has no start, it gets what remains and a warning."""
+        is_open = query is not None and query.start == EARLIEST
+        workspace = _service(self.request).workspace.for_request(allow_partial=is_open)
+        self._reader = workspace.reader
+        self._progress = self._reader.progress() if self.settled else None
         if not self.settled:
-            workspace.settler.catch_up()
+            self._reader.exact()
         return workspace
 
     def reply(self, document: Any) -> Response:
-        if self.settled:
-            settler = _service(self.request).settler
-            pending_spans = settler.pending_spans()
-            document = plain(document) | {"as_of": settler.as_of, "pending_spans": pending_spans}
-        return as_json(document)
+        """For what was read from `workspace()`."""
+        return with_caveats(document, self._reader, self._progress)
 
 
-Asked = Annotated[_Asked, Depends()]
+QueryParameters = Annotated[_QueryParameters, Depends()]

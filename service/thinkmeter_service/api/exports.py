@@ -1,56 +1,64 @@
 """Files of calls, tasks and metrics, and the FOCUS export."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from itertools import chain
 from typing import Literal
 
 from fastapi import APIRouter, Response
 
+from thinkmeter.fields import Work
 from thinkmeter_analysis.finance import focus
 from thinkmeter_analysis.tabular import sheets
-from thinkmeter_analysis.tasks.audit import audit_record
-from thinkmeter_schema.query.metrics import METRICS, Row
-from thinkmeter_schema.reads import listings
-from thinkmeter_schema.reads.presenting import present, presented_columns, to_json
-from thinkmeter_schema.store.connection import literal
-from thinkmeter_service.api.common import Asked, download
+from thinkmeter_analysis.tasks.audit import AuditRecord, audit_record
+from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.calls import all_calls
+from thinkmeter_schema.reads.presenting import present, presented_columns
+from thinkmeter_schema.reads.tasks import all_tasks, find_task
+from thinkmeter_schema.rows import Call, Task
+from thinkmeter_service.api.common import WARNING_HEADER, QueryParameters, download, expiry_warning
+from thinkmeter_service.api.listings import AMBIGUOUS
+from thinkmeter_service.api.schemas import answers, files
 
 router = APIRouter(tags=["Exports"])
 Format = Literal["csv", "xlsx", "parquet"]
 _TYPES = {"count": int, "tokens": int, "usd": Decimal}
+_SHEETS = files(*sheets.MEDIA_TYPES.values())
 
 
-@router.get("/exports/focus/{month}")
-def export_focus(asked: Asked, month: str) -> Response:
+@router.get("/exports/focus/{month}", response_class=Response, responses=files(sheets.MEDIA_TYPES["csv"]))
+def export_focus(parameters: QueryParameters, month: str) -> Response:
     """A local month as FinOps FOCUS 1.2 CSV. Any dimension is also a filter."""
-    rows = list(focus.focus_rows(asked.workspace(), month, replace(asked.query(), with_replay=True)))
+    rows = list(focus.focus_rows(parameters.workspace(), month, replace(parameters.query(), with_replay=True)))
     return download(
         f"focus-{month}.csv", sheets.MEDIA_TYPES["csv"], sheets.to_csv(focus.COLUMNS, [rows], for_spreadsheets=False)
     )
 
 
-@router.get("/exports/metrics")
-def export_metrics(asked: Asked, format: Format = "csv") -> Response:
+@router.get("/exports/metrics", response_class=Response, responses=_SHEETS)
+def export_metrics(parameters: QueryParameters, format: Format = "csv") -> Response:
     """The answer of /metrics, with the same parameters, as a file."""
-    query = asked.query("format")
-    rows = asked.workspace().rows(query)
+    query = parameters.query("format")
+    workspace = parameters.workspace(query)
     columns = dict.fromkeys(query.group_by, str) | {
         name: _TYPES.get(METRICS[name].unit, float) for name in query.metrics
     }
-    return download(f"metrics.{format}", sheets.MEDIA_TYPES[format], sheets.write(format, columns, [rows]))
+    return _sheet(workspace.reader, "metrics", format, columns, [workspace.rows(query)])
 
 
-@router.get("/exports/task")
-def export_task(asked: Asked, id: str) -> Response:
-    """One task's audit record: its calls, the arithmetic of each cost, and its outcome's history."""
-    record = audit_record(asked.workspace(), id, asked.request.query_params)
-    return download(f"task-{id}.json", "application/json", iter([to_json(record)]))
+@router.get("/exports/task", responses=answers(Task, AuditRecord) | AMBIGUOUS)
+def export_task(parameters: QueryParameters, id: str) -> Response:
+    """One task's whole audit record, streamed: its calls, the arithmetic of each cost, and its outcome's history."""
+    workspace = parameters.workspace()
+    task = find_task(workspace.reader, id, parameters.request.query_params)
+    return download(f"task-{id}.json", "application/json", audit_record(workspace, task))
 
 
-@router.get("/exports/{table}")
+@router.get("/exports/{table}", response_class=Response, responses=_SHEETS)
 def export_rows(
-    asked: Asked,
+    parameters: QueryParameters,
     table: Literal["calls", "tasks"],
     format: Format = "csv",
     search: str = "",
@@ -58,13 +66,23 @@ def export_rows(
     task_id: str = "",
 ) -> Response:
     """Every call or task of a range, oldest first and streamed. Any dimension is also a filter."""
-    query, store = asked.query("format", "search", "outcome", "task_id"), asked.workspace().store
-    condition = listings.task_condition(store, search, outcome) if table == "tasks" else "true"
-    condition += f" AND task_id = {literal(task_id)}" if task_id else ""
+    query, reader = parameters.query("format", "search", "outcome", "task_id"), parameters.workspace().reader
+    chunks: Iterator[Sequence[Work]]
+    if table == "calls":
+        columns, chunks = presented_columns(Call), all_calls(reader, query, task_id=task_id)
+    else:
+        columns = presented_columns(Task)
+        chunks = all_tasks(reader, query, search=search, outcome=outcome, task_id=task_id)
+    # Read before the header is sent, so that a query that passes a limit is an error and not a file cut short.
+    first: Sequence[Work] = next(chunks, [])
+    return _sheet(reader, table, format, columns, (list(map(present, chunk)) for chunk in chain([first], chunks)))
 
-    def lots() -> Iterator[list[Row]]:
-        for lot in listings.stored_rows(store, table, query, "*", condition):
-            yield [present(row) for row in lot]
 
-    columns = presented_columns(store, table)
-    return download(f"{table}.{format}", sheets.MEDIA_TYPES[format], sheets.write(format, columns, lots()))
+def _sheet(reader: Reader, name: str, form: Format, columns: sheets.Columns, chunks: sheets.Chunks) -> Response:
+    """A sheet has no place for a warning, so one that leaves out expired calls says so in its name and a header."""
+    warning = expiry_warning(reader)
+    file_name = f"{name}-without-expired.{form}" if warning else f"{name}.{form}"
+    response = download(file_name, sheets.MEDIA_TYPES[form], sheets.write(form, columns, chunks))
+    if warning:
+        response.headers[WARNING_HEADER] = warning
+    return response

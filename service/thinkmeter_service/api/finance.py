@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Annotated, Literal
 
+import msgspec
 from fastapi import APIRouter, Request, Response
 from fastapi import Query as Parameter
 from pydantic import Field
@@ -12,66 +13,79 @@ from pydantic import Field
 from thinkmeter.files import Section
 from thinkmeter_analysis.bills import imports
 from thinkmeter_analysis.bills.formats import MAX_BILL_BYTES
-from thinkmeter_analysis.bills.reconcile import reconcile
+from thinkmeter_analysis.bills.reconcile import Reconciliation, reconcile
 from thinkmeter_analysis.finance import forecast, statements
 from thinkmeter_analysis.finance.price_lists import store_price_list
-from thinkmeter_analysis.finance.unpriced import unpriced_models
-from thinkmeter_analysis.finance.waterfall import waterfall
+from thinkmeter_analysis.finance.repricing import Reprice
+from thinkmeter_analysis.finance.statement_forms import Cells, StatementDocument, statement_document, statement_sheet
+from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
+from thinkmeter_analysis.finance.waterfall import Waterfall, waterfall
 from thinkmeter_analysis.tabular import sheets
-from thinkmeter_schema.store.records import audit_trail
+from thinkmeter_schema.store.records import AuditEntry, audit_trail
 from thinkmeter_schema.times import EARLIEST, LATEST, parse_time
-from thinkmeter_service.api.common import Asked, Running, Who, as_json, download, read_body
+from thinkmeter_service.api.common import (
+    CurrentService,
+    QueryParameters,
+    Who,
+    as_json,
+    download,
+    read_body,
+    with_caveats,
+)
+from thinkmeter_service.api.schemas import Caveats, Done, Rows, answers
 
 router = APIRouter(tags=["Finance"])
 _MAX_PRICE_LIST_BYTES = 32 * 2**20
 
 
-@router.get("/unpriced")
-def unpriced(asked: Asked) -> Response:
+@router.get("/unpriced", responses=answers(Rows[UnpricedModel], Caveats))
+def unpriced(parameters: QueryParameters) -> Response:
     """The models without a price, each with the config lines that would give it one."""
-    return asked.reply({"rows": unpriced_models(asked.workspace(), replace(asked.query(), with_replay=True))})
+    query = replace(parameters.query(), with_replay=True)
+    return parameters.reply(Rows(unpriced_models(parameters.workspace(query), query)))
 
 
-@router.get("/waterfall")
-def explain_change(asked: Asked, before_from: str = "", before_to: str = "") -> Response:
+@router.get("/waterfall", responses=answers(Waterfall, Caveats))
+def explain_change(parameters: QueryParameters, before_from: str = "", before_to: str = "") -> Response:
     """Why spend differs from an earlier period: by default, the one of the same length just before."""
-    workspace, after = asked.workspace(), replace(asked.query("before_from", "before_to"), with_replay=True)
-    before, zone = after.previous(), workspace.store.zone
+    after = replace(parameters.query("before_from", "before_to"), with_replay=True)
+    workspace = parameters.workspace(after)
+    before, zone = after.previous(), workspace.reader.zone
     if before_from or before_to:
         before = after.between(parse_time("before_from", before_from, zone), parse_time("before_to", before_to, zone))
-    return asked.reply(waterfall(workspace, before, after))
+    return parameters.reply(waterfall(workspace, before, after))
 
 
-@router.get("/budgets")
-def budgets(service: Running) -> Response:
+@router.get("/budgets", responses=answers(Rows[forecast.BudgetOutlook]))
+def budgets(service: CurrentService) -> Response:
     """This month's burn and forecast for each budget."""
-    service.settler.catch_up()
-    return as_json({"rows": forecast.budgets(service.workspace, datetime.now(UTC))})
+    service.reader.exact()
+    return as_json(Rows(forecast.budgets(service.workspace, datetime.now(UTC))))
 
 
-@router.get("/statements/{month}")
+@router.get("/statements/{month}", responses=answers(StatementDocument))
 def statement(
-    service: Running,
+    service: CurrentService,
     month: str,
     by: Literal["team", "tenant"] = "team",
     name: Annotated[str | None, Parameter(description="Only this team or tenant.")] = None,
     format: Literal["json", "csv", "xlsx", "parquet"] = "json",
 ) -> Response:
     """The statement for a local month, such as 2026-03."""
-    service.settler.catch_up()
+    service.reader.exact()
     made = statements.statement(service.workspace, month, by, name)
     if format == "json":
-        return as_json(made)
-    columns, rows = statements.statement_sheet(made)
+        return as_json(statement_document(made))
+    columns, rows = statement_sheet(made)
     file_name = f"statement-{month}-{name or by}.{format}"
     return download(file_name, sheets.MEDIA_TYPES[format], sheets.write(format, columns, [rows]))
 
 
-@router.post("/statements/{month}/close")
-def close_month(service: Running, who: Who, month: str) -> Response:
+@router.post("/statements/{month}/close", responses=answers(Cells))
+def close_month(service: CurrentService, who: Who, month: str) -> Response:
     """Freeze the month's statements. This cannot be undone; later changes appear as adjustments."""
     statements.close_month(service.workspace, month, who)
-    return as_json(statements.statement(service.workspace, month, "team").total)
+    return as_json(statement_document(statements.statement(service.workspace, month, "team")).total)
 
 
 class Period(Section):
@@ -79,8 +93,8 @@ class Period(Section):
     end: str = Field(alias="to")
 
 
-@router.post("/reprices")
-def preview_reprice(service: Running, who: Who, period: Period) -> Response:
+@router.post("/reprices", responses=answers(Reprice))
+def preview_reprice(service: CurrentService, who: Who, period: Period) -> Response:
     """Start counting what today's prices would change. Nothing changes until it is applied."""
     zone = service.store.zone
     return as_json(
@@ -88,28 +102,32 @@ def preview_reprice(service: Running, who: Who, period: Period) -> Response:
     )
 
 
-@router.get("/reprices/{id}")
-def reprice(service: Running, id: str) -> Response:
+@router.get("/reprices/{id}", responses=answers(Reprice))
+def reprice(service: CurrentService, id: str) -> Response:
     """Its state, progress and differences."""
     return as_json(service.repricing.get(id))
 
 
-@router.post("/reprices/{id}/apply")
-def apply_reprice(service: Running, who: Who, id: str) -> Response:
+@router.post("/reprices/{id}/apply", responses=answers(Reprice))
+def apply_reprice(service: CurrentService, who: Who, id: str) -> Response:
     """Apply a previewed reprice."""
     return as_json(service.repricing.apply(id, who))
 
 
-@router.post("/prices")
-async def update_prices(service: Running, who: Who, request: Request) -> Response:
+class StoredPrices(msgspec.Struct):
+    models: int
+
+
+@router.post("/prices", responses=answers(StoredPrices))
+async def update_prices(service: CurrentService, who: Who, request: Request) -> Response:
     """Use the genai-prices list in the body for new and unpriced calls."""
     published = await read_body(request, _MAX_PRICE_LIST_BYTES)
-    return as_json({"models": await asyncio.to_thread(store_price_list, service.store, published, who)})
+    return as_json(StoredPrices(await asyncio.to_thread(store_price_list, service.store, published, who)))
 
 
-@router.post("/bills")
+@router.post("/bills", responses=answers(imports.Import))
 async def import_bill(
-    service: Running,
+    service: CurrentService,
     who: Who,
     request: Request,
     name: str = "bill",
@@ -122,7 +140,7 @@ async def import_bill(
     content = await read_body(request, MAX_BILL_BYTES)
 
     def store() -> imports.Import:
-        service.settler.catch_up()
+        service.reader.exact()
         return imports.import_bill(
             service.workspace,
             content,
@@ -137,28 +155,29 @@ async def import_bill(
     return as_json(await asyncio.to_thread(store))
 
 
-@router.get("/bills")
-def bills(service: Running) -> Response:
+@router.get("/bills", responses=answers(Rows[imports.Import]))
+def bills(service: CurrentService) -> Response:
     """The imported bills."""
-    return as_json({"rows": list(imports.imports(service.store).all().values())})
+    return as_json(Rows(list(imports.imports(service.store).all().values())))
 
 
-@router.post("/bills/{id}/remove")
-def remove_bill(service: Running, who: Who, id: str) -> Response:
+@router.post("/bills/{id}/remove", responses=answers(Done))
+def remove_bill(service: CurrentService, who: Who, id: str) -> Response:
     """Stop counting an imported bill."""
     imports.remove_import(service.store, id, who)
-    return as_json({})
+    return as_json(Done())
 
 
-@router.get("/reconciliation")
-def reconciliation(service: Running, first_day: date = date.min, last_day: date = date.max) -> Response:
+@router.get("/reconciliation", responses=answers(Reconciliation, Caveats))
+def reconciliation(service: CurrentService, first_day: date = date.min, last_day: date = date.max) -> Response:
     """Billed against measured, over these UTC days, both included."""
-    service.settler.catch_up()
+    workspace = service.workspace.for_request(allow_partial=True)
+    workspace.reader.exact()
     first, last = (min(max(day, EARLIEST.date()), LATEST.date()) for day in (first_day, last_day))
-    return as_json(reconcile(service.workspace, first, last))
+    return with_caveats(reconcile(workspace, first, last), workspace.reader)
 
 
-@router.get("/audit")
-def audit(service: Running) -> Response:
+@router.get("/audit", responses=answers(Rows[AuditEntry]))
+def audit(service: CurrentService) -> Response:
     """Who did what, newest first."""
-    return as_json({"rows": audit_trail(service.store)})
+    return as_json(Rows(audit_trail(service.store)))

@@ -13,13 +13,13 @@ from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.store.records import audit
 from thinkmeter_schema.upkeep import backup
 from thinkmeter_schema.upkeep.erasure import erase
-from thinkmeter_service.api.common import Running, Who, as_json, download
+from thinkmeter_service.api.common import CurrentService, Who, as_json, download
 
 router = APIRouter(tags=["Operations"])
 
 
 @router.post("/backup")
-def back_up(service: Running, who: Who) -> Response:
+def back_up(service: CurrentService, who: Who) -> Response:
     """A zip file with every span acknowledged so far, and everything else that cannot be rebuilt."""
     audit(service.store, who, "back up")
     return download(
@@ -28,7 +28,7 @@ def back_up(service: Running, who: Who) -> Response:
 
 
 @router.post("/restore")
-async def restore(service: Running, who: Who, request: Request) -> Response:
+async def restore(service: CurrentService, who: Who, request: Request) -> Response:
     """Add the backup in the body to this store. Its spans are then settled like any others."""
     with tempfile.TemporaryFile() as file:
         try:
@@ -47,7 +47,7 @@ class Erasure(Section):
 
 
 @router.post("/erasures")
-def erase_name(service: Running, who: Who, given: Erasure) -> Response:
+def erase_name(service: CurrentService, who: Who, given: Erasure) -> Response:
     """Replace a user's or tenant's name with a random one, for good. No total changes."""
     with service.evaluator.running:
         stand_in, calls = erase(service.store, service.settler, given.dimension, given.name, who)

@@ -91,7 +91,12 @@ def doctor(
     """Explain why no reasoning came back, or why the usage does not add up."""
     if task or call:
         asked = dict(zip(("trace_id", "span_id"), call.split("/"), strict=False)) if call else {"task_id": task}
-        findings = Client(endpoint).get("doctor", asked | {"replay": True})["rows"]
+        client = Client(endpoint)
+        page = client.get("doctor", asked | {"replay": True})
+        findings = page["rows"]
+        while page["next"]:
+            page = client.get("doctor", asked | {"replay": True, "cursor": page["next"]})
+            findings = page["rows"] + findings
     elif request and response:
         findings = _diagnose_files(request, response, previous, url, openrouter_models)
     else:
@@ -118,4 +123,4 @@ def _diagnose_files(
         listings = read_openrouter_list(models) if models else {}
     except (Invalid, PolicyError) as error:
         fail(str(error))
-    return [vars(finding) for finding in diagnose(call, listings.get(call["request_model"]))]
+    return [vars(finding) for finding in diagnose(call, listings.get(call.request_model))]

@@ -73,6 +73,8 @@ class Client:
                 if not response.is_success:
                     response.read()
                     fail(_explain(response))
+                if warning := response.headers.get("thinkmeter-warning"):
+                    typer.echo(f"Warning: {warning}", err=True)
                 yield response
         except httpx2.HTTPError as error:
             fail(f"No answer from {self._endpoint} ({error}). Is `thinkmeter serve` running there?")

@@ -3,6 +3,7 @@
 import json
 import pkgutil
 import sys
+from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,7 +24,7 @@ def replay(
     function: Annotated[str, typer.Option(help="module:name, called with (case, policy).")],
     scorer: Annotated[str, typer.Option(help="module:name, called with (case, answer). Higher is better.")],
     max_usd: Annotated[float, typer.Option(min=0, max=1e6, help="The most to spend, resumed runs included.")],
-    levels: Annotated[str, typer.Option(help="The efforts to compare.")] = "low,medium,high",
+    levels: Annotated[str, typer.Option(help="The levels to compare, each sent as an effort.")] = "low,medium,high",
     task_type: Annotated[str, typer.Option(help="Names the tasks, and chooses the policy.")] = "replay",
     policies: Annotated[Path | None, typer.Option(help="A policy file that fixes all but the effort.")] = None,
     max_tokens: Annotated[int, typer.Option(min=1, help="The cap, if there is no policy file.")] = 16_000,
@@ -68,7 +69,8 @@ def replay(
             trials, stopped_for = run.run(found, lambda trial: progress.advance(bar, trial.score is not None))
     except (Invalid, thinkmeter.PolicyError, OSError) as error:
         fail(str(error))
-    _print(*summarise(trials, found, ordered), output)
+    results_by_level, steps = summarise(trials, found, ordered)
+    _print(list(map(asdict, results_by_level)), list(map(asdict, steps)), output)
     spent_usd = sum(trial.cost_usd + trial.scoring_cost_usd for trial in trials)
     typer.echo(f"Spent at most ${spent_usd:.4f} of ${max_usd:g}. Results are in {kept}", err=True)
     if stopped_for:

@@ -47,7 +47,7 @@ def start_demo(service: Service) -> None:
     sent_until_s = int(time.time())
     story = Story(sent_until_s)
     send_story(service, story, sent_until_s - DAYS * DAY_S, sent_until_s)
-    service.settler.catch_up()
+    service.reader.exact()
 
     _raise_past_alerts(service, story.incident_s, sent_until_s)
 

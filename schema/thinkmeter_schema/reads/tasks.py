@@ -1,0 +1,108 @@
+"""Single tasks: one by its id, a page of them, or all of a range."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from thinkmeter_schema.errors import Invalid, NotFound
+from thinkmeter_schema.query.dimensions import TAG_PREFIX, unknown
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.lookup import near_task_rows
+from thinkmeter_schema.reads.paging import BY_START, Page, Selection
+from thinkmeter_schema.rows import IDENTITY, TASKS_TABLE, Task, columns_of
+from thinkmeter_schema.store.connection import literal
+
+MAX_NAMESAKES = 1000
+_ORDERS = {
+    "started": BY_START,
+    "cost": ("ifNull(cost_pico, -1)",),
+    "wasted": ("wasted_cost_pico",),
+    "calls": ("calls",),
+    "duration": ("ended_us - started_us",),
+}
+
+
+class AmbiguousTask(Invalid):
+    """The message names none of the candidates, so anyone may read it."""
+
+    def __init__(self, candidates: list[Task]) -> None:
+        super().__init__("Several tasks have this id. Add task_type, tenant or environment to choose one")
+        self.candidates = candidates
+
+
+def find_task(reader: Reader, task_id: str, identity: Mapping[str, str]) -> Task:
+    """`identity` may give the task_type, tenant and environment, to choose among tasks that share an id."""
+    tasks = tasks_with_id(reader, task_id, identity)
+    if not tasks:
+        raise NotFound(f"No task has the id {task_id!r}")
+    if len(tasks) > 1:
+        raise AmbiguousTask(tasks)
+    return tasks[0]
+
+
+def tasks_with_id(reader: Reader, task_id: str, identity: Mapping[str, str]) -> list[Task]:
+    chosen = Query(with_replay=True).where({name: identity[name] for name in IDENTITY if name in identity})
+    sql = f"""
+        SELECT {columns_of(Task)}
+        FROM {TASKS_TABLE} FINAL
+        PREWHERE {near_task_rows(task_id)} AND task_id = {literal(task_id)}
+        WHERE {reader.filter_sql(chosen)}
+        ORDER BY started_us DESC
+        LIMIT {MAX_NAMESAKES}"""
+    return reader.select(Task, sql)
+
+
+def list_tasks(
+    reader: Reader,
+    query: Query,
+    *,
+    search: str = "",
+    outcome: str = "",
+    order: str = "started",
+    limit: int = 100,
+    cursor: str | None = None,
+) -> Page[Task]:
+    """`search` is a whole task id or, more slowly, part of one."""
+    if order not in _ORDERS:
+        raise unknown("order", order, _ORDERS)
+    return _select(reader, query, search, outcome).page(_ORDERS[order], limit, cursor)
+
+
+def all_tasks(
+    reader: Reader, query: Query, *, search: str = "", outcome: str = "", task_id: str = ""
+) -> Iterator[list[Task]]:
+    """Oldest first, in chunks that fit in memory."""
+    return _select(reader, query, search, outcome, task_id).chunks()
+
+
+def _select(reader: Reader, query: Query, search: str, outcome: str, task_id: str = "") -> Selection[Task]:
+    conditions = [reader.where_sql(reader.remaining(query))]
+    if outcome:
+        conditions.append(f"outcome = {literal(outcome)}")
+    if task_id:
+        conditions.append(f"task_id = {literal(task_id)}")
+    if search and tasks_with_id(reader, search, {}):
+        conditions += [near_task_rows(search), f"task_id = {literal(search)}"]
+    elif search:
+        conditions.append(f"position(task_id, {literal(search)}) > 0")
+    return Selection(reader, Task, " AND ".join(conditions))
+
+
+class _Tag(msgspec.Struct):
+    name: str
+
+
+def tag_dimensions(reader: Reader) -> list[str]:
+    """The tags on recent tasks, as dimensions."""
+    sql = f"""
+        SELECT DISTINCT arrayJoin(JSONExtractKeys(tags)) AS name
+        FROM (
+            SELECT tags
+            FROM {TASKS_TABLE}
+            WHERE {reader.filter_sql(Query(with_replay=True))}
+            ORDER BY hour DESC
+            LIMIT 50000
+        )
+        LIMIT 50"""
+    return sorted(TAG_PREFIX + tag.name for tag in reader.select(_Tag, sql))

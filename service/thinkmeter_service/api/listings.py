@@ -1,0 +1,113 @@
+"""Single calls and tasks."""
+
+import logging
+from typing import Annotated, Literal
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi import Query as Parameter
+from pydantic import Field
+
+from thinkmeter.files import Section
+from thinkmeter_analysis.tasks.outcomes import set_outcome
+from thinkmeter_collector.attributes import clean_name
+from thinkmeter_schema.errors import Invalid, Unavailable
+from thinkmeter_schema.reads.calls import list_calls
+from thinkmeter_schema.reads.paging import Page
+from thinkmeter_schema.reads.presenting import plain
+from thinkmeter_schema.reads.task_detail import TaskContents, task_contents
+from thinkmeter_schema.reads.tasks import find_task, list_tasks
+from thinkmeter_schema.rows import Call, Task
+from thinkmeter_service.api.common import CurrentService, QueryParameters, Who, as_json
+from thinkmeter_service.api.schemas import Caveats, Done, Problem, answers
+
+logger = logging.getLogger(__name__)
+router = APIRouter(tags=["Calls and tasks"])
+_PAGING = ("order", "limit", "cursor")
+Cursor = Annotated[str | None, Parameter(description="The `next` of the page before.")]
+
+
+class Candidates(msgspec.Struct):
+    detail: str
+    candidates: list[Task]
+
+
+AMBIGUOUS = answers(Candidates, status=409, about="Several tasks have this id")
+
+
+@router.get("/calls", responses=answers(Page[Call], Caveats))
+def calls(
+    parameters: QueryParameters,
+    trace_id: str | None = None,
+    task_id: str | None = None,
+    order: Annotated[str, Parameter(description="started, cost or latency; highest first.")] = "started",
+    limit: int = 100,
+    cursor: Cursor = None,
+) -> Response:
+    """A page of calls, newest first. Any dimension is also a filter."""
+    query, reader = parameters.query("trace_id", "task_id", *_PAGING), parameters.workspace().reader
+    return parameters.reply(
+        list_calls(reader, query, trace_id=trace_id, task_id=task_id, order=order, limit=limit, cursor=cursor)
+    )
+
+
+@router.get("/tasks", responses=answers(Page[Task], Caveats))
+def tasks(
+    parameters: QueryParameters,
+    search: Annotated[str, Parameter(description="A task id, or part of one.")] = "",
+    outcome: str = "",
+    order: Annotated[
+        str, Parameter(description="started, cost, wasted, calls or duration; highest first.")
+    ] = "started",
+    limit: int = 100,
+    cursor: Cursor = None,
+) -> Response:
+    """A page of tasks, newest first. Any dimension is also a filter."""
+    query, reader = parameters.query("search", "outcome", *_PAGING), parameters.workspace().reader
+    return parameters.reply(
+        list_tasks(reader, query, search=search, outcome=outcome, order=order, limit=limit, cursor=cursor)
+    )
+
+
+class LateOutcome(Section):
+    outcome: Literal["success", "failure", ""] = ""
+    review: Literal["needed", "done", "none", ""] = ""
+    score: float | None = Field(None, ge=-1e6, le=1e6)
+    note: str = Field("", max_length=256)
+
+
+@router.post(
+    "/tasks/{id:path}/outcome",
+    responses=answers(Done) | answers(Problem, status=409, about="Several tasks have this id"),
+)
+def outcome(service: CurrentService, who: Who, request: Request, id: str, given: LateOutcome) -> Response:
+    """Set a task's outcome, review state or score. What is left out stays as it was, and the history is kept."""
+    if not (given.outcome or given.review or given.score is not None):
+        raise Invalid("Give outcome, review or score")
+    try:
+        found = find_task(service.reader.exact(), id, request.query_params)
+        set_outcome(
+            service.store,
+            found,
+            by=clean_name(who),
+            outcome=given.outcome,
+            review=given.review,
+            score=given.score,
+            note=clean_name(given.note),
+        )
+    except Unavailable as error:
+        # An ingest token may call this route, and the store's own message can quote stored names.
+        logger.warning("An outcome could not be set: %s", error)
+        raise Unavailable("The outcome cannot be stored now. The service's log has the cause") from None
+    return as_json(Done())
+
+
+@router.get("/tasks/{id:path}", responses=answers(Task, TaskContents, Caveats) | AMBIGUOUS)
+def task(parameters: QueryParameters, id: str, cursor: Cursor = None) -> Response:
+    """One task with up to 10,000 each of its calls, steps and outcome history. `next` leads to any more.
+
+    Add `task_type`, `tenant` or `environment` if several tasks have this id.
+    """
+    reader = parameters.workspace().reader
+    found = find_task(reader, id, parameters.request.query_params)
+    return parameters.reply(plain(found) | plain(task_contents(reader, found, cursor)))
