@@ -15,13 +15,13 @@ from thinkmeter_schema.store.records import audit
 from thinkmeter_schema.upkeep import backup
 from thinkmeter_schema.upkeep.erasure import erase
 from thinkmeter_schema.upkeep.rebuild import rebuild
-from thinkmeter_service.api.common import Running, Who, as_json, download
+from thinkmeter_service.api.common import CurrentService, Who, as_json, download
 
 router = APIRouter(tags=["Operations"])
 
 
 @router.post("/backup")
-def back_up(service: Running, who: Who) -> Response:
+def back_up(service: CurrentService, who: Who) -> Response:
     """A zip file with every span acknowledged so far, and everything else that cannot be rebuilt."""
     audit(service.store, who, "back up")
     return download(
@@ -30,7 +30,7 @@ def back_up(service: Running, who: Who) -> Response:
 
 
 @router.post("/restore")
-async def restore(service: Running, who: Who, request: Request) -> Response:
+async def restore(service: CurrentService, who: Who, request: Request) -> Response:
     """Add the backup in the body to this store. Its spans are then settled like any others."""
     with tempfile.TemporaryFile() as file:
         try:
@@ -49,20 +49,20 @@ class Erasure(Section):
 
 
 @router.post("/erasures")
-def erase_name(service: Running, who: Who, given: Erasure) -> Response:
+def erase_name(service: CurrentService, who: Who, given: Erasure) -> Response:
     """Replace a user's or tenant's name with a random one, for good. No total changes."""
     with service.evaluator.running:
         return as_json(erase(service.store, service.settler, given.dimension, given.name, who))
 
 
 @router.post("/rebuild")
-def start_rebuild(service: Running, who: Who) -> Response:
+def start_rebuild(service: CurrentService, who: Who) -> Response:
     """Derive all calls, tasks and totals again from the stored spans. Follow it at `/progress`."""
     return as_json(rebuild(service.store, service.settler, who))
 
 
 @router.get("/progress")
-def progress(service: Running) -> Response:
+def progress(service: CurrentService) -> Response:
     """How far the figures have got with the stored spans, after waiting a moment for them to catch up."""
     with suppress(Unavailable):
         service.settler.catch_up(timeout_s=1)

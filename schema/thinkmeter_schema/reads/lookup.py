@@ -1,0 +1,27 @@
+"""Where in the tables to look for an id. Each condition narrows the search; the caller still compares the id."""
+
+import re
+from uuid import UUID
+
+from thinkmeter_schema.settle.links import Kind, Link
+from thinkmeter_schema.settle.task_context import id_hash
+from thinkmeter_schema.times import HOUR_US
+
+TRACE_ID = re.compile(r"[0-9a-fA-F]{32}")
+
+
+def near_task_rows(task_id: str) -> str:
+    """For the table of tasks."""
+    starts = f"SELECT intDiv(minute, 60), minute FROM task_minutes WHERE id_hash = {id_hash(task_id)} AND is_start"
+    return f"(hour, minute) IN ({starts})"
+
+
+def near_trace_calls(trace_id: str) -> str:
+    """For the table of calls. The id is 32 hex digits."""
+    keys = tuple(Link(kind, str(UUID(trace_id))).key() for kind in (Kind.TRACE, Kind.LARGE_TRACE))
+    return f"hour IN (SELECT intDiv(started_us, {HOUR_US}) FROM span_index WHERE key IN {keys})"
+
+
+def near_task_spans(task_id: str) -> str:
+    """For `spans`: the task's own spans, its steps and its outcomes."""
+    return f"batch IN (SELECT batch FROM span_index WHERE key = {Link(Kind.TASK, task_id).key()})"
