@@ -26,6 +26,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pages and alerts are more than two minutes behind ingest.
+      - alert: ThinkmeterDoesNotCountSpans
+        expr: thinkmeter_settling_stalled + thinkmeter_set_aside_spans > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Spans are stored and are not reaching the figures. Any page says why.
       - alert: ThinkmeterRejectsSpans
         expr: rate(thinkmeter_spans_rejected_total[10m]) > 0
         for: 10m

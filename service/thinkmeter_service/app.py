@@ -43,11 +43,11 @@ def create_app(service: Service) -> FastAPI:
 
     @app.get("/healthz", tags=["Service"], responses=answers(Health))
     def health() -> Response:
-        """200 while spans can be stored."""
+        """200 while spans can be stored. The status is `stalled` if they are stored and cannot be counted."""
         service.reader.check_store()
         if service.writer.is_failing():
             raise Unavailable("The store cannot take spans now")
-        return as_json(Health("ok"))
+        return as_json(Health("stalled" if service.settler.is_stalled else "ok"))
 
     @app.get("/metrics", tags=["Service"], response_class=Response, responses=files(_PROMETHEUS_TEXT))
     def prometheus_metrics() -> Response:

@@ -4,7 +4,6 @@ import logging
 import threading
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cache
 from urllib.parse import urlencode
 
 from thinkmeter_analysis.alerts.destinations import destinations_of
@@ -18,6 +17,8 @@ from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.store.records import commit, time_key
 
 logger = logging.getLogger(__name__)
+
+_WAIT_FOR_FIGURES_S = 60
 
 
 class Evaluator:
@@ -47,12 +48,11 @@ class Evaluator:
         }
         failures: dict[str, Failure | None] = dict.fromkeys(failed_before)
         answers = Answers(self._workspace)
-        # The first rule that needs exact figures waits for them, and the others share the result.
-        wait_for_figures = cache(self._wait_for_figures)
+        unsettled = self._wait_for_figures()
         for rule in rules:
             own = {key: alert for key, alert in before.items() if alert.rule == rule.name}
             try:
-                if unsettled := wait_for_figures():
+                if unsettled and rule.kind != "stalled":
                     raise unsettled
                 findings = find(rule, answers, now)
                 own = advance(rule, own, findings, now)
@@ -79,12 +79,15 @@ class Evaluator:
     def _wait_for_figures(self) -> Unavailable | None:
         """Stale figures would look like silence, or like a recovery."""
         try:
-            self._workspace.reader.exact()
+            self._workspace.reader.exact(_WAIT_FOR_FIGURES_S)
         except Unavailable as error:
             return error
         return None
 
     def _explain(self, rule: Rule, alert: Alert, answers: Answers, now: datetime) -> None:
+        if rule.kind == "stalled":
+            alert.link = f"{self._url}/ui/quality"
+            return
         # A message without its cause is better than none.
         with suppress(Unavailable, Invalid):
             alert.cause = main_contributor(rule, alert.finding, answers, now)

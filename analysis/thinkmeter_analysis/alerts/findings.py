@@ -185,6 +185,20 @@ def _silent(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
             yield Finding(_labels(query, row), 0, 0, 0, summary, earlier.start)
 
 
+def _stalled(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
+    """It reads no figure, so it works when no other rule can."""
+    progress = answers.workspace.reader.progress()
+    if progress.stalled_because:
+        summary = (
+            f"Figures and other alerts have stopped at {progress.as_of:%Y-%m-%d %H:%M} UTC, with "
+            f"{counted(progress.pending_spans, 'span')} stored and not counted. {progress.stalled_because}"
+        )
+        yield Finding({}, progress.pending_spans, 0, None, summary, progress.as_of)
+    elif progress.set_aside_spans:
+        summary = f"{counted(progress.set_aside_spans, 'stored span')} cannot be counted. Data quality says why."
+        yield Finding({}, progress.set_aside_spans, 0, None, summary, now)
+
+
 _BASELINES = {"last_week": _last_week, "previous_version": _previous_version}
 _KINDS: dict[str, Callable[[Rule, Answers, datetime], Iterator[Finding]]] = {
     "threshold": _compare,
@@ -192,6 +206,7 @@ _KINDS: dict[str, Callable[[Rule, Answers, datetime], Iterator[Finding]]] = {
     "latency_objective": _latency_objective,
     "budget": _budget,
     "silent": _silent,
+    "stalled": _stalled,
 }
 
 

@@ -26,13 +26,14 @@ _NEEDS = {
     "latency_objective": ("latency_ms", "objective"),
     "budget": (),
     "silent": (),
+    "stalled": (),
 }
 
 
 class Rule(Section):
     name: str = Field(min_length=1, max_length=100)
     """Names the alert. A rule with a default rule's name replaces it."""
-    kind: Literal["threshold", "baseline", "latency_objective", "budget", "silent"] = "threshold"
+    kind: Literal["threshold", "baseline", "latency_objective", "budget", "silent", "stalled"] = "threshold"
     """What the rule does."""
     metric: str | None = None
     """Any metric, for `threshold` and `baseline`."""
@@ -110,6 +111,7 @@ DEFAULT_RULES = (
     ),
     _default("timeouts", "timeout_rate", "provider", above=0.1, window="30m", min_calls=30),
     _default("unpriced-calls", "unpriced_calls", "provider model", above=0, window="1h", severity="info"),
+    Rule(name="settling-stalled", kind="stalled", severity="critical"),
 )
 
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.losses import loss_totals
+from thinkmeter_schema.reads.losses import loss_totals, set_aside_totals
 from thinkmeter_schema.times import from_microseconds
 
 COVERAGE = ("usage_coverage", "reasoning_coverage", "effort_coverage", "task_coverage", "price_coverage")
@@ -50,9 +50,8 @@ _ADVICE = {
 _LOSS_ADVICE = {
     "dropped by the library": "The service was unreachable for longer than the spool could hold. Check the "
     "application's log, and that THINKMETER_SPOOL_DIR is writable.",
-    "oversized": "A trace or task passed 250,000 spans. Its calls are all counted, but the task is in pieces. "
-    "Give each piece of work its own task id.",
 }
+_SET_ASIDE_ADVICE = "These spans are stored, and are tried again every ten minutes. The service's log has the details."
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,17 @@ def data_quality(workspace: Workspace, query: Query) -> Quality:
         )
         for loss in loss_totals(workspace.reader, query)
     ]
-    return Quality(coverage, sorted(gaps, key=lambda gap: gap.coverage), losses)
+    set_aside = [
+        LostSpans(
+            service=loss.service or None,
+            reason=f"set aside: {loss.reason}",
+            spans=loss.lost_spans,
+            last_seen_at=from_microseconds(loss.last_seen_us),
+            advice=_SET_ASIDE_ADVICE,
+        )
+        for loss in set_aside_totals(workspace.reader)
+    ]
+    return Quality(coverage, sorted(gaps, key=lambda gap: gap.coverage), set_aside + losses)
 
 
 def _gap(row: Row, metric: str) -> Gap:

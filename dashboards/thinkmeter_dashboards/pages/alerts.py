@@ -114,6 +114,8 @@ def _condition(rule: Rule) -> str:
         return f"Burning the budget of {rule.objective or 0:.1%} of calls within {duration(rule.latency_ms or 0)}"
     if rule.kind == "budget":
         return f"{'Forecast' if rule.forecast else 'Spend'} above {rule.above or 1:.0%} of a budget"
+    if rule.kind == "stalled":
+        return "Stored spans are not being counted"
     if rule.metric is None:
         return f"No calls for {span_of(rule.window)}"
     bounds = [

@@ -1,4 +1,4 @@
-"""Spans that were rejected or dropped."""
+"""Spans that were rejected, dropped or set aside."""
 
 import msgspec
 
@@ -24,6 +24,18 @@ def loss_totals(reader: Reader, query: Query) -> list[LossTotal]:
         WHERE at_us >= {microseconds(query.start)} AND at_us < {microseconds(query.end)}
             AND {"true" if services is None else f"service IN {literal(services)}"}
         GROUP BY service, reason
+        HAVING lost_spans > 0
+        ORDER BY lost_spans DESC
+        LIMIT 500"""
+    return reader.select(LossTotal, sql)
+
+
+def set_aside_totals(reader: Reader) -> list[LossTotal]:
+    """Of any time, because every page says that there are some and leads here."""
+    sql = """
+        SELECT service, error AS reason, count() AS lost_spans, max(started_us) AS last_seen_us
+        FROM set_aside FINAL
+        GROUP BY service, error
         ORDER BY lost_spans DESC
         LIMIT 500"""
     return reader.select(LossTotal, sql)

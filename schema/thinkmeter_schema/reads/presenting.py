@@ -48,6 +48,7 @@ _SPECIAL = {
     "at_us": _Shown("at", datetime, from_microseconds),
     "visible_cost_pico": _Shown("visible_output_cost_usd", Decimal, to_usd),
     "tags": _Shown("tags", dict[str, str], msgspec.json.decode),
+    "units": _Shown("units", dict[str, float], msgspec.json.decode),
     "rates": _Shown("rates", Rates, _rates),
     "flags": _Shown("flags", list[str], lambda text: text.split(",")),
 }

@@ -72,9 +72,14 @@ class ProgressWatch:
         for batch in (self.oldest_batch or self._oldest_unsettled(), counts.revisits_since_batch):
             if batch is not None:
                 as_of = min(as_of, datetime.fromtimestamp(batch / 1000, UTC))
+        return Progress(as_of, counts.pending, counts.set_aside, self.stalled_because())
+
+    def stalled_because(self) -> str | None:
+        """As of the last look."""
+        if self._position is None:
+            return None
         still_s = time.monotonic() - self._moved_at
-        standstill = f"No span has been counted for {still_s:.0f} s" if still_s > STALLED_AFTER_S else None
-        return Progress(as_of, counts.pending, counts.set_aside, self.failure or standstill)
+        return self.failure or (f"No span has been counted for {still_s:.0f} s" if still_s > STALLED_AFTER_S else None)
 
     def _oldest_unsettled(self) -> int | None:
         with self._store.session() as session:

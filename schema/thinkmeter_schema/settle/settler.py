@@ -57,6 +57,11 @@ class Settler:
     def leads(self) -> bool:
         return self.lease.is_held() if self.lease else self._may_lead
 
+    @property
+    def is_stalled(self) -> bool:
+        """It asks the store nothing, so it may be a second old."""
+        return self._watch.stalled_because() is not None
+
     def progress(self) -> Progress:
         return self._watch.progress()
 

@@ -6,21 +6,24 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal
 
+import msgspec
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from thinkmeter.files import Section
 from thinkmeter_schema.errors import Unavailable
+from thinkmeter_schema.settle.progress import Progress
 from thinkmeter_schema.store.records import audit
 from thinkmeter_schema.upkeep import backup
-from thinkmeter_schema.upkeep.erasure import erase
-from thinkmeter_schema.upkeep.rebuild import rebuild
+from thinkmeter_schema.upkeep.erasure import Erased, erase
+from thinkmeter_schema.upkeep.rebuild import Rebuild, rebuild
 from thinkmeter_service.api.common import CurrentService, Who, as_json, download
+from thinkmeter_service.api.schemas import answers, files
 
 router = APIRouter(tags=["Operations"])
 
 
-@router.post("/backup")
+@router.post("/backup", response_class=Response, responses=files("application/zip"))
 def back_up(service: CurrentService, who: Who) -> Response:
     """A zip file with every span acknowledged so far, and everything else that cannot be rebuilt."""
     audit(service.store, who, "back up")
@@ -29,7 +32,14 @@ def back_up(service: CurrentService, who: Who) -> Response:
     )
 
 
-@router.post("/restore")
+class Restored(msgspec.Struct):
+    spans: int
+    taken_at: datetime
+    stored_at: datetime
+    """The figures hold the backup once they are as of this time."""
+
+
+@router.post("/restore", responses=answers(Restored))
 async def restore(service: CurrentService, who: Who, request: Request) -> Response:
     """Add the backup in the body to this store. Its spans are then settled like any others."""
     with tempfile.TemporaryFile() as file:
@@ -40,7 +50,7 @@ async def restore(service: CurrentService, who: Who, request: Request) -> Respon
             raise Unavailable(f"The backup does not fit in the temporary directory: {error.strerror}") from None
         manifest = await asyncio.to_thread(backup.restore, service.store, service.settler, file)
     await asyncio.to_thread(audit, service.store, who, "restore", taken_at=manifest.began_at, spans=manifest.spans)
-    return as_json({"spans": manifest.spans, "taken_at": manifest.began_at, "stored_at": datetime.now(UTC)})
+    return as_json(Restored(manifest.spans, manifest.began_at, datetime.now(UTC)))
 
 
 class Erasure(Section):
@@ -48,22 +58,22 @@ class Erasure(Section):
     name: str = Field(min_length=1)
 
 
-@router.post("/erasures")
+@router.post("/erasures", responses=answers(Erased))
 def erase_name(service: CurrentService, who: Who, given: Erasure) -> Response:
     """Replace a user's or tenant's name with a random one, for good. No total changes."""
     with service.evaluator.running:
         return as_json(erase(service.store, service.settler, given.dimension, given.name, who))
 
 
-@router.post("/rebuild")
+@router.post("/rebuild", responses=answers(Rebuild))
 def start_rebuild(service: CurrentService, who: Who) -> Response:
     """Derive all calls, tasks and totals again from the stored spans. Follow it at `/progress`."""
     return as_json(rebuild(service.store, service.settler, who))
 
 
-@router.get("/progress")
+@router.get("/progress", responses=answers(Progress))
 def progress(service: CurrentService) -> Response:
     """How far the figures have got with the stored spans, after waiting a moment for them to catch up."""
     with suppress(Unavailable):
-        service.settler.catch_up(timeout_s=1)
-    return as_json(service.settler.progress())
+        service.reader.exact(timeout_s=1)
+    return as_json(service.reader.progress())
