@@ -192,10 +192,13 @@ def test_a_list_too_long_for_the_server_is_refused_clearly(connect):
         connect().value(sql)
 
 
-def test_an_older_server_gets_the_older_setting_against_deduplication(connect):
+def test_cloud_and_older_servers_get_settings_of_their_own(connect):
     rows = connect("admin").objects("SELECT name, value, min, max, readonly FROM system.settings")
     known = {row["name"]: settings.ServerSetting(**row) for row in rows}
     assert settings.REQUIRED.keys() <= known.keys()
+    assert "select_sequential_consistency" not in settings.for_connections(known, on_cluster=False)
+    known["cloud_mode"].value = "1"
+    assert settings.for_connections(known, on_cluster=False)["select_sequential_consistency"] == "1"
     del known["deduplicate_insert"]
     chosen = settings.for_connections(known, on_cluster=False)
     assert (chosen["insert_deduplicate"], "deduplicate_insert" in chosen) == ("0", False)

@@ -15,10 +15,10 @@ from zoneinfo import ZoneInfo
 import clickhouse_connect
 import msgspec
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import DatabaseError
+from clickhouse_connect.driver.exceptions import ClickHouseError, DatabaseError
 from filelock import FileLock, Timeout
 
-from thinkmeter_schema.errors import Invalid, Unavailable
+from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.rows import encode_rows
 from thinkmeter_schema.store import settings
 from thinkmeter_schema.store.address import PERCENT_ENCODE, read_address
@@ -90,9 +90,9 @@ class Session:
             # Under the session's usual id, these statements would end those of a successor.
             self._client.set_client_setting("query_id", uuid.uuid4().hex)
             # The server would hold their memory until the session expired.
-            with suppress(Unavailable):
-                for (table,) in self.rows("SHOW TEMPORARY TABLES"):
-                    self.run(f"DROP TEMPORARY TABLE {table}")
+            with suppress(ClickHouseError, OSError):
+                for (table,) in _decode_rows(self._client.raw_query("SHOW TEMPORARY TABLES", fmt=_ROWS)):
+                    self._client.command(f"DROP TEMPORARY TABLE {table}")
         self._client.close()
 
 

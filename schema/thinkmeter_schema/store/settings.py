@@ -31,6 +31,8 @@ REQUIRED: Settings = {
     "replace_running_query": 1,
 }
 _REQUIRED_ON_A_CLUSTER: Settings = {"insert_quorum": "auto", "insert_quorum_parallel": 1}
+# Cloud's routing is best-effort, and a replica that we are moved to may not yet have what we wrote to the last.
+_REQUIRED_ON_CLOUD: Settings = {"select_sequential_consistency": 1}
 _REQUIRED_BEFORE_26_2: Settings = {"insert_deduplicate": 0}
 _PREFERRED: Settings = {
     "max_partitions_per_insert_block": 0,
@@ -77,6 +79,8 @@ def for_connections(known: Mapping[str, ServerSetting], *, on_cluster: bool) -> 
     required = dict(REQUIRED)
     if on_cluster:
         required |= _REQUIRED_ON_A_CLUSTER
+    if "cloud_mode" in known and known["cloud_mode"].value == "1":
+        required |= _REQUIRED_ON_CLOUD
     if "deduplicate_insert" not in known:
         required |= _REQUIRED_BEFORE_26_2
     locked = [
