@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy
 
 from benchmarks.dataset import LEVELS, MODELS
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.delivery.encode import encode
 from thinkmeter.delivery.record import Record
 from thinkmeter.vocabulary import NAME_OF

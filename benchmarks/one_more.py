@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.common import Running, report, thinkmeter
 from benchmarks.load import http_sender, send_all
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.delivery.encode import encode
 from thinkmeter.delivery.record import Record
 from thinkmeter.vocabulary import NAME_OF

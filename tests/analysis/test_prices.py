@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.support.servers import local_server
 from tests.support.spans import NOON, assert_has, call, pick, task
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.pricing import to_usd
 from thinkmeter.pricing.cost import Rates, rates_for
 from thinkmeter.pricing.price_list import PriceList

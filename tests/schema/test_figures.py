@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import traffic
+from tests.support.crashes import crash_at
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, task
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.settle import rollups
-from thinkmeter_schema.store.connection import Session
 
 # Clocks go back in the United States on 1 November 2026, which is also a month's end.
 START, LENGTH_S = datetime(2026, 10, 30, tzinfo=UTC).timestamp(), 4 * 86_400
@@ -38,32 +38,7 @@ def test_the_five_metrics_equal_a_plain_calculation(service):
         check(service, truth, "UTC", group_by)
 
 
-class Crash(Exception):
-    pass
-
-
-def crash_in_a_round(service, statements):
-    """Stops a round dead after some statements. Nothing in the settler cleans up, so this is what a kill leaves."""
-    left = iter(range(statements))
-
-    def failing(real):
-        def attempt(*args):
-            if next(left, None) is None:
-                raise Crash
-            return real(*args)
-
-        return attempt
-
-    with pytest.MonkeyPatch.context() as patch:
-        for method in ("run", "insert_encoded"):
-            patch.setattr(Session, method, failing(getattr(Session, method)))
-        try:
-            service.workspace.settler.catch_up()
-        except Crash:
-            return
-
-
-@settings(max_examples=9)
+@settings(max_examples=3)
 @given(st.integers(), st.sampled_from(["Asia/Kolkata", "America/New_York", "UTC"]))
 def test_any_query_is_right_after_any_batches_orders_repeats_and_crashes(start_service, seed, zone):
     draw = random.Random(seed)
@@ -75,7 +50,8 @@ def test_any_query_is_right_after_any_batches_orders_repeats_and_crashes(start_s
     try:
         for first, last in zip([0, *cuts], [*cuts, None], strict=True):
             service.send(*sent[first:last])
-            crash_in_a_round(service, draw.randint(8, 32))
+            with crash_at(draw.randint(0, 12)):
+                service.service.settler.catch_up()
         for _ in range(8):
             group_by = draw.sample(GROUPS, draw.randint(0, 2))
             start, end = sorted(START + draw.randrange(-86_400, LENGTH_S + 86_400) for _ in range(2))

@@ -1,4 +1,4 @@
-"""Backups, retention, erasure, and stores that we must not open."""
+"""Backups, retention, and stores that we must not open."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +9,8 @@ import pytest
 
 from tests.support import traffic
 from tests.support.servers import PROTOBUF, Process, free_port, wait_for
-from tests.support.spans import NOON, TEST_PRICES, call, request_body, span, task
+from tests.support.spans import TEST_PRICES, call, request_body, task
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.settle import rollups
 from thinkmeter_schema.store.migrate import migrate
 from thinkmeter_schema.upkeep.retention import expire
 
@@ -22,10 +21,6 @@ KOLKATA = {"prices": TEST_PRICES, "timezone": "Asia/Kolkata"}
 def copy(source, target):
     answer = target.http.post("/api/v1/restore", content=source.http.post("/api/v1/backup").content)
     assert answer.status_code == 200, answer.text
-
-
-def everything(service):
-    return str([service.store.rows(f"SELECT * FROM {table}") for (table,) in service.store.rows("SHOW TABLES")])
 
 
 def test_a_backup_under_load_restores_every_span_acknowledged_before_it_began(service, serve, tmp_path):
@@ -52,6 +47,7 @@ def test_a_backup_under_load_restores_every_span_acknowledged_before_it_began(se
         restored = [row["span_id"] for row in target.calls()]
         assert before <= set(restored) <= set(acknowledged)
         assert target.total("calls")["calls"] == len(set(restored))
+    assert target.store.value("SELECT count() FROM spans") == len(restored)
     assert target.get("reconciliation")["accounts"][0]["billed_usd"] == "5"
     cut = (tmp_path / "backup.zip").read_bytes()[:-100]
     assert "not a whole" in target.http.post("/api/v1/restore", content=cut).json()["detail"]
@@ -65,9 +61,9 @@ def test_retention_drops_calls_and_no_rebuild_or_restore_erases_their_totals(ser
         service.rows(traffic.METRICS, group_by="month,tenant"),
         service.get("statements/2026-09", by="tenant"),
     )
-    expire(service.store, service.workspace.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
+    expire(service.store, service.service.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
     assert min(row["started_at"] for row in service.calls()) >= "2026-09-30T18:30"
-    rollups.recount(service.store, rollups.all_days(service.store))
+    assert service.command("rebuild").returncode == 0
     old = service.http.post("/v1/traces", content=request_body([call(at=AUTUMN)]), headers=PROTOBUF)
     assert b"retention" in old.content
     restored = serve(**KOLKATA)
@@ -100,42 +96,12 @@ def test_work_that_crosses_the_horizon_counts_once_and_another_stores_totals_do_
     before = service.rows("calls,tasks,cost_usd", group_by="month")
     assert [(row["calls"], row["tasks"]) for row in before] == [(3, 1), (1, 0)]
     for one in (service, other):
-        expire(one.store, one.workspace.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
+        expire(one.store, one.service.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
     service.post("erasures", dimension="user", name="someone")
     copy(service, restored := serve(**KOLKATA))
     assert [one.rows("calls,tasks,cost_usd", group_by="month") for one in (service, restored)] == [before] * 2
     foreign = other.http.post("/api/v1/backup").content
     assert "empty store" in service.http.post("/api/v1/restore", content=foreign).json()["detail"]
-
-
-def test_an_interrupted_erasure_is_finished_under_the_same_name(service, monkeypatch):
-    service.send(call(tenant="acme"))
-    with monkeypatch.context() as broken:
-        broken.setattr(rollups, "rename_tenant", lambda *_: service.store.run("not SQL"))
-        assert service.http.post("/api/v1/erasures", json={"dimension": "tenant", "name": "acme"}).status_code == 503
-    done = service.post("erasures", dimension="tenant", name="acme")
-    assert service.rows("calls", group_by="tenant") == [{"tenant": done["now_named"], "calls": 1}]
-
-
-@pytest.mark.parametrize("dimension", ["user", "tenant"])
-def test_erasing_a_name_leaves_no_trace_of_it_and_changes_no_total(serve, dimension):
-    name = 'Private "名" & Co'
-    rule = {"name": "spend", "metric": "cost_usd", "group_by": [dimension], "above": 0}
-    service = serve(prices=TEST_PRICES, alerting={"rules": [rule]})
-    tasks = [task(str(at), at=at, **{dimension: who}) for who in (name, "other") for at in (AUTUMN, NOON + len(who))]
-    unstamped = call(parent=span(parent=tasks[1]))
-    service.send(*tasks, *(call(parent=parent) for parent in tasks), unstamped, unstamped.parent)
-    service.service.evaluator.evaluate(datetime.fromtimestamp(NOON + 60, UTC))
-    service.post("silences", labels={dimension: name}, duration="1h")
-    service.post("statements/2026-11/close")
-    expire(service.store, service.workspace.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
-    before = service.rows(traffic.METRICS, group_by="month")
-    assert "Private" in everything(service)
-    assert "2 calls are now under erased-" in service.command("erase", f"--{dimension}", name).stdout
-    assert service.rows(traffic.METRICS, group_by="month") == before
-    assert "Private" not in everything(service)
-    assert [row["calls"] for row in service.rows("calls", group_by=dimension, month="2026-11")] == [2, 1]
-    assert service.get("statements/2026-11", by="tenant")["adjustments"] == []
 
 
 def test_a_store_of_a_newer_version_is_refused(service):

@@ -5,12 +5,16 @@ from dataclasses import replace
 import pytest
 
 from tests.support.spans import NOON, assert_has, call, pick, span, task
+from thinkmeter_schema.settle import surroundings
 
 OFFICIAL, LLMETRY = "opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai.v1"
 
 
-@pytest.fixture(params=["together", "in order", "in reverse"])
-def arrive(request, service):
+@pytest.fixture(params=["together", "in order", "in reverse", "in reverse, in a large trace"])
+def arrive(request, service, monkeypatch):
+    if "large" in request.param:
+        monkeypatch.setattr(surroundings, "SMALL_TRACE_SPANS", 0)
+
     def send(*spans):
         for batch in (
             [spans]
@@ -126,12 +130,39 @@ def test_a_cycle_of_parents_is_survived(service):
     assert service.total("calls") == {"calls": 3}
 
 
-def test_past_the_size_limit_of_a_trace_its_calls_still_count_once(service, monkeypatch):
-    monkeypatch.setattr(keys, "MAX_RELATED_SPANS", 5)
+@pytest.mark.parametrize("counts", [{"input_tokens": None, "output_tokens": None}, {"output_tokens": 1}])
+def test_a_resend_cannot_change_a_calls_cost_or_payer(service, counts):
+    first = call()
+    ids = {"trace_id": first.trace_id, "span_id": first.span_id}
+    for one in (
+        first,
+        call(task_id="1", task_type="review", tenant="other", failed=True, http_status=429, **ids, **counts),
+    ):
+        service.send(one)
+        assert [pick(row, "cost_usd", "tenant", "task_id") for row in service.calls()] == [("0.012", None, None)]
+
+
+def test_of_two_copies_the_one_with_usage_stands_whichever_came_first(arrive):
+    whole = call(tenant="acme")
+    empty = call(trace_id=whole.trace_id, span_id=whole.span_id, tenant="other", input_tokens=None, output_tokens=None)
+    not_a_call = task("1", tenant="other", trace_id=whole.trace_id, span_id=whole.span_id)
+    assert [pick(row, "cost_usd", "tenant") for row in arrive(whole, empty, not_a_call)] == [("0.012", "acme")]
+
+
+def test_the_same_call_with_its_task_added_joins_that_task(arrive):
+    bare = call()
+    stamped = call(trace_id=bare.trace_id, span_id=bare.span_id, task_id="1", task_type="review", tenant="acme")
+    assert [pick(row, "cost_usd", "tenant", "task_id") for row in arrive(bare, stamped)] == [("0.012", "acme", "1")]
+
+
+def test_a_task_can_cost_more_than_64_bits_hold(service):
     parent = task("1")
-    batches = [[call(parent=parent) for _ in range(4)] for _ in range(4)]
-    for batch in (*batches, batches[0]):
-        service.send(*batch)
-        service.service.settler.catch_up()
-    assert service.total("calls") == {"calls": 16}
-    assert [loss["reason"] for loss in service.get("quality")["losses"]] == ["oversized"]
+    service.send(parent, *(call(parent=parent, reported_cost_usd="999999", attempt=2) for _ in range(10)))
+    assert service.total("cost_per_successful_task,retry_cost_usd") == dict.fromkeys(
+        ("cost_per_successful_task", "retry_cost_usd"), "9999990"
+    )
+    # Past 13,000 such calls, the square of the cost in nanodollars is too large for 128 bits.
+    service.send(*(call(parent=parent, reported_cost_usd="1000000") for _ in range(14_000)), task("2"))
+    assert service.get("tasks", order="cost", limit=1)["rows"][0]["cost_usd"] == "14009999990"
+    estimate = service.get("comparison")["rows"][0]["cost_per_successful_task"]
+    assert estimate["low"] < estimate["value"] == 7_004_999_995 < estimate["high"]

@@ -1,12 +1,13 @@
 """A store and a backup of each stored format, which every later version must open whole. Never remake one."""
 
 import json
+import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from tests.support.servers import Process
+from tests.support.servers import Process, wait_for
 
 SAMPLES = sorted(Path(__file__).parents[1].glob("samples/format-*"))
 
@@ -39,3 +40,15 @@ def test_a_sample_backup_restores_whole(sample, serve):
     service = serve()
     assert service.command("restore", sample / "backup.zip").returncode == 0
     assert_whole(service, sample)
+
+
+def test_a_name_that_an_earlier_version_erased_leaves_the_disk(tmp_path):
+    with tarfile.open(SAMPLES[0].with_name("format-2-damaged") / "store.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+
+    def holds_the_name():
+        return subprocess.run(["grep", "-rqs", "Zq9xKv7Wp", tmp_path]).returncode == 0
+
+    assert holds_the_name()
+    with Process("--data", tmp_path / "data"):
+        wait_for(lambda: not holds_the_name(), timeout_s=20)

@@ -1,5 +1,6 @@
 """Stop work dead at a chosen write. Nothing in the product cleans up after this, so it leaves what a kill leaves."""
 
+import threading
 from contextlib import contextmanager, suppress
 from itertools import count
 
@@ -22,8 +23,7 @@ def crash_at(write):
 
     def failing(real, lasts):
         def attempt(session, first, *rest):
-            is_the_lease = first == "records" and b'["lease"' in rest[1]
-            if lasts(first) and not is_the_lease and next(writes) >= write:
+            if lasts(first) and threading.current_thread().name != "lease" and next(writes) >= write:
                 crashed.append(first)
                 raise Crash
             return real(session, first, *rest)

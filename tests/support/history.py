@@ -186,8 +186,14 @@ class History:
         )
         assert Counter((*(text or "" for text in row[:-1]), _money(row[-1])) for row in stored) == Counter(calls)
         tasks = [
-            (*map(self._renamed, (*task, row["user"], row["outcome"])), row["start"], row["end"], row["calls"])
-            + (row["cost"], row["retry_cost"])
+            (
+                *map(self._renamed, (*task, row["user"], row["outcome"])),
+                row["start"],
+                row["end"],
+                row["calls"],
+                row["cost"],
+                row["retry_cost"],
+            )
             for task, row in self._tasks().items()
             if row["start"] >= self.horizon_us
         ]

@@ -6,13 +6,13 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from thinkmeter.call import Call
 from thinkmeter.capture.apis.chat import ChatReader, passed_back
 from thinkmeter.capture.apis.converse import ConverseReader
 from thinkmeter.capture.apis.gemini import GenerateContentReader, InteractionsReader
 from thinkmeter.capture.apis.messages import MessagesReader
 from thinkmeter.capture.apis.reader import Json, Reader, objects
 from thinkmeter.capture.apis.responses import ResponsesReader
-from thinkmeter.capture.call import Call
 from thinkmeter.capture.framing import Answer
 from thinkmeter.capture.routes import find_route
 from thinkmeter.flags import Flag

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 import thinkmeter
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.context import Scope, current_scope, using
 from thinkmeter.policies import Policy, PolicyError
 from thinkmeter.policies.runner import Stopped, trouble_with

@@ -7,11 +7,11 @@ DROP TABLE IF EXISTS tasks SYNC;
 DROP TABLE IF EXISTS span_keys SYNC;
 
 -- Replaced parts and the text of old mutations can hold an erased name, so they go as soon as they can.
-ALTER TABLE spans MODIFY SETTING old_parts_lifetime = 1, finished_mutations_to_keep = 1;
-ALTER TABLE records MODIFY SETTING old_parts_lifetime = 1, finished_mutations_to_keep = 1;
-ALTER TABLE call_totals MODIFY SETTING old_parts_lifetime = 1, finished_mutations_to_keep = 1;
-ALTER TABLE task_totals MODIFY SETTING old_parts_lifetime = 1, finished_mutations_to_keep = 1;
-ALTER TABLE distributions MODIFY SETTING old_parts_lifetime = 1, finished_mutations_to_keep = 1;
+ALTER TABLE spans MODIFY SETTING old_parts_lifetime = 0, finished_mutations_to_keep = 1;
+ALTER TABLE records MODIFY SETTING old_parts_lifetime = 0, finished_mutations_to_keep = 1;
+ALTER TABLE call_totals MODIFY SETTING old_parts_lifetime = 0, finished_mutations_to_keep = 1;
+ALTER TABLE task_totals MODIFY SETTING old_parts_lifetime = 0, finished_mutations_to_keep = 1;
+ALTER TABLE distributions MODIFY SETTING old_parts_lifetime = 0, finished_mutations_to_keep = 1;
 
 -- A row cannot be changed without naming its values in a mutation. It is copied into a new edition instead.
 ALTER TABLE spans
@@ -49,6 +49,10 @@ ALTER TABLE spans DELETE WHERE role = 'touch';
 ALTER TABLE records DELETE WHERE kind = 'erasure';
 ALTER TABLE call_totals DELETE WHERE rollup = '';
 ALTER TABLE task_totals MODIFY COLUMN cost_squares Int256;
+SYSTEM START CLEANUP spans;
+SYSTEM START CLEANUP records;
+SYSTEM START CLEANUP call_totals;
+SYSTEM START CLEANUP task_totals;
 
 ALTER TABLE call_totals
     ADD COLUMN IF NOT EXISTS operation LowCardinality(String) AFTER cost_source,

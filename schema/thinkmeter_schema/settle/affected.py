@@ -9,11 +9,17 @@ from collections.abc import Iterable, Iterator
 from thinkmeter.fields import Span
 from thinkmeter_schema.settle.ancestry import MAX_ANCESTORS, root_order
 from thinkmeter_schema.settle.copies import REPORT_ROLES, SpanId, is_root
-from thinkmeter_schema.settle.duplicates import MAX_SPANS_BETWEEN_REPORTS, call_above, enclosing_call, source_of
+from thinkmeter_schema.settle.duplicates import (
+    MAX_ATTEMPTS,
+    MAX_SPANS_BETWEEN_REPORTS,
+    call_above,
+    enclosing_call,
+    source_of,
+)
 from thinkmeter_schema.settle.links import Kind, Link, links_between_traces, twin_links
 from thinkmeter_schema.settle.surroundings import Surroundings, may_be_merged_out_of_sight, merged_with
 
-MAX_HEIRS = 64
+MAX_HEIRS = MAX_ATTEMPTS
 """When more settled spans than this may take their task from a new one, they are left to rounds of their own."""
 _MAX_NESTED_REPORTS = 32
 _CALLS_UNDER = (Kind.STAMPED_CALLS_UNDER, Kind.BARE_CALLS_UNDER)

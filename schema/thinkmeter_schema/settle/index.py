@@ -5,13 +5,20 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from thinkmeter.fields import Span
-from thinkmeter_schema.settle.links import SPAN_HASH_SQL, TRACE_HASH_SQL, Link, source_hash, span_hash
+from thinkmeter_schema.settle.duplicates import MAX_ATTEMPTS
+from thinkmeter_schema.settle.links import SPAN_HASH_SQL, TRACE_HASH_SQL, Kind, Link, source_hash, span_hash
 from thinkmeter_schema.settle.reading import RoundReader
 from thinkmeter_schema.times import HOUR_US
 
 MAX_ENTRIES_OF_LINK = 20_000
 """Only a mock server gives this many reports one response id in a minute, or one job. Later ones are not merged."""
 ANY_SOURCE = 0
+# Of the spans under one parent, or of a trace's roots, the first few tell all that a round needs.
+_FIRST_FEW = (
+    *(Kind.STAMPED_CALLS_UNDER, Kind.BARE_CALLS_UNDER, Kind.STAMPED_SPANS_UNDER, Kind.BARE_SPANS_UNDER),
+    *(Kind.BARE_CALLS, Kind.ROOTS),
+)
+_MOST_ENTRIES = {kind: MAX_ATTEMPTS + 1 if kind in _FIRST_FEW else MAX_ENTRIES_OF_LINK for kind in Kind}
 
 Address = tuple[int, int]
 """A batch, and the hash of a span or of a whole trace."""
@@ -34,24 +41,26 @@ def batch_and_hour(span: Span) -> tuple[int, int]:
     return span.batch or 0, span.started_us - span.started_us % HOUR_US
 
 
-def find(reader: RoundReader, wanted: Mapping[Link, int], most: int = MAX_ENTRIES_OF_LINK) -> dict[Link, list[Entry]]:
+def find(reader: RoundReader, wanted: Mapping[Link, int]) -> dict[Link, list[Entry]]:
     """Each link's earliest entries. A link whose entries are all from the source given with it is left out."""
     if not wanted:
         return {}
     links = {link.key(): link for link in wanted}
-    reader.stage(
-        "wanted_links", {"key": "UInt64", "source": "UInt32"}, [(key, wanted[link]) for key, link in links.items()]
-    )
-    keys = "SELECT key FROM wanted_links"
-    if any(wanted.values()):
-        keys = f"SELECT key FROM span_index WHERE key IN ({keys}) AND (key, source) NOT IN wanted_links"
-    found: dict[Link, list[Entry]] = {}
-    for entry in reader.select(
-        Entry,
-        f"""FROM span_index WHERE key IN ({keys})
+    rows = [(key, wanted[link], _MOST_ENTRIES[link.kind]) for key, link in links.items()]
+    reader.stage("wanted_links", {"key": "UInt64", "source": "UInt32", "most": "UInt32"}, rows)
+    from_another_source = """AND key IN (
+        SELECT key FROM span_index
+        WHERE key IN (SELECT key FROM wanted_links) AND (key, source) NOT IN (SELECT key, source FROM wanted_links))"""
+    selects = [
+        f"""SELECT * FROM span_index
+        WHERE key IN (SELECT key FROM wanted_links WHERE most = {most})
+            {from_another_source if most == MAX_ENTRIES_OF_LINK and any(wanted.values()) else ""}
         ORDER BY key, started_us, span_hash
-        LIMIT {most} BY key""",
-    ):
+        LIMIT {most} BY key"""
+        for most in {most for *_, most in rows}
+    ]
+    found: dict[Link, list[Entry]] = {}
+    for entry in reader.select(Entry, f"FROM ({' UNION ALL '.join(selects)})"):
         found.setdefault(links[entry.key], []).append(entry)
     return found
 

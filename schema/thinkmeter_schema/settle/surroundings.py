@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from thinkmeter.fields import Span
 from thinkmeter_schema.settle import index
 from thinkmeter_schema.settle.copies import SpanId, Spans
-from thinkmeter_schema.settle.duplicates import MAX_ATTEMPTS, Reports
+from thinkmeter_schema.settle.duplicates import Reports
 from thinkmeter_schema.settle.index import ANY_SOURCE, Address, Entry, batch_and_hour, span_entry
 from thinkmeter_schema.settle.links import (
     Kind,
@@ -23,8 +23,6 @@ SMALL_TRACE_SPANS = 64
 """Up to this size a trace is filed and read as a whole, which takes one lookup and few bytes."""
 _BETWEEN_TRACES = (Kind.TWIN_IN_SERVICE, Kind.JOB, Kind.MERGED_WITH)
 _TWINS = (Kind.TWIN, Kind.TWIN_IN_SERVICE)
-# Every span under these may be part of a call. Under the others, the first few tell all that a round needs.
-_READ_IN_FULL = (Kind.SPAN, Kind.JOB, Kind.MERGED_WITH, *_TWINS)
 
 
 class Surroundings:
@@ -57,10 +55,7 @@ class Surroundings:
         }
         self._loaded.update(wanted)
         found = index.find(self._reader, wanted)
-        for link, entries in found.items():
-            self.settled_counts[link] = len(entries)
-            if link.kind not in _READ_IN_FULL:
-                del entries[MAX_ATTEMPTS + 1 :]
+        self.settled_counts.update((link, len(entries)) for link, entries in found.items())
         spans = self._read_spans({(entry.batch, entry.span_hash) for entries in found.values() for entry in entries})
         self._open_traces(spans)
         self._file(spans)

@@ -24,7 +24,7 @@ _ENGINES = (
 
 def needed_grants(database: str, *, on_cluster: bool) -> list[str]:
     grants = [f"{privilege} ON {database}.*" for privilege in _ON_THE_DATABASE]
-    grants += ["SELECT ON system.parts", "SELECT ON system.mutations"]
+    grants += ["SELECT ON system.parts"]
     grants += ["CREATE ARBITRARY TEMPORARY TABLE ON *.*", "TABLE ENGINE ON Memory"]
     if on_cluster:
         grants += ["CLUSTER ON *.*", f"SYSTEM SYNC REPLICA ON {database}.*"]

@@ -14,7 +14,7 @@ ENGINE = ReplacingMergeTree ORDER BY number"""
 # Off by default in ClickHouse, which would let a power cut take acknowledged rows, or a merge of them.
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
 # A compact part is one file to sync instead of two for each column. Merged-away parts are synced and not worth keeping.
-_SMALL_PARTS = "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 1"
+_SMALL_PARTS = "min_bytes_for_wide_part = 134217728, old_parts_lifetime = 0"
 _NAMED_TABLE = r"^(?:CREATE TABLE IF NOT EXISTS|CREATE OR REPLACE VIEW|DROP TABLE IF EXISTS|ALTER TABLE) \w+"
 
 

@@ -12,8 +12,8 @@ from thinkmeter_schema.store.erased_names import ErasedNames
 from thinkmeter_schema.store.records import commit
 
 _WITHOUT_NAMES = "('price_list', 'settler', 'lease', 'erased_name')"
-# What people have typed. A name such as "firing" must not change a state.
-_FREE_TEXT = ("comment", "summary", "name", "by", "closed_by", "imported_by")
+# What people have typed, or a span's name has given. A name such as "firing" must not change a state.
+_FREE_TEXT = ("comment", "summary", "name", "by", "closed_by", "imported_by", "task_type", "policy")
 
 
 def rename_in_records(store: Store) -> None:

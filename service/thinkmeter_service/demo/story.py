@@ -11,7 +11,7 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass
 
-from thinkmeter.capture.call import Call
+from thinkmeter.call import Call
 from thinkmeter.delivery.record import Record
 from thinkmeter.policies import Policy
 from thinkmeter.vocabulary import NAME_OF, TAG_PREFIX
