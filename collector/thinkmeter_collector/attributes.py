@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from thinkmeter.vocabulary import COUNTS, DIGESTS, FIELD_OF, NUMBERS, SWITCHES, TAG_PREFIX, digest
-from thinkmeter_collector.limits import MAX_NAME_LENGTH, MAX_TOKENS
+from thinkmeter_collector.limits import MAX_DIGEST_VALUES, MAX_NAME_LENGTH, MAX_TOKENS
 
 Field = tuple[str, Any]
 IGNORED: Field = ("ignored", None)
@@ -43,11 +43,17 @@ def clean_name(text: str, limit: int = MAX_NAME_LENGTH) -> str:
 
 def read_attribute(name: str, value: object) -> Field:
     if name in DIGESTS:
+        if isinstance(value, str) and _has_too_many_values(value):
+            return IGNORED
         fields = [_checked(field, found) for field, found in digest(name, value).items()]
         return f"digest.{name}", dict(field for field in fields if field is not IGNORED)
     if name.startswith(TAG_PREFIX):
         return _checked(f"tag.{clean_name(name.removeprefix(TAG_PREFIX))}", value)
     return _checked(sys.intern(_FIELD_OF[name]), value)
+
+
+def _has_too_many_values(json_text: str) -> bool:
+    return len(json_text) > MAX_DIGEST_VALUES and sum(map(json_text.count, ",[{")) > MAX_DIGEST_VALUES
 
 
 def _checked(field: str, value: object) -> Field:

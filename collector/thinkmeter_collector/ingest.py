@@ -13,7 +13,7 @@ from datetime import timedelta
 from thinkmeter.fields import Span
 from thinkmeter.pricing import PriceBook
 from thinkmeter_collector import otlp_json, otlp_protobuf
-from thinkmeter_collector.limits import MAX_BODY_BYTES, MAX_SPANS_PER_REQUEST, InvalidSpan, Malformed, TooLarge
+from thinkmeter_collector.limits import FULL_LIMITS, InvalidSpan, Limits, Malformed, Tally, TooLarge
 from thinkmeter_collector.normalise import Normaliser
 from thinkmeter_collector.writer import Writer
 from thinkmeter_schema.rows import encode_rows
@@ -36,19 +36,19 @@ class Receipt:
     message: str
 
 
-def decompress(body: bytes, encoding: str) -> bytes:
+def _decompress(body: bytes, encoding: str, most_bytes: int) -> bytes:
     try:
         if encoding == "gzip":
-            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_BODY_BYTES + 1)
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes + 1)
         elif encoding == "deflate":
             inflater = zlib.decompressobj()
-            body = inflater.decompress(body, MAX_BODY_BYTES + 1)
-            if not inflater.eof and len(body) <= MAX_BODY_BYTES:
+            body = inflater.decompress(body, most_bytes + 1)
+            if not inflater.eof and len(body) <= most_bytes:
                 raise EOFError
     except (OSError, EOFError, zlib.error):
         raise Malformed(f"The body is not valid {encoding}") from None
-    if len(body) > MAX_BODY_BYTES:
-        raise TooLarge(f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB once decompressed")
+    if len(body) > most_bytes:
+        raise TooLarge(f"The body is larger than {most_bytes // 2**20} MiB once decompressed")
     return body
 
 
@@ -58,11 +58,13 @@ class Ingest:
         self.accepted_spans = self.rejected_spans = 0
         self._store, self._writer = store, writer
 
-    def accept(self, body: bytes, *, is_json: bool = False) -> Receipt:
-        """Raises Malformed, TooLarge or Unavailable. Answer the sender only when `stored` is done."""
-        groups = otlp_json.decode(body) if is_json else otlp_protobuf.decode(body)
-        if sum(group.size for group in groups) > MAX_SPANS_PER_REQUEST:
-            raise TooLarge(f"A request may hold at most {MAX_SPANS_PER_REQUEST:,} spans")
+    def accept(
+        self, body: bytes, *, is_json: bool = False, encoding: str = "", limits: Limits = FULL_LIMITS
+    ) -> Receipt:
+        """Answer the sender only when `stored` is done. After Malformed, TooLarge or Unavailable, nothing is stored."""
+        decode = otlp_json.decode if is_json else otlp_protobuf.decode
+        tally = Tally(limits)
+        groups = decode(_decompress(body, encoding, limits.body_bytes), tally)
         now_us = time.time_ns() // 1000
         earliest_us = microseconds(self._store.detail_since or EARLIEST + timedelta(1))
         rows: list[Span] = []
@@ -71,15 +73,17 @@ class Ingest:
         for group in groups:
             normaliser = Normaliser(group, self.prices, earliest_us, now_us)
             for span in group.spans:
-                if dropped := span[7].get("dropped_spans"):
-                    losses.append(
-                        Loss(int.from_bytes(span[1][:8]), now_us, normaliser.service, DROPPED_BY_LIBRARY, dropped)
-                    )
+                if dropped := span.fields.get("dropped_spans"):
+                    loss_id = int.from_bytes(span.span_id[:8])
+                    losses.append(Loss(loss_id, now_us, normaliser.service, DROPPED_BY_LIBRARY, dropped))
                     continue
                 try:
-                    rows.append(normaliser.row(span))
+                    row = normaliser.row(span)
                 except InvalidSpan as fault:
                     faults[normaliser.service, str(fault)] += 1
+                else:
+                    tally.add_model(row.provider, row.request_model, row.model)
+                    rows.append(row)
         losses += [Loss(random.getrandbits(64), now_us, *where, spans) for where, spans in faults.items()]
         message = "; ".join(dict.fromkeys(reason for _, reason in faults))
         receipt = Receipt(self._writer.write(encode_rows(rows), losses), len(rows), faults.total(), message)

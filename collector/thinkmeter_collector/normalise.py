@@ -3,11 +3,13 @@
 import math
 import re
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 
 import msgspec
 
 from thinkmeter.fields import Span
 from thinkmeter.finish import finish_of_error, read_finish
+from thinkmeter.flags import Flag, read_flags, write_flags
 from thinkmeter.pricing import PriceBook
 from thinkmeter.providers import provider_name
 from thinkmeter.vocabulary import AGENT_OPERATIONS, CALL_OPERATIONS, DIGESTS
@@ -23,11 +25,12 @@ _KEPT_WITHOUT_A_CALL = (*TASK_FIELDS, "environment", "outcome", "outcome_note", 
 _KEPT = frozenset((*_KEPT_WITHOUT_A_CALL, "error_type"))
 _DIGESTS = [f"digest.{name}" for name in DIGESTS]
 _ZEROS = bytes(16)
-_FLAGS = re.compile(r"[a-z_,]*")
 _STATUS_IN_MESSAGE = re.compile(r"(?:^|: |code:? )([45]\d\d)\b")
 _TIMEOUT_IN_MESSAGE = re.compile(r"timed out|timeout", re.IGNORECASE)
 # Anthropic calls its thinking count approximate, so a cut-off answer this close to all thinking is taken as empty.
 _THINKING_TOLERANCE_TOKENS = 4
+# The same few sets of flags recur in every batch.
+_flags_text = lru_cache(maxsize=4096)(write_flags)
 
 
 class Normaliser:
@@ -47,9 +50,9 @@ class Normaliser:
 
     def row(self, wire: WireSpan) -> Span:
         """Raises InvalidSpan."""
-        trace_id, span_id, parent_id, name, kind, started_ns, ended_ns, fields, failure = wire
-        started_us, ended_us = started_ns // 1000, ended_ns // 1000
-        if "fault" in fields and not (started_ns and fields.get("operation") in AGENT_OPERATIONS):
+        trace_id, span_id, parent_id, fields = wire.trace_id, wire.span_id, wire.parent_id, wire.fields
+        started_us, ended_us = wire.started_ns // 1000, wire.ended_ns // 1000
+        if "fault" in fields and not (wire.started_ns and fields.get("operation") in AGENT_OPERATIONS):
             raise InvalidSpan(fields["fault"])
         if len(trace_id) != 16 or len(span_id) != 8 or len(parent_id) not in (0, 8):
             raise InvalidSpan("a trace id must be 16 bytes and a span id 8 (in JSON, 32 and 16 hex digits)")
@@ -63,8 +66,8 @@ class Normaliser:
         if not extras.keys() <= _COMMON_EXTRAS:
             _read_extras(fields, extras)
         operation = fields.get("operation") or extras.get("vendor_operation", "")
-        if not operation and self._dialect.provider and name.startswith("chat "):
-            operation, fields["request_model"] = "chat", clean_name(name.removeprefix("chat "))
+        if not operation and self._dialect.provider and wire.name.startswith("chat "):
+            operation, fields["request_model"] = "chat", clean_name(wire.name.removeprefix("chat "))
         is_call = operation in CALL_OPERATIONS or (not operation and _looks_like_call(fields, extras))
         if not is_call:
             fields = {field: fields[field] for field in _KEPT & fields.keys()}
@@ -75,13 +78,13 @@ class Normaliser:
         span.environment = span.environment or self._environment
         if span.task_type and not span.task_id:
             span.task_id = span.trace_id
-        if failure is not None:
-            span.failed, span.error_type = True, span.error_type or clean_name(failure.exception_type)
+        if wire.failure is not None:
+            span.failed, span.error_type = True, span.error_type or clean_name(wire.failure.exception_type)
         if is_call:
             span.operation = CALL_OPERATIONS.get(operation, "chat")
-            self._complete_call(span, extras, failure)
+            self._complete_call(span, extras, wire.failure)
         else:
-            _complete_other(span, extras, operation, name, kind)
+            _complete_other(span, extras, operation, wire.name, wire.kind)
         return span
 
     def _time_fault(self, started_us: int, ended_us: int) -> str:
@@ -99,14 +102,13 @@ class Normaliser:
         span.score = None
         if extras.get("kind") == "result" and span.job:
             span.role = "result"
-        if span.flags and not _FLAGS.fullmatch(span.flags):
-            span.flags = ""
+        flags = read_flags(span.flags)
         if span.provider.startswith("gcp."):
-            _read_as_gemini(span)
+            _read_as_gemini(span, flags)
         if extras.get("thinking_type") == "disabled":
-            _flag(span, "thinking_off")
+            flags |= {Flag.THINKING_OFF}
         if extras.get("stream"):
-            _flag(span, "streamed")
+            flags |= {Flag.STREAMED}
         if (first_token_s := extras.get("first_token_s", -1)) >= 0:
             span.first_token_us = round(first_token_s * 1e6)
         span.attempt = min(65_535, span.attempt + extras.get("resend_count", 0))
@@ -117,10 +119,12 @@ class Normaliser:
         ):
             span.incomplete_reason = "max_tokens"
         if span.has_output is None and not dialect.is_ours:
-            _infer_output(span)
+            flags |= _infer_output(span)
+        span.flags = _flags_text(flags)
         if span.operation == "embeddings":
             span.has_output = None
-        if "traced" in span.flags if dialect.is_ours else not span.parent_id:
+        may_have_twin_elsewhere = Flag.TRACED in flags if dialect.is_ours else not span.parent_id
+        if may_have_twin_elsewhere:
             span.unanchored = bool(span.response_id or span.error_type)
         reported = extras.get("reported_cost_usd")
         set_cost(span, self._prices.cost(span, span.started_us / 1e6, _amount(reported) if reported else None))
@@ -161,10 +165,10 @@ def _complete_other(span: Span, extras: Fields, operation: str, name: str, kind:
         span.role = "other" if inner and not span.outcome else "task"
 
 
-def _read_as_gemini(span: Span) -> None:
+def _read_as_gemini(span: Span, flags: frozenset[Flag]) -> None:
     if "claude" in (span.model or span.request_model):
         return
-    if "effort" not in span.flags:
+    if Flag.EFFORT not in flags:
         span.thinking_level, span.effort = span.thinking_level or span.effort, ""
     if span.input_tokens is not None and span.cache_write_tokens is None:
         span.cache_write_tokens = 0
@@ -187,17 +191,15 @@ def _read_ending(span: Span, finish_word: str, failure: Failure | None) -> None:
         span.finish, span.incomplete_reason = "timeout" if timed_out else finish_of_error(span.error_type), ""
 
 
-def _infer_output(span: Span) -> None:
+def _infer_output(span: Span) -> set[Flag]:
+    """Returns the flags to add."""
     if span.finish in ("error", "timeout") and not span.output_tokens:
         span.has_output = False
     elif span.output_tokens is not None and (span.reasoning_tokens is not None or not span.output_tokens):
         tolerance = _THINKING_TOLERANCE_TOKENS if span.finish == "incomplete" and span.provider == "anthropic" else 0
         span.has_output = span.output_tokens - (span.reasoning_tokens or 0) > tolerance
-        _flag(span, "output_inferred")
-
-
-def _flag(span: Span, flag: str) -> None:
-    span.flags = f"{span.flags},{flag}" if span.flags else flag
+        return {Flag.OUTPUT_INFERRED}
+    return set()
 
 
 def _amount(text: str) -> Decimal:

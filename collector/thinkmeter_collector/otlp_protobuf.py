@@ -2,6 +2,9 @@
 
 The messages are declared again here, with only the fields we read and with attributes left as bytes. That is the
 same on the wire, lets attributes be cached, and keeps a fault in one of them from failing the whole request.
+
+The parser takes up to 70 bytes of memory for each byte of a nested message, and nothing can be counted until it is
+done. So inner messages are left as bytes too, and are parsed one at a time once they have been counted.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,27 +13,33 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.common.v1.common_pb2 import ArrayValue
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from thinkmeter.vocabulary import ATTRIBUTES_OF
 from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, clean_name, is_wanted, read_attribute
-from thinkmeter_collector.limits import Malformed
-from thinkmeter_collector.wire import STATUS_ERROR, Failure, Group, WireSpan
+from thinkmeter_collector.limits import MAX_ARRAY_BYTES, MAX_ARRAY_VALUES, Malformed, Tally
+from thinkmeter_collector.protobuf_fields import check_field_count
+from thinkmeter_collector.wire import STATUS_ERROR, Failure, Fields, Group, WireSpan
 
 # The numbers are those of opentelemetry-proto, which never change. A star marks a repeated field.
 _MESSAGES = {
-    "Request": "*ResourceSpans groups 1",
-    "ResourceSpans": "Resource resource 1, *ScopeSpans scopes 2",
+    "Request": "*bytes resources 1",
+    "ResourceSpans": "bytes resource 1, *bytes scopes 2",
     "Resource": "*bytes attributes 1",
-    "ScopeSpans": "Scope scope 1, *Span spans 2",
+    "ScopeSpans": "bytes scope 1, *bytes spans 2",
+    "SmallScopeSpans": "bytes scope 1, *Span spans 2",
     "Scope": "bytes name 1",
     "Span": "bytes trace_id 1, bytes span_id 2, bytes parent_id 4, bytes name 5, int32 kind 6, fixed64 started_ns 7, "
-    "fixed64 ended_ns 8, *bytes attributes 9, *bytes events 11, Status status 15",
+    "fixed64 ended_ns 8, *bytes attributes 9, *bytes events 11, bytes status 15",
+    "Event": "*bytes attributes 3",
     "Status": "bytes message 2, int32 code 3",
-    "Attribute": "bytes name 1, Value value 2",
+    "Attribute": "bytes name 1, bytes value 2",
     "Value": "bytes text 1, bool switch 2, int64 count 3, double number 4, bytes array 5",
+    "Array": "*Value values 1",
 }
+# A message up to this size is parsed without a look, because whatever it holds fits in memory.
+_SMALL_BYTES = 4 * 2**20
+_NOT_A_REQUEST = "The body is not a protobuf ExportTraceServiceRequest"
+_STATUS_OK = b"\x18\x01"
 
 
 def _message_classes() -> dict[str, Any]:
@@ -49,14 +58,19 @@ def _message_classes() -> dict[str, Any]:
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
 
 
-_CLASSES = _message_classes()
-_parse_request, _parse_attribute = _CLASSES["Request"].FromString, _CLASSES["Attribute"].FromString
+_PARSERS = {name: message.FromString for name, message in _message_classes().items()}
 _ID_HEADS = {
     b"\x0a%c%b\x12" % (len(name), name.encode()): (field, len(name) + 6)
     for field in ("response_id", "task_id", "user")
     for name in ATTRIBUTES_OF[field]
 }
 _TEXT_TAGS = [bytes((size + 2, 0x0A, size)) for size in range(126)]
+
+
+def _parse(message: str, encoded: bytes) -> Any:
+    if len(encoded) > _SMALL_BYTES:
+        check_field_count(encoded)
+    return _PARSERS[message](encoded)
 
 
 def _read(encoded: bytes) -> Field:
@@ -67,15 +81,16 @@ def _read(encoded: bytes) -> Field:
         if 0 < size < 126 and encoded[start - 3 : start] == _TEXT_TAGS[size]:
             return field, clean_name(encoded[start:].decode(errors="replace"))
     try:
-        attribute = _parse_attribute(encoded)
+        attribute = _parse("Attribute", encoded)
         name = attribute.name.decode(errors="replace")
         if not is_wanted(name):
             return IGNORED
-        value = attribute.value
+        value = _parse("Value", attribute.value)
         if text := value.text:
             return read_attribute(name, text.decode(errors="replace"))
-        if value.array:
-            return read_attribute(name, [item.string_value for item in ArrayValue.FromString(value.array).values])
+        if array := value.array:
+            items = _parse("Array", array).values[:MAX_ARRAY_VALUES] if len(array) <= MAX_ARRAY_BYTES else ()
+            return read_attribute(name, [item.text.decode(errors="replace") for item in items])
     except DecodeError:
         return "fault", "an attribute cannot be decoded"
     return next((read_attribute(name, found) for _, found in value.ListFields() if found != b""), IGNORED)
@@ -84,40 +99,65 @@ def _read(encoded: bytes) -> Field:
 _field = FieldCache(_read).__getitem__
 
 
-def decode(body: bytes) -> list[Group]:
+def _fields(message: Any, tally: Tally) -> Fields:
+    attributes = message.attributes
+    tally.add_attributes(len(attributes))
+    # The slice copies all attributes out in one call, which is faster than iterating over them.
+    return dict(map(_field, attributes[:]))
+
+
+def decode(body: bytes, tally: Tally) -> Iterator[Group]:
+    """Raises Malformed or TooLarge, also while a group's spans are read."""
     try:
-        request = _parse_request(body)
+        resources = _parse("Request", body).resources
+        tally.add("resources", len(resources))
+        for encoded in resources:
+            yield from _groups(_parse("ResourceSpans", encoded), tally)
     except DecodeError:
-        raise Malformed("The body is not a protobuf ExportTraceServiceRequest") from None
-    return [
-        Group(resource, scope.scope.name.decode(errors="replace"), len(scope.spans), _spans(scope.spans))
-        for group in request.groups
-        for resource in [dict(map(_field, group.resource.attributes))]
-        for scope in group.scopes
-    ]
+        raise Malformed(_NOT_A_REQUEST) from None
 
 
-def _spans(spans: Iterable[Any]) -> Iterator[WireSpan]:
-    for span in spans:
-        yield (
-            span.trace_id,
-            span.span_id,
-            span.parent_id,
-            span.name.decode(errors="replace"),
-            span.kind,
-            span.started_ns,
-            span.ended_ns,
-            # The slice copies all attributes out in one call, which is faster than iterating over them.
-            dict(map(_field, span.attributes[:])),
-            _failure(span) if span.status.code == STATUS_ERROR else None,
-        )
+def _groups(resource_spans: Any, tally: Tally) -> Iterator[Group]:
+    tally.add("scopes", len(resource_spans.scopes))
+    resource = _fields(_parse("Resource", resource_spans.resource), tally)
+    for encoded in resource_spans.scopes:
+        # A usual batch is small, and parsing its spans in one call is faster.
+        is_small = len(encoded) <= _SMALL_BYTES
+        scope_spans = _parse("SmallScopeSpans" if is_small else "ScopeSpans", encoded)
+        if spans := scope_spans.spans:
+            tally.add("spans", len(spans))
+            scope = _parse("Scope", scope_spans.scope).name.decode(errors="replace")
+            yield Group(resource, scope, _spans(spans if is_small else (_parse("Span", span) for span in spans), tally))
 
 
-def _failure(span: Any) -> Failure:
-    exception_type = ""
+def _spans(spans: Iterable[Any], tally: Tally) -> Iterator[WireSpan]:
+    try:
+        for span in spans:
+            yield WireSpan(
+                trace_id=span.trace_id,
+                span_id=span.span_id,
+                parent_id=span.parent_id,
+                name=span.name.decode(errors="replace"),
+                kind=span.kind,
+                started_ns=span.started_ns,
+                ended_ns=span.ended_ns,
+                fields=_fields(span, tally),
+                failure=None if span.status in (b"", _STATUS_OK) else _failure(span, tally),
+            )
+    except DecodeError:
+        raise Malformed(_NOT_A_REQUEST) from None
+
+
+def _failure(span: Any, tally: Tally) -> Failure | None:
+    status = _parse("Status", span.status)
+    if status.code != STATUS_ERROR:
+        return None
+    exception_type = b""
     with suppress(DecodeError):
-        for event in map(Span.Event.FromString, span.events[-8:]):
-            for attribute in event.attributes:
-                if attribute.key == "exception.type":
-                    exception_type = attribute.value.string_value
-    return Failure(exception_type, span.status.message[:300].decode(errors="replace"))
+        for event in span.events[-8:]:
+            attributes = _parse("Event", event).attributes
+            tally.add_attributes(len(attributes))
+            for encoded in attributes:
+                if (attribute := _parse("Attribute", encoded)).name == b"exception.type":
+                    exception_type = _parse("Value", attribute.value).text
+    return Failure(exception_type.decode(errors="replace"), status.message[:300].decode(errors="replace"))

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import msgspec
+
 Fields = dict[str, Any]
 STATUS_ERROR = 2
 KIND_CLIENT = 3
@@ -15,8 +17,18 @@ class Failure(NamedTuple):
     message: str
 
 
-WireSpan = tuple[bytes, bytes, bytes, str, int, int, int, Fields, Failure | None]
-"""Trace id, span id, parent id, name, kind, start and end in nanoseconds, fields, failure."""
+class WireSpan(msgspec.Struct, gc=False):
+    """A span as it was sent, before any check."""
+
+    trace_id: bytes = b""
+    span_id: bytes = b""
+    parent_id: bytes = b""
+    name: str = ""
+    kind: int = 0
+    started_ns: int = 0
+    ended_ns: int = 0
+    fields: Fields = {}
+    failure: Failure | None = None
 
 
 class Group(NamedTuple):
@@ -24,5 +36,4 @@ class Group(NamedTuple):
 
     resource: Fields
     scope: str
-    size: int
     spans: Iterable[WireSpan]

@@ -18,9 +18,11 @@ from thinkmeter_service.api.common import as_json
 from thinkmeter_service.otlp_http import otlp_routes
 from thinkmeter_service.prometheus import exposition
 from thinkmeter_service.service import Service
+from thinkmeter_service.uploads import SmallBodies
 
 # A service that traced its own requests could end up sending spans to itself.
 _NO_TELEMETRY = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
+_LARGE_BODY_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics", "/api/v1/bills", "/api/v1/prices", "/api/v1/restore")
 
 
 def create_app(service: Service) -> FastAPI:
@@ -51,6 +53,7 @@ def create_app(service: Service) -> FastAPI:
     # Dash's Flask backend runs callbacks in worker threads, so a slow chart cannot stall ingest.
     pages: Any = WSGIMiddleware(create_dashboards(service.workspace).server, workers=8)
     app.mount("/ui", pages)
+    app.add_middleware(SmallBodies, except_paths=_LARGE_BODY_PATHS)
     guard(app, service.config)
     for error_type in (Invalid, NotFound, Unavailable, RequestValidationError):
         app.add_exception_handler(error_type, _explain)

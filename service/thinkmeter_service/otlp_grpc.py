@@ -1,54 +1,89 @@
-"""OTLP over gRPC."""
+"""OTLP over gRPC. It runs on an event loop of its own, where a call that stalls holds no thread."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import NoReturn
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import cache
+from typing import Any, TypeVar
 
 import grpc
 from google.rpc import error_details_pb2
 
-from thinkmeter_collector.ingest import RETRY_AFTER_S, STORE_TIMEOUT_S, Ingest
+from thinkmeter_collector.ingest import RETRY_AFTER_S, Ingest
 from thinkmeter_collector.limits import MAX_BODY_BYTES, Malformed, TooLarge
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_service.otlp_http import ONLY_TRACES, protobuf_answer
+from thinkmeter_service.otlp_intake import Intake, until_stored
+from thinkmeter_service.uploads import UPLOAD_TIMEOUT_S, Stalled
 
-_WORKERS = 16
+# gRPC does not tell how much of a message it holds, so memory is bounded by the number of calls that are slow.
+SLOW_AFTER_S = 2.0
+MAX_SLOW_CALLS = 16
 _SERVICES = "opentelemetry.proto.collector"
 _CODES = {401: grpc.StatusCode.UNAUTHENTICATED, 403: grpc.StatusCode.PERMISSION_DENIED}
 
 Gate = Callable[[str], tuple[int, str] | None]
 """From the authorization header to the HTTP status and message of a refusal, if any."""
+Result = TypeVar("Result")
 
 
-def start_grpc(ingest: Ingest, address: str, gate: Gate) -> grpc.Server:
-    def export(body: bytes, context: grpc.ServicerContext) -> bytes:
-        if refused := gate(str(dict(context.invocation_metadata()).get("authorization", ""))):
-            context.abort(_CODES[refused[0]], refused[1])
+class _Receiver:
+    def __init__(self, ingest: Ingest, gate: Gate) -> None:
+        self._intake, self._gate = Intake(ingest), gate
+        self._slow_deadlines: list[asyncio.Timeout] = []
+
+    async def traces(self, messages: AsyncIterator[bytes], context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+        metadata: Any = context.invocation_metadata()
+        if refused := self._gate(dict(metadata).get("authorization", "")):
+            await context.abort(_CODES[refused[0]], refused[1])
         try:
-            receipt = ingest.accept(body)
-            receipt.stored.result(STORE_TIMEOUT_S)
+            receipt = await self._intake.accept(await self._receive(messages))
+            await until_stored(receipt)
         except (Malformed, TooLarge) as error:
             # Not RESOURCE_EXHAUSTED for a large request: the Python exporter would send it again.
-            context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        except (Unavailable, TimeoutError) as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except Unavailable as error:
             retry = error_details_pb2.RetryInfo(retry_delay={"seconds": RETRY_AFTER_S})
-            context.set_trailing_metadata((("google.rpc.retryinfo-bin", retry.SerializeToString()),))
-            context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or "The store is behind")
+            trailers = (("google.rpc.retryinfo-bin", retry.SerializeToString()),)
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error), trailers)
         return protobuf_answer(receipt)
 
-    def other_signal(body: bytes, context: grpc.ServicerContext) -> NoReturn:
-        context.abort(grpc.StatusCode.UNIMPLEMENTED, ONLY_TRACES)
+    async def _receive(self, messages: AsyncIterator[bytes]) -> bytes:
+        deadline = asyncio.timeout(UPLOAD_TIMEOUT_S)
+        timer = asyncio.get_running_loop().call_later(SLOW_AFTER_S, self._count_as_slow, deadline)
+        try:
+            async with deadline:
+                return await anext(messages)
+        except TimeoutError:
+            raise Stalled("The request arrived too slowly") from None
+        except StopAsyncIteration:
+            raise Malformed("The call has no request") from None
+        finally:
+            timer.cancel()
+            if deadline in self._slow_deadlines:
+                self._slow_deadlines.remove(deadline)
 
-    methods = {
-        "trace.v1.TraceService": export,
-        "logs.v1.LogsService": other_signal,
-        "metrics.v1.MetricsService": other_signal,
+    def _count_as_slow(self, deadline: asyncio.Timeout) -> None:
+        self._slow_deadlines.append(deadline)
+        if len(self._slow_deadlines) > MAX_SLOW_CALLS and not (oldest := self._slow_deadlines.pop(0)).expired():
+            oldest.reschedule(0)
+
+
+async def _other_signal(messages: AsyncIterator[bytes], context: "grpc.aio.ServicerContext[bytes, bytes]") -> None:
+    await context.abort(grpc.StatusCode.UNIMPLEMENTED, ONLY_TRACES)
+
+
+async def _listen(receiver: _Receiver, address: str) -> grpc.aio.Server:
+    methods: dict[str, Any] = {
+        "trace.v1.TraceService": receiver.traces,
+        "logs.v1.LogsService": _other_signal,
+        "metrics.v1.MetricsService": _other_signal,
     }
-    server = grpc.server(
-        ThreadPoolExecutor(_WORKERS, thread_name_prefix="grpc"),
-        [
+    server = grpc.aio.server(
+        # A stream of one message is the same on the wire, and its handler starts before the message is received.
+        handlers=[
             grpc.method_handlers_generic_handler(
-                f"{_SERVICES}.{name}", {"Export": grpc.unary_unary_rpc_method_handler(run)}
+                f"{_SERVICES}.{name}", {"Export": grpc.stream_unary_rpc_method_handler(run)}
             )
             for name, run in methods.items()
         ],
@@ -59,5 +94,30 @@ def start_grpc(ingest: Ingest, address: str, gate: Gate) -> grpc.Server:
         server.add_insecure_port(address)
     except RuntimeError:
         raise Invalid(f"Cannot listen for gRPC on {address}. Choose another --grpc-port, or 0 for none") from None
-    server.start()
+    await server.start()
     return server
+
+
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for the life of the process, because gRPC does not support several loops at once."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="grpc", daemon=True).start()
+    return loop
+
+
+def _run(work: Coroutine[Any, Any, Result]) -> Result:
+    return asyncio.run_coroutine_threadsafe(work, _event_loop()).result()
+
+
+class GrpcServer:
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self._server = server
+
+    def stop(self, grace_s: float) -> None:
+        """Returns when the calls in progress have ended, or were cut off after `grace_s`."""
+        _run(self._server.stop(grace_s))
+
+
+def start_grpc(ingest: Ingest, address: str, gate: Gate) -> GrpcServer:
+    return GrpcServer(_run(_listen(_Receiver(ingest, gate), address)))

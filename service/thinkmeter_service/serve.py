@@ -66,7 +66,7 @@ def serve(options: Options) -> None:
             grpc_server = start_grpc(
                 service.ingest, f"{host}:{options.grpc_port}", Keys(config.tokens).refusal_of_spans
             )
-            stack.callback(lambda: grpc_server.stop(_SHUTDOWN_S).wait())
+            stack.callback(grpc_server.stop, _SHUTDOWN_S)
         app = create_app(service)
         _tune_interpreter()
         if options.demo:

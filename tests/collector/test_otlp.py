@@ -21,7 +21,7 @@ from tests.support.servers import PROTOBUF, free_port
 from tests.support.spans import NOON, assert_has, call, request_body
 from thinkmeter.pricing import PriceBook
 from thinkmeter_collector import otlp_json, otlp_protobuf
-from thinkmeter_collector.limits import MAX_BODY_BYTES, InvalidSpan, Malformed
+from thinkmeter_collector.limits import FULL_LIMITS, MAX_BODY_BYTES, InvalidSpan, Malformed, Tally
 from thinkmeter_collector.normalise import Normaliser
 from thinkmeter_service.otlp_grpc import start_grpc
 
@@ -172,7 +172,7 @@ def test_a_damaged_request_fails_only_in_the_two_ways_that_we_answer(is_json, da
     for place, byte in damage:
         body[place % len(body)] = byte
     try:
-        for group in (otlp_json if is_json else otlp_protobuf).decode(bytes(body)):
+        for group in (otlp_json if is_json else otlp_protobuf).decode(bytes(body), Tally(FULL_LIMITS)):
             for span in group.spans:
                 row = Normaliser(group, PRICES, 0, int(NOON * 1e6)).row(span)
                 assert len(row.trace_id) == 32
