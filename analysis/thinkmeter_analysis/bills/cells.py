@@ -35,12 +35,21 @@ def date_reader(cells: Iterable[Any], order: DateOrder | None) -> Callable[[Any]
     def read(cell: Any) -> date:
         moment = cell if isinstance(cell, date) else _moment(str(cell).lstrip("'"), order)
         if isinstance(moment, datetime):
-            moment = (moment.astimezone(UTC) if moment.tzinfo else moment).date()
+            moment = _utc_day(moment)
         if not 2015 <= moment.year < 2100:
             raise CellError("is not a date from 2015 to 2099")
         return moment
 
     return read
+
+
+def _utc_day(moment: datetime) -> date:
+    try:
+        return (moment.astimezone(UTC) if moment.tzinfo else moment).date()
+    except OverflowError:
+        raise CellError("is not a date from 2015 to 2099") from None
+    except ValueError:
+        raise CellError("has an offset from UTC of a day or more") from None
 
 
 def _moment(text: str, order: DateOrder | None) -> date:
@@ -63,9 +72,9 @@ def _moment(text: str, order: DateOrder | None) -> date:
             parser.parse(text, default=default, dayfirst=bool(numeric) and order == "dmy")
             for default in (datetime(2001, 1, 1, tzinfo=UTC), datetime(2002, 2, 2, tzinfo=UTC))
         )
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         raise CellError("is not a date") from None
-    if one != other:
+    if one.date() != other.date():
         raise CellError("is not a whole date. A spreadsheet may have cut it: import the file as it was downloaded")
     return one
 

@@ -1,23 +1,26 @@
 """Read a bill: the providers' CSV exports and saved API pages, or a plain sheet. All of it is read, or none."""
 
-import io
 import json
 import re
-import zipfile
-from collections.abc import Callable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from typing import Any
 
 from thinkmeter.knobs import dig
 from thinkmeter.providers import provider_name
 from thinkmeter_analysis.bills.cells import CellError, DateOrder, Separator, amount_reader, date_reader
 from thinkmeter_analysis.bills.lines import BillLine, kind_of
-from thinkmeter_analysis.tabular.tables import Table, TableError, find_table, read_csv
+from thinkmeter_analysis.tabular.tables import Table, TableError, read_csv
+from thinkmeter_analysis.tabular.workbooks import read_xlsx
 from thinkmeter_schema.errors import Invalid
 
 MAX_BILL_BYTES = 128 * 2**20
-_MAX_UNZIPPED_BYTES = 8 * MAX_BILL_BYTES
+MAX_CELL_LENGTH = 1000
+"""Of the columns that are read."""
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_APPLICABLE = ("", "--")
 Record = tuple[str, dict[str, Any]]
 """Where it is in the file, and its cells."""
@@ -41,6 +44,12 @@ class Format:
 
     def fits(self, columns: list[str]) -> bool:
         return all(set(names) & set(columns) for names in (self.day, self.amount))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """All that are read."""
+        amounts = (*self.amount, *self.extra_amount, *self.currency)
+        return ("provider", *self.day, *amounts, *self.model, *self.account, *self.description, *self.call_id)
 
 
 _OPENAI = Format(
@@ -104,13 +113,25 @@ def read_bill(content: bytes, date_order: DateOrder | None, decimal: Separator |
         else:
             table = _table(content)
             form, separator = next(form for form in _SHEETS if form.fits(table.columns)), table.separator
-            records = [(f"Row {number}", cells) for number, cells in table.rows]
+            records = [_record(form, f"Row {number}", cells) for number, cells in table.rows]
     except TableError as error:
         raise Invalid(str(error)) from None
     lines = list(_lines(form, records, separator, date_order, decimal))
     if not lines:
         raise Invalid(f"This file ({form.name}) has no amounts")
     return form.name, lines
+
+
+def _record(form: Format, where: str, cells: Mapping[str, Any]) -> Record:
+    kept = {name: cells[name] for name in form.columns if cells.get(name) is not None}
+    for name, cell in kept.items():
+        if isinstance(cell, list | dict):
+            raise TableError(f"{where}, {name}: expected a number or text")
+        if len(text := str(cell)) > MAX_CELL_LENGTH:
+            raise TableError(f"{where}, {name}: the value is longer than {MAX_CELL_LENGTH:,} characters")
+        if _LONE_SURROGATE.search(text):
+            raise TableError(f"{where}, {name}: {text[:60]!r} is not valid Unicode")
+    return where, kept
 
 
 def _table(content: bytes) -> Table:
@@ -121,7 +142,7 @@ def _table(content: bytes) -> Table:
             raise TableError("This is a usage export, which has no amounts. Export costs instead")
         return False
 
-    table = _read_xlsx(content, is_header) if content.startswith(b"PK") else read_csv(content, is_header)
+    table = read_xlsx(content, is_header) if content.startswith(b"PK") else read_csv(content, is_header)
     if table is None:
         raise TableError(
             "No header row was found. Expected OpenAI's or Anthropic's cost export, OpenRouter's activity export, "
@@ -130,30 +151,14 @@ def _table(content: bytes) -> Table:
     return table
 
 
-def _read_xlsx(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
-    import openpyxl
-
-    try:
-        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()) > _MAX_UNZIPPED_BYTES:
-            raise TableError(f"The workbook unpacks to more than {_MAX_UNZIPPED_BYTES // 2**20} MiB")
-        sheets = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets
-        tables = [
-            table for sheet in sheets if (table := find_table(list(sheet.iter_rows(values_only=True)), is_header))
-        ]
-    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError):
-        raise TableError("This is not a workbook that can be read. Save it as XLSX or CSV") from None
-    if len(tables) > 1:
-        raise TableError("Several sheets of this workbook hold a bill. Import them one at a time")
-    return tables[0] if tables else None
-
-
 def _api_pages(content: bytes) -> tuple[Format, list[Record]]:
     """One saved page, an array of them, or several one after another."""
     form, records = None, []
+    decoder = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
     try:
         text, place, pages = content.decode("utf-8-sig").strip(), 0, []
         while place < len(text):
-            found, place = json.JSONDecoder(parse_float=Decimal).raw_decode(text, place)
+            found, place = decoder.raw_decode(text, place)
             pages += found if isinstance(found, list) else [found]
             while place < len(text) and text[place].isspace():
                 place += 1
@@ -163,15 +168,11 @@ def _api_pages(content: bytes) -> tuple[Format, list[Record]]:
                 if "amount" not in result:
                     raise TableError("This is a usage report, which has no amounts. Save the cost report instead")
                 flat = {f"amount_{name}": dig(result, "amount", name) for name in ("value", "currency")}
-                cells = {**bucket, **result, **flat, "results": None}
-                records.append(
-                    (
-                        f"Bucket {number}",
-                        {name: value for name, value in cells.items() if isinstance(value, str | int | Decimal)},
-                    )
-                )
+                records.append(_record(form, f"Bucket {number}", ChainMap(flat, result, bucket)))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise TableError(f"This is not valid JSON: {error}") from None
+    except InvalidOperation:
+        raise TableError("A number in this file is too large to read") from None
     except (KeyError, TypeError):
         raise TableError('Expected a page of a cost API, with "data" holding buckets of "results"') from None
     return form or _OPENAI, records

@@ -1,0 +1,116 @@
+"""Find the table in an XLSX workbook, in time that follows the cells it holds and not how far apart they are.
+
+openpyxl's worksheets fill in every gap between cells, and one formatted cell can make 17 billion of those. So the
+parser below them is used, which gives only the cells that are in the file.
+"""
+
+import io
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import IO, Any
+from xml.parsers import expat
+
+from thinkmeter_analysis.tabular.tables import MAX_TITLE_ROWS, Table, TableError, column_name, table_of
+
+MAX_UNZIPPED_BYTES = 512 * 2**20
+MAX_ELEMENTS = 10_000_000
+"""Of XML, in the whole workbook. A cell takes two or three."""
+MAX_ELEMENTS_AT_ONCE = 500_000
+"""Rows and shared strings are read one at a time. Anything else, such as the styles, is held in memory whole."""
+
+Cells = dict[int, Any]
+"""The values of a row, by the number of their column."""
+
+
+def read_xlsx(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
+    with _explaining_damage():
+        _check_size(zipfile.ZipFile(io.BytesIO(content)))
+        tables = [table for rows in _sheets(content) if (table := _find_table(rows, is_header))]
+    if len(tables) > 1:
+        raise TableError("Several sheets of this workbook hold a table to import. Import them one at a time")
+    return tables[0] if tables else None
+
+
+@contextmanager
+def _explaining_damage() -> Iterator[None]:
+    try:
+        yield
+    except TableError:
+        raise
+    except Exception as error:
+        # zipfile and openpyxl have no error type for a damaged file, and raise whatever they run into.
+        raise TableError("This is not a workbook that can be read. Save it as XLSX or CSV") from error
+
+
+class _ElementCount:
+    def __init__(self) -> None:
+        self._in_all = self._at_once = 0
+
+    def add_part(self, part: IO[bytes]) -> None:
+        self._at_once = 0
+        parser = expat.ParserCreate()
+        parser.StartElementHandler, parser.StartDoctypeDeclHandler = self._add, self._refuse_doctype
+        # Pictures are not XML.
+        with suppress(expat.ExpatError):
+            parser.Parse(part.read(), True)
+
+    def _add(self, name: str, attributes: object) -> None:
+        self._in_all += 1
+        self._at_once = 0 if name.rpartition(":")[2] in ("row", "si") else self._at_once + 1
+        if self._in_all > MAX_ELEMENTS or self._at_once > MAX_ELEMENTS_AT_ONCE:
+            raise TableError("The workbook holds too many cells or styles. Save the sheet as CSV")
+
+    def _refuse_doctype(self, *declaration: object) -> None:
+        raise ValueError("A document type can declare text that expands, and no spreadsheet writes one")
+
+
+def _check_size(archive: zipfile.ZipFile) -> None:
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNZIPPED_BYTES:
+        raise TableError(f"The workbook unpacks to more than {MAX_UNZIPPED_BYTES // 2**20} MiB. Save the sheet as CSV")
+    count = _ElementCount()
+    for member in archive.infolist():
+        with archive.open(member) as part:
+            count.add_part(part)
+
+
+def _sheets(content: bytes) -> Iterator[Iterator[tuple[int, Cells]]]:
+    """For each sheet, the rows that have a value."""
+    # openpyxl is slow to import, and seldom needed.
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.styles.stylesheet import apply_stylesheet
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    reader: Any = ExcelReader(io.BytesIO(content), read_only=True, keep_links=False)
+    reader.read_manifest()
+    reader.read_strings()
+    reader.read_workbook()
+    book = reader.wb
+    apply_stylesheet(reader.archive, book)
+    paths = {link.target for _, link in reader.parser.find_sheets()}
+    for path in sorted(paths.intersection(reader.valid_files)):
+        parser = WorkSheetParser(
+            reader.archive.open(path),
+            reader.shared_strings,
+            data_only=True,
+            epoch=book.epoch,
+            date_formats=book._date_formats,
+            timedelta_formats=book._timedelta_formats,
+        )
+        yield _filled_rows(parser.parse())
+
+
+def _filled_rows(rows: Iterator[tuple[int, list[Any]]]) -> Iterator[tuple[int, Cells]]:
+    with _explaining_damage():
+        for number, cells in rows:
+            if filled := {cell["column"]: cell["value"] for cell in cells if cell["value"] not in (None, "")}:
+                yield number, filled
+
+
+def _find_table(rows: Iterator[tuple[int, Cells]], is_header: Callable[[list[str]], bool]) -> Table | None:
+    for _, header in islice(rows, MAX_TITLE_ROWS):
+        if is_header(columns := [column_name(cell) for cell in header.values()]):
+            # A cell with no heading above it is a note beside the table.
+            return table_of(columns, ((number, [cells.get(place, "") for place in header]) for number, cells in rows))
+    return None
