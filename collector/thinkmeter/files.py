@@ -1,11 +1,13 @@
 """Read a TOML file into a model, with errors that name the key and the cause."""
 
 import tomllib
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+
+MAX_TEXT_LENGTH = 1_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -13,7 +15,15 @@ Model = TypeVar("Model", bound=BaseModel)
 class Section(BaseModel):
     """A part of a config file. A key that we do not know is a mistake, not something to pass over."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_by_name=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        validate_by_name=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        # Only text that has a limit is checked to be Unicode. JSON can hold half a surrogate pair, which UTF-8 cannot.
+        str_max_length=MAX_TEXT_LENGTH,
+    )
 
 
 def read_toml(path: Path, model: type[Model], error_type: type[Exception]) -> Model:
@@ -24,10 +34,11 @@ def read_toml(path: Path, model: type[Model], error_type: type[Exception]) -> Mo
         raise error_type(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise error_type(f"{path}: save the file as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise error_type(f"{path}: not valid TOML: {error}") from None
     except ValidationError as error:
         raise error_type(f"{path}: {describe(error)}") from None
+    except (ValueError, InvalidOperation, RecursionError) as error:
+        # Besides its own error, tomllib passes on those of a huge number or deep nesting.
+        raise error_type(f"{path}: not valid TOML: {error}") from None
 
 
 def describe(error: ValidationError) -> str:

@@ -10,6 +10,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # Outside these, no span is accepted. Open ranges end here too.
 EARLIEST = datetime(2015, 1, 1, tzinfo=UTC)
 LATEST = datetime(2100, 1, 1, tzinfo=UTC)
+MAX_DURATION = LATEST - EARLIEST
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -31,7 +32,7 @@ def next_month(day: date) -> date:
 
 
 def month_range(month: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
-    if not re.fullmatch(r"20\d\d-(0[1-9]|1[0-2])", month):
+    if not re.fullmatch(r"20[0-9]{2}-(0[1-9]|1[0-2])", month):
         raise Invalid(f"A month is written YYYY-MM, such as 2026-03, not {month!r}")
     first = date.fromisoformat(f"{month}-01")
     return midnight(first, zone), midnight(next_month(first), zone)
@@ -50,7 +51,10 @@ def parse_time(name: str, text: str, zone: ZoneInfo) -> datetime:
 def parse_duration(text: str) -> timedelta:
     if not re.fullmatch(r"(\d{1,6}(\.\d+)?[smhdw])+", text):
         raise Invalid(f"a duration is a number with s, m, h, d or w, such as 10m or 1h30m, not {text!r}")
-    return timedelta(seconds=sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w)", text)))
+    seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w)", text))
+    if seconds > MAX_DURATION.total_seconds():
+        raise Invalid(f"a duration may be at most {MAX_DURATION.days:,} days")
+    return timedelta(seconds=seconds)
 
 
 def started_between(start_us: int, end_us: int) -> str:

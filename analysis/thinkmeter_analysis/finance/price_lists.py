@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from thinkmeter.pricing import PriceBook
 from thinkmeter.pricing.price_list import PriceList, read_price_list
+from thinkmeter_analysis.finance.price_checks import check_prices
 from thinkmeter_analysis.settings import Settings
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.store.connection import Store
@@ -34,10 +35,12 @@ def load_prices(store: Store, settings: Settings) -> PriceBook:
 def store_price_list(store: Store, published: bytes, by: str) -> int:
     """How many models it has. Stored costs stay as they are until they are repriced."""
     try:
-        models = sum(len(provider.models) for provider in read_price_list(published))
+        providers = read_price_list(published)
+        check_prices(providers)
+        models = sum(len(provider.models) for provider in providers)
         text = published.decode()
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise Invalid(f"This is not a genai-prices list: {str(error)[:200]}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, AssertionError, StopIteration) as error:
+        raise Invalid(f"This is not a genai-prices list: {str(error)[:200] or 'a part of it is empty'}") from None
     if not models:
         raise Invalid("This price list has no models")
     digest = hashlib.sha256(published).hexdigest()[:16]

@@ -3,7 +3,6 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-import msgspec
 from fastapi import APIRouter, Response
 from fastapi import Query as Parameter
 from pydantic import Field, ValidationError
@@ -38,15 +37,9 @@ def backtest_rules(
     if rule and rule not in rules:
         raise unknown("rule", rule, rules)
     try:
-        chosen = (
-            [Rule.model_validate(msgspec.json.decode(definition))]
-            if definition
-            else [rules[rule]]
-            if rule
-            else rules.values()
-        )
-    except (ValidationError, msgspec.DecodeError) as error:
-        raise Invalid(f"definition: {describe(error) if isinstance(error, ValidationError) else error}") from None
+        chosen = [Rule.model_validate_json(definition)] if definition else [rules[rule]] if rule else rules.values()
+    except ValidationError as error:
+        raise Invalid(f"definition: {describe(error)}") from None
     return asked.reply({"rows": backtest(workspace, list(chosen), query.start, query.end, parse_duration(step))})
 
 
