@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 
+import msgspec
 import openpyxl
 import pytest
 from hypothesis import given
@@ -17,7 +18,7 @@ from pyarrow import parquet
 from benchmarks.forecast import backtest
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
 from thinkmeter_analysis.finance import forecast
-from thinkmeter_analysis.finance.statements import allocate
+from thinkmeter_analysis.finance.statements import Line, Sums, allocate
 from thinkmeter_analysis.finance.waterfall import MEASURES, explain
 
 FORMULA = '=HYPERLINK("http://x")'
@@ -176,6 +177,14 @@ periods = st.dictionaries(
 def test_the_waterfall_sums_exactly(before, after):
     found = explain(before, after)
     assert sum(map(Fraction, found.changes_usd.values())) == Fraction(found.after_usd - found.before_usd)
+
+
+def test_a_closed_months_line_keeps_its_stored_form():
+    stored = b'["legal","openai","gpt-5.5",[9,2,1,800,700,600,12000000000]]'
+    line = msgspec.json.decode(stored, type=Line)
+    counts = {"calls": 9, "unpriced_calls": 2, "unknown_usage_calls": 1}
+    assert line.sums == Sums(**counts, input_tokens=800, output_tokens=700, reasoning_tokens=600, cost_pico=12 * 10**9)
+    assert msgspec.json.encode(line) == stored
 
 
 def test_the_forecast_on_back_tested_months():

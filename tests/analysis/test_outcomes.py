@@ -6,6 +6,7 @@ import json
 from decimal import Decimal
 
 import thinkmeter
+from tests.support.providers import JSON
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick, span, task
 
 FIGURES = "cost_per_successful_task,all_in_cost_per_successful_task,human_review_rate,mean_score"
@@ -33,6 +34,14 @@ def test_a_late_outcome_moves_the_metrics_and_keeps_its_history(serve, tmp_path)
     ]
     for path, body, status in (("9", {"outcome": "success"}, 404), ("1", {}, 400), ("1", {"outcome": "great"}, 400)):
         assert service.http.post(f"/api/v1/tasks/{path}/outcome", json=body).status_code == status
+
+
+def test_a_note_loses_its_control_characters(service):
+    service.send(task("1"))
+    service.post("tasks/1/outcome", outcome="failure", note="red\x1b[31m\x00\n审查")
+    assert service.get("tasks/1")["history"][-1]["note"] == "red [31m  审查"
+    broken = service.http.post("/api/v1/tasks/1/outcome", content=rb'{"score": 1, "note": "\ud800"}', headers=JSON)
+    assert (broken.status_code, "note" in broken.json()["detail"]) == (400, True)
 
 
 def test_a_task_inferred_from_a_trace_takes_an_outcome_too(service):

@@ -79,6 +79,18 @@ def test_changes_record_who_made_them(serve):
     ]
 
 
+def test_an_ingest_token_learns_no_stored_name_from_the_outcome_route(serve, monkeypatch):
+    service = serve(tokens=TOKENS)
+    service.http.headers.update(bearer("ingest"))
+    service.send(*(task("1", f"secret-{name}", tenant=f"secret-{name}", environment=f"secret-{name}") for name in "ab"))
+    ambiguous = service.http.post("/api/v1/tasks/1/outcome", json={"outcome": "failure"})
+    assert (ambiguous.status_code, list(ambiguous.json()), "secret" in ambiguous.text) == (409, ["detail"], False)
+    assert len(service.http.get("/api/v1/tasks/1", headers=bearer("read")).json()["candidates"]) == 2
+    monkeypatch.setattr(service.service.settler, "catch_up", lambda *_: service.store.run("secret-a is not SQL"))
+    failed = service.http.post("/api/v1/tasks/1/outcome", json={"outcome": "failure"})
+    assert (failed.status_code, "secret" in failed.text) == (503, False)
+
+
 def test_without_tokens_foreign_hosts_and_cross_site_writes_are_refused(service):
     assert service.http.get("/api/v1/calls", headers={"host": "rebound.example:4318"}).status_code == 403
     assert service.http.get("/api/v1/calls", headers={"host": "localhost:1"}).status_code == 200

@@ -1,0 +1,113 @@
+"""What pages and the API say when their figures are not the whole truth: after retention, or while counting fails."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from dash import html
+from dash.development.base_component import Component
+from plotly.utils import PlotlyJSONEncoder
+
+from tests.support.spans import TEST_PRICES, call, pick, task
+from thinkmeter_dashboards.app import PAGES, render
+from thinkmeter_dashboards.view import RANGES
+from thinkmeter_schema.settle import Settler
+from thinkmeter_schema.settle.progress import Progress
+from thinkmeter_schema.upkeep.retention import expire
+
+NOW = datetime.now(UTC)
+OLD = NOW - timedelta(80)
+FILTERED = [name for name, page in PAGES.items() if page.has_filters]
+# Each tenant and user has calls on both sides of the horizon, and no rollup has `user`.
+LONG_VIEWS = [
+    "range=90d",
+    "range=all&tenant=acme",
+    "range=all&user=ann",
+    f"from={OLD:%Y-%m-%d}&to={OLD + timedelta(1):%Y-%m-%d}",
+]
+
+
+def walk(node):
+    if isinstance(node, list):
+        for child in node:
+            yield from walk(child)
+    elif isinstance(node, Component):
+        yield node
+        yield from walk(getattr(node, "children", None))
+
+
+def as_text(node):
+    return json.dumps(node, cls=PlotlyJSONEncoder, ensure_ascii=False)
+
+
+def figures(service, page, search):
+    """Each card, and each tile's value, by its title."""
+    found = {}
+    for node in walk(render(service.workspace, page, search)):
+        if isinstance(node, html.Section):
+            found[as_text(node.children[0].children[0])] = as_text(node)
+        elif getattr(node, "className", "") == "tile":
+            label, value, detail = map(as_text, node.children)
+            found[label] = detail if "without expired calls" in detail else value
+    return found
+
+
+@pytest.fixture(scope="module")
+def expired(start_service):
+    """A service that has kept one month's detail, with what its pages showed before that."""
+    service = start_service(prices=TEST_PRICES, timezone="Asia/Kolkata")
+    for days_ago in (130, 80, 79, 70, 2):
+        parent = task(str(days_ago), at=(NOW - timedelta(days_ago)).timestamp(), tenant="acme", user="ann")
+        service.send(parent, *(call(parent=parent, reasoning_tokens=days_ago, seconds=days_ago) for _ in range(30)))
+    bill = f"date,provider,model,amount\n{OLD:%Y-%m-%d},openai,house-model,0.36"
+    assert service.http.post("/api/v1/bills", content=bill).status_code == 200
+    views = [("bills", ""), ("statements", f"period={OLD:%Y-%m}")]
+    views += [(page, search) for page in FILTERED for search in LONG_VIEWS[:-1]]
+    service.before = {view: figures(service, *view) for view in views}
+    expire(service.store, service.service.settler, 1, NOW)
+    yield service
+    service.close()
+
+
+def test_every_page_works_at_every_range(expired):
+    searches = [f"range={name}" for name in RANGES] + LONG_VIEWS[-1:]
+    views = [(page, search) for page in FILTERED for search in searches]
+    views += [(page, "id=2") for page in PAGES if page not in FILTERED]
+    assert [view for view in views if "cannot be shown" in as_text(render(expired.workspace, *view))] == []
+
+
+def test_a_figure_is_as_it_was_or_says_that_calls_have_expired(expired):
+    for view, before in expired.before.items():
+        after = figures(expired, *view)
+        silent = [title for title, shown in after.items() if shown != before.get(title) and "expired" not in shown]
+        assert [title for title in silent if "Audit trail" not in title] == [], view
+    assert "expired" not in "".join(figures(expired, "", "range=90d").values())
+    assert "expired" not in as_text(render(expired.workspace, "calls", "range=7d"))
+
+
+def test_an_open_range_that_needs_expired_calls_says_what_it_leaves_out(expired):
+    assert expired.get("metrics", metrics="calls") == {"rows": [{"calls": 150}]}
+    partial = expired.get("metrics", metrics="calls", group_by="user")
+    assert partial["rows"] == [{"user": "ann", "calls": 30}]
+    assert datetime.fromisoformat(partial["detail_since"]) == expired.store.detail_since
+    for path in ("calls", "tasks", "quality", "comparison", "unpriced", "waterfall"):
+        assert "have expired" in expired.get(path, user="ann")["warning"], path
+    assert pick(expired.get("reconciliation"), "rows", "warning") == ([], partial["warning"])
+    assert "warning" not in expired.get("calls", from_=f"{NOW - timedelta(7):%Y-%m-%d}")
+    for path in ("exports/metrics?metrics=calls&group_by=user", "exports/calls"):
+        assert "without-expired.csv" in expired.http.get(f"/api/v1/{path}").headers["content-disposition"]
+    assert expired.http.get(f"/api/v1/exports/focus/{OLD:%Y-%m}?user=ann").status_code == 400
+    assert partial["warning"] in expired.command("query", "calls", "--by", "user").stderr
+
+
+def test_every_page_says_that_counting_has_stopped_and_what_is_set_aside(service, monkeypatch):
+    progress = Progress(NOW, pending_spans=5, set_aside_spans=2, stalled_because="the disk is full")
+    monkeypatch.setattr(Settler, "settle_if_quick", lambda _: progress)
+    assert "No calls yet" in as_text(render(service.workspace, "", ""))
+    for page, search in (*((name, "") for name in PAGES), ("nowhere", ""), ("quality", "range=never")):
+        shown = as_text(render(service.workspace, page, search))
+        for words in ("Counting has stopped", "the disk is full", "leave out 2 stored spans", "See Data quality"):
+            assert words in shown, page
+    assert {"thinkmeter_settling_stalled 1.0", "thinkmeter_set_aside_spans 2.0"} <= set(
+        service.http.get("/metrics").text.splitlines()
+    )
