@@ -1,14 +1,13 @@
 """Attribute values to checked fields."""
 
-import hashlib
 import math
-import re
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from thinkmeter.vocabulary import COUNTS, DIGESTS, FIELD_OF, NUMBERS, SWITCHES, TAG_PREFIX, digest
-from thinkmeter_collector.limits import MAX_DIGEST_VALUES, MAX_NAME_LENGTH, MAX_TOKENS
+from thinkmeter_collector.limits import MAX_DIGEST_VALUES, MAX_TOKENS
+from thinkmeter_schema.names import MAX_NAME_LENGTH, clean_name
 
 Field = tuple[str, Any]
 IGNORED: Field = ("ignored", None)
@@ -18,7 +17,6 @@ _RESOURCE_FIELDS = {
     "deployment.environment": "resource_older_environment",
 }
 _FIELD_OF = FIELD_OF | _RESOURCE_FIELDS
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f]")
 _LOWER_CASE = ("effort", "thinking_level", "served_effort", "tier", "outcome", "review")
 _RANGES = {
     "budget_tokens": (-1, MAX_TOKENS),
@@ -33,12 +31,6 @@ _MAX_NUMBER = 1e6
 
 def is_wanted(name: str) -> bool:
     return name in _FIELD_OF or name in DIGESTS or name.startswith(TAG_PREFIX)
-
-
-def clean_name(text: str, limit: int = MAX_NAME_LENGTH) -> str:
-    if len(text) > limit:
-        text = f"{text[: limit - 17]}…{hashlib.blake2b(text.encode(), digest_size=8).hexdigest()}"
-    return text if text.isprintable() else _CONTROL_CHARACTERS.sub(" ", text)
 
 
 def read_attribute(name: str, value: object) -> Field:

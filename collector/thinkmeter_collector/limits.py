@@ -21,8 +21,6 @@ MAX_ARRAY_BYTES = 64 * 2**10
 MAX_ARRAY_VALUES = 128
 MAX_DIGEST_VALUES = 200_000
 """JSON inside an attribute is not read if it could hold more values."""
-MAX_NAME_LENGTH = 256
-"""A longer name is cut, and ends in a digest of the whole so that it stays distinct."""
 MAX_TAGS = 20
 MAX_TOKENS = 1_000_000_000
 MAX_CALL_COST_USD = MAX_COST_PICO // 10**12

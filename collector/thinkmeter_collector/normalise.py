@@ -13,10 +13,10 @@ from thinkmeter.flags import Flag, read_flags, write_flags
 from thinkmeter.pricing import PriceBook
 from thinkmeter.providers import provider_name
 from thinkmeter.vocabulary import AGENT_OPERATIONS, CALL_OPERATIONS, DIGESTS
-from thinkmeter_collector.attributes import clean_name
 from thinkmeter_collector.dialects import correct, dialect_of
 from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, MAX_TAGS, InvalidSpan
 from thinkmeter_collector.wire import KIND_CLIENT, Failure, Fields, Group, WireSpan
+from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.rows import MAX_COST_PICO, TASK_FIELDS, set_cost
 
 _SPAN_FIELDS = frozenset(Span.__struct_fields__)

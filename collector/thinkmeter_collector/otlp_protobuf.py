@@ -15,10 +15,11 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from thinkmeter.vocabulary import ATTRIBUTES_OF
-from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, clean_name, is_wanted, read_attribute
+from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, is_wanted, read_attribute
 from thinkmeter_collector.limits import MAX_ARRAY_BYTES, MAX_ARRAY_VALUES, Malformed, Tally
 from thinkmeter_collector.protobuf_fields import check_field_count
 from thinkmeter_collector.wire import STATUS_ERROR, Failure, Fields, Group, WireSpan
+from thinkmeter_schema.names import clean_name
 
 # The numbers are those of opentelemetry-proto, which never change. A star marks a repeated field.
 _MESSAGES = {

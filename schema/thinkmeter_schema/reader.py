@@ -121,8 +121,8 @@ class Reader:
             raise Unavailable("Too many queries are running")
         try:
             with self._store.session() as session:
-                limits = f"max_execution_time = {MAX_SECONDS}, max_memory_usage = {MAX_MEMORY_BYTES}"
-                encoded = session.raw(f"{sql}\nSETTINGS {limits}", form)
+                limits = self._store.settings_clause(max_execution_time=MAX_SECONDS, max_memory_usage=MAX_MEMORY_BYTES)
+                encoded = session.raw(f"{sql}\n{limits}", form)
         finally:
             self._slots.release()
         return decoder.decode_lines(encoded)

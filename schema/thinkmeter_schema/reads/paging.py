@@ -15,6 +15,8 @@ from thinkmeter_schema.times import LATEST, microseconds, started_between
 
 MAX_PAGE_ROWS = 10_000
 CHUNK_ROWS = 20_000
+KEYS_PER_STATEMENT = 2500
+"""So many fit in a statement of 256 KiB, which is all that some servers allow."""
 BY_START = ("hour", "started_us")
 """The hour comes first so that rows are read in the table's own order."""
 _TIE_BREAKERS = ("span_id", "cityHash64(trace_id)")
@@ -59,7 +61,7 @@ class Selection(Generic[Stored]):
         sort = [*order, *_TIE_BREAKERS]
         after = read_cursor(cursor, len(sort)) if cursor else None
         found: list[_Placed[Stored]] = []
-        wanted = limit + 1 + limit // 4
+        wanted = min(limit + 1 + limit // 4, KEYS_PER_STATEMENT)
         while len(found) <= limit:
             candidates = self._candidates(sort, after, descending=True, limit=wanted)
             if candidates:
@@ -67,7 +69,7 @@ class Selection(Generic[Stored]):
                 after = candidates[-1].place
             if len(candidates) < wanted:
                 break
-            wanted = min(wanted * 2, 2 * MAX_PAGE_ROWS)
+            wanted = min(wanted * 2, KEYS_PER_STATEMENT)
         following = write_cursor(found[limit - 1].place) if len(found) > limit else None
         return Page([placed.row for placed in found[:limit]], following)
 

@@ -10,7 +10,7 @@ from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.lookup import near_task_spans
-from thinkmeter_schema.reads.paging import MAX_PAGE_ROWS, Selection, read_cursor, write_cursor
+from thinkmeter_schema.reads.paging import KEYS_PER_STATEMENT, MAX_PAGE_ROWS, Selection, read_cursor, write_cursor
 from thinkmeter_schema.rows import CALLS_TABLE, Call, StoredRow, Task, Timed, columns_of, identity_of
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import from_microseconds, started_between
@@ -119,14 +119,15 @@ def task_calls(reader: Reader, task: Task, view: CallView, offset: int, limit: i
         WHERE {"waste != ''" if view == "wasted" else "true"}
         ORDER BY {"ifNull(cost_pico, 0) DESC, number" if view == "cost" else "number"}
         LIMIT {limit} OFFSET {offset}"""
-    if not (keys := reader.select(_CallKey, choose)):
-        return []
-    fetch = f"""
-        SELECT {columns_of(Call)}
-        FROM {CALLS_TABLE} FINAL
-        PREWHERE (minute, trace_id, span_id) IN {literal((key.minute, key.trace_id, key.span_id) for key in keys)}
-        WHERE {_is_call_of(reader, task)}"""
-    calls = {(call.trace_id, call.span_id): call for call in reader.select(Call, fetch)}
+    keys, calls = reader.select(_CallKey, choose), {}
+    for first in range(0, len(keys), KEYS_PER_STATEMENT):
+        some = [(key.minute, key.trace_id, key.span_id) for key in keys[first : first + KEYS_PER_STATEMENT]]
+        fetch = f"""
+            SELECT {columns_of(Call)}
+            FROM {CALLS_TABLE} FINAL
+            PREWHERE (minute, trace_id, span_id) IN {literal(some)}
+            WHERE {_is_call_of(reader, task)}"""
+        calls.update({(call.trace_id, call.span_id): call for call in reader.select(Call, fetch)})
     # A call may have moved to another task between the two reads.
     return [NumberedCall(key.number, call) for key in keys if (call := calls.get((key.trace_id, key.span_id)))]
 

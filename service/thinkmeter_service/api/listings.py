@@ -10,8 +10,8 @@ from pydantic import Field
 
 from thinkmeter.files import Section
 from thinkmeter_analysis.tasks.outcomes import set_outcome
-from thinkmeter_collector.attributes import clean_name
 from thinkmeter_schema.errors import Invalid, Unavailable
+from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.reads.calls import list_calls
 from thinkmeter_schema.reads.paging import Page
 from thinkmeter_schema.reads.presenting import plain
