@@ -34,7 +34,7 @@ def field(*attributes: str, part: Part | None = None) -> Field:
     return Field(attributes, part)
 
 
-Role = Literal["call", "result", "task", "step", "agent", "other", "outcome", "price", "touch"]
+Role = Literal["call", "result", "task", "step", "agent", "other", "outcome", "price"]
 """What a row of `spans` stands for.
 
 call     a report of a request to a model
@@ -45,7 +45,6 @@ agent    an agent or workflow span of another instrumentation
 other    kept only as a link between a call and its ancestors
 outcome  an outcome, review state or score that was set after the task ended
 price    a new cost for the call with this trace and span id
-touch    nothing; stores and backups of format 2 hold such rows
 """
 
 

@@ -187,8 +187,14 @@ CREATE TABLE IF NOT EXISTS task_rows
     retry_cost_pico Int128 CODEC(ZSTD(1)),
     wasted_cost_pico Int128 CODEC(ZSTD(1)),
     priced_calls UInt32,
+    calls_ended_us Int64 CODEC(T64, ZSTD(1)),
+    -- Of all the calls that it has ever had. It bounds how early the call that ends last can start.
     longest_call_us Int64 CODEC(T64, ZSTD(1)),
-    deciding_spans String CODEC(ZSTD(1)),
+    -- The few spans that give the task its labels, outcome and times. The others need never be read again.
+    deciding_spans Array(Tuple(
+        trace_id UUID, span_id UInt64, started_us Int64, ended_us Int64, role String, failed Bool, outcome String,
+        review String, score Nullable(Float64), service String, policy String, policy_version String, team String,
+        user String, tags String)) CODEC(ZSTD(1)),
     INDEX by_minute minute TYPE minmax GRANULARITY 1,
     INDEX by_end ended_us TYPE minmax GRANULARITY 16,
     INDEX by_user user TYPE bloom_filter(0.01) GRANULARITY 1
@@ -209,7 +215,7 @@ CREATE TABLE IF NOT EXISTS span_index
 )
 ENGINE = ReplacingMergeTree
 PRIMARY KEY key
-ORDER BY (key, started_us, span_hash, batch)
+ORDER BY (key, started_us, span_hash, batch, source)
 SETTINGS index_granularity = 512, min_compress_block_size = 4096;
 
 -- The minutes in which each task has calls, and the one in which it starts. The last row of a minute stands.

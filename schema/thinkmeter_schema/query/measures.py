@@ -1,7 +1,5 @@
 """What is added up. Each measure is a whole number per row of `calls` or `tasks`, and a column of their rollups."""
 
-import math
-
 BIN_RATIO = 1.015
 """A bin's middle is within 0.75% of every value in it."""
 
@@ -11,13 +9,8 @@ def bin_of(value: str) -> str:
     return f"if({value} IS NULL, 0, toUInt16(1 + round(log(greatest(ifNull({value}, 1), 1)) / log({BIN_RATIO}))))"
 
 
-def bin_number(value: int) -> int:
-    """The same as `bin_of`, outside SQL."""
-    return 1 + round(math.log(max(value, 1), BIN_RATIO))
-
-
-def middle_of(number: int) -> float:
-    return float(BIN_RATIO ** (number - 1))
+def middle_of(bin_number: int) -> float:
+    return float(BIN_RATIO ** (bin_number - 1))
 
 
 UNPRICED = "(cost_pico IS NULL AND (input_tokens IS NOT NULL OR output_tokens IS NOT NULL))"

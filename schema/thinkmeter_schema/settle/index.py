@@ -8,7 +8,6 @@ from thinkmeter.fields import Span
 from thinkmeter_schema.settle.duplicates import MAX_ATTEMPTS
 from thinkmeter_schema.settle.links import SPAN_HASH_SQL, TRACE_HASH_SQL, Kind, Link, source_hash, span_hash
 from thinkmeter_schema.settle.reading import RoundReader
-from thinkmeter_schema.times import HOUR_US
 
 MAX_ENTRIES_OF_LINK = 20_000
 """Only a mock server gives this many reports one response id in a minute, or one job. Later ones are not merged."""
@@ -36,11 +35,6 @@ def span_entry(link: Link, span: Span) -> Entry:
     return Entry(link.key(), span.started_us, span_hash(span), span.batch or 0, source_hash(span))
 
 
-def batch_and_hour(span: Span) -> tuple[int, int]:
-    """For an entry that stands for many spans."""
-    return span.batch or 0, span.started_us - span.started_us % HOUR_US
-
-
 def find(reader: RoundReader, wanted: Mapping[Link, int]) -> dict[Link, list[Entry]]:
     """Each link's earliest entries. A link whose entries are all from the source given with it is left out."""
     if not wanted:
@@ -65,13 +59,18 @@ def find(reader: RoundReader, wanted: Mapping[Link, int]) -> dict[Link, list[Ent
     return found
 
 
+_WANTED_SPANS = f"""FROM spans
+PREWHERE batch IN (SELECT batch FROM wanted_spans)
+    AND ((batch, {TRACE_HASH_SQL}) IN wanted_spans OR (batch, {SPAN_HASH_SQL}) IN wanted_spans)"""
+
+
 def read_spans(reader: RoundReader, addresses: Collection[Address]) -> list[Span]:
     if not addresses:
         return []
     reader.stage("wanted_spans", {"batch": "UInt64", "hash": "UInt64"}, addresses)
-    return reader.select(
-        Span,
-        f"""FROM spans
-        PREWHERE batch IN (SELECT batch FROM wanted_spans)
-            AND ((batch, {TRACE_HASH_SQL}) IN wanted_spans OR (batch, {SPAN_HASH_SQL}) IN wanted_spans)""",
-    )
+    return reader.select(Span, _WANTED_SPANS)
+
+
+def copy_spans(reader: RoundReader, table: str, addresses: Collection[Address]) -> None:
+    reader.stage("wanted_spans", {"batch": "UInt64", "hash": "UInt64"}, addresses)
+    reader.session.run(f"INSERT INTO {table} SELECT * {_WANTED_SPANS}")

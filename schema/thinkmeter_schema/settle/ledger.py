@@ -56,7 +56,7 @@ def _differing(session: Session, condition: str) -> list[Batch]:
     return [Batch(*row) for row in rows]
 
 
-def record(session: Session, batches: list[Batch], spans_read: Mapping[int | None, int]) -> None:
+def record(session: Session, batches: list[Batch], spans_read: Mapping[int, int]) -> None:
     """What the round read, and not what was counted before it: the two can differ, as on a node that lags."""
     changes = {batch.number: spans_read.get(batch.number, 0) - batch.recorded for batch in batches}
     session.insert("settled", ("batch", "spans"), [(0, sum(changes.values())), *changes.items()])

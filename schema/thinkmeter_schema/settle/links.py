@@ -1,4 +1,7 @@
-"""Links: the names under which a settled span is filed, so that a later span can find those it bears on."""
+"""Links: the names under which a settled span is filed, so that a later span can find those it bears on.
+
+`filing.py` writes the same links to the index, in SQL.
+"""
 
 from collections.abc import Iterator
 from enum import StrEnum
@@ -11,10 +14,11 @@ from thinkmeter_schema.settle.copies import REPORT_ROLES, is_root
 from thinkmeter_schema.settle.duplicates import twin_places
 from thinkmeter_schema.times import MINUTE_US
 
-# What `span_hash` and `trace_hash` give, in SQL.
+# What the three functions of these names give, in SQL.
 TRACE_HASH_SQL = "xxHash64(toString(trace_id))"
 SPAN_HASH_SQL = f"bitXor({TRACE_HASH_SQL}, span_id)"
-_MAX_TWIN_MINUTES = 60
+SOURCE_HASH_SQL = "greatest(2, xxHash32(concat(instrumentation, '\\x1f', service)))"
+MAX_TWIN_MINUTES = 60
 
 
 class Kind(StrEnum):
@@ -49,6 +53,11 @@ class Link(msgspec.Struct, frozen=True, gc=False):
         return xxh64_intdigest(f"{self.kind}\x1f{self.owner}\x1f{self.detail}".encode())
 
 
+def key_sql(kind: Kind, owner: str, detail: str = "'0'") -> str:
+    """The same as `Link.key`."""
+    return f"xxHash64(concat('{kind}\\x1f', toString({owner}), '\\x1f', toString({detail})))"
+
+
 def trace_hash(trace_id: str) -> int:
     return xxh64_intdigest(trace_id.encode())
 
@@ -58,8 +67,8 @@ def span_hash(span: Span) -> int:
 
 
 def source_hash(span: Span) -> int:
-    """Never 0, which stands for no source."""
-    return xxh32_intdigest(f"{span.instrumentation}\x1f{span.service}".encode()) or 1
+    """Never 0 or 1, which have other meanings in the index."""
+    return max(2, xxh32_intdigest(f"{span.instrumentation}\x1f{span.service}".encode()))
 
 
 def links_in_trace(span: Span) -> Iterator[Link]:
@@ -89,5 +98,5 @@ def twin_links(report: Span, kind: Kind) -> list[Link]:
     """One for each minute that it ran in. Twins overlap in time, so they have one of these in common."""
     places = [place for place in twin_places(report) if place.in_service == (kind is Kind.TWIN_IN_SERVICE)]
     first, last = report.started_us // MINUTE_US, report.ended_us // MINUTE_US
-    minutes = [*range(first, min(last, first + _MAX_TWIN_MINUTES)), last]
+    minutes = [*range(first, min(last, first + MAX_TWIN_MINUTES)), last]
     return [Link(kind, place.owner, f"{place.answer} {minute}") for place in places for minute in minutes]

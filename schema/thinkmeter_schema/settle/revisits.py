@@ -1,6 +1,6 @@
 """Spans that wait to be settled again: the heirs of a late parent, renamed spans, and spans that were set aside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -22,7 +22,7 @@ class Cause(msgspec.Struct, frozen=True):
     """How many revisits lie between that batch and this round. A cycle of parents would otherwise never end."""
 
 
-def add_filed_under(session: Session, keys: list[int], cause: Cause) -> None:
+def add_filed_under(session: Session, keys: Sequence[int], cause: Cause) -> None:
     if keys and cause.generation < MAX_ANCESTORS:
         session.run("CREATE OR REPLACE TEMPORARY TABLE crowded_keys (key UInt64) ENGINE = Memory")
         session.insert("crowded_keys", ["key"], zip(keys))

@@ -1,73 +1,126 @@
 """Cut the work that waits into rounds of bounded size, and keep one bad span from holding up the rest."""
 
 import logging
-from collections import Counter
+import time
 from collections.abc import Iterator
 from operator import attrgetter
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.errors import TooHeavy, Unavailable
-from thinkmeter_schema.settle import index, ledger, revisits
+from thinkmeter_schema.settle import (
+    call_rows,
+    filing,
+    index,
+    ledger,
+    related,
+    revisits,
+    solitary,
+    staging,
+    task_context,
+    task_rows,
+)
 from thinkmeter_schema.settle.changes import ChangeWriter
 from thinkmeter_schema.settle.ledger import Batch
-from thinkmeter_schema.settle.links import SPAN_HASH_SQL
-from thinkmeter_schema.settle.planning import plan
 from thinkmeter_schema.settle.reading import OverBudget, RoundReader
 from thinkmeter_schema.settle.revisits import Cause
 from thinkmeter_schema.store.connection import Session
 
 logger = logging.getLogger(__name__)
 
-ROUND_SPANS = 40_000
+ROUND_SPANS = 200_000
+RELATED_ROUND_SPANS = 40_000
 ROUND_BUDGET_ROWS = 300_000
-"""What a round may read besides the spans that it starts from."""
+"""What a round of related spans may read besides them."""
 ONE_SPAN_BUDGET_ROWS = 600_000
 """More, because a round of one span cannot be split."""
+_TASK_SPAN = ", ".join(staging.IDENTITY_COLUMNS + staging.TASK_SPAN_FIELDS)
+_TASK_SPANS = f"INSERT INTO task_spans SELECT {_TASK_SPAN} FROM settling WHERE role IN ('task', 'step', 'outcome')"
+_POLICIES = """
+INSERT INTO policy_changes
+SELECT if(policy = '', task_type, policy) AS id, policy_version, policy_definition, min(started_us), max(started_us)
+FROM settling WHERE policy_definition != ''
+GROUP BY id, policy_version, policy_definition"""
 
 
 class Rounds:
     def __init__(self, session: Session, writer: ChangeWriter, horizon_us: int) -> None:
+        """Calls and tasks that start before `horizon_us` are in totals that no longer change, and get no row."""
         self._session, self._writer, self._horizon_us = session, writer, horizon_us
 
-    def settle_batches(self, batches: list[Batch]) -> None:
-        reader, spans_read = RoundReader(self._session), Counter[int | None]()
+    def settle_batches(self, batches: list[Batch]) -> Iterator[None]:
+        """Yields after each round."""
+        session, reader, cause = self._session, RoundReader(self._session), Cause(batches[0].number)
         reader.stage("arrived_batches", {"batch": "UInt64"}, [(batch.number,) for batch in batches])
-        pieces = -(-sum(batch.spans for batch in batches) // ROUND_SPANS)
-        for piece in range(pieces):
-            share = f"AND {SPAN_HASH_SQL} % {pieces} = {piece}" if pieces > 1 else ""
-            spans = reader.select(Span, f"FROM spans PREWHERE batch IN arrived_batches {share}")
-            spans_read.update(map(attrgetter("batch"), spans))
-            self._settle(spans, Cause(batches[0].number))
-        ledger.record(self._session, batches, spans_read)
+        session.stage("arrived", "SELECT * FROM spans WHERE batch IN arrived_batches")
+        spans_read = dict(map(tuple, session.rows("SELECT batch, count() FROM arrived GROUP BY batch")))
+        is_left, left = self._settle_solitary(sum(spans_read.values()), cause)
+        yield
+        for first in range(0, left, RELATED_ROUND_SPANS):
+            # The spans of a trace go together, so that it is worked out once.
+            in_order = f"SELECT * FROM arrived WHERE {is_left} ORDER BY trace_id, started_us, span_id, batch"
+            self._settle_related(reader.select(Span, f"FROM ({in_order} LIMIT {first}, {RELATED_ROUND_SPANS})"), cause)
+            yield
+        ledger.record(session, batches, spans_read)
+        session.run("TRUNCATE TEMPORARY TABLE arrived")
 
     def settle_revisits(self, cause: Cause) -> Iterator[None]:
         """Yields after each round."""
-        for addresses in revisits.pages(self._session, cause.generation, ROUND_SPANS):
-            self._settle(index.read_spans(RoundReader(self._session), addresses), cause)
+        for addresses in revisits.pages(self._session, cause.generation, RELATED_ROUND_SPANS):
+            self._settle_related(index.read_spans(RoundReader(self._session), addresses), cause)
             yield
         revisits.finish(self._session, cause.generation)
 
-    def _settle(self, spans: list[Span], cause: Cause) -> None:
+    def _settle_solitary(self, spans: int, cause: Cause) -> tuple[str, int]:
+        """Which of the spans in `arrived` are left, and how many. If this round fails, that is all of them."""
+        try:
+            if (left := solitary.find_related(self._session) if spans else 0) < spans:
+                self._stage_rows(has_large_traces=solitary.stage_calls(self._session), replaces_calls=False)
+        except Exception as error:
+            self._discard_round(error)
+            logger.warning("A round of %d spans failed, and is split: %s", spans, error)
+            return "true", spans
+        if left < spans:
+            self._writer.commit(cause)
+        return solitary.IS_RELATED, left
+
+    def _settle_related(self, spans: list[Span], cause: Cause) -> None:
         if not spans:
             return
         reader = RoundReader(self._session, ROUND_BUDGET_ROWS if len(spans) > 1 else ONE_SPAN_BUDGET_ROWS)
         try:
-            journal = self._writer.prepare(plan(reader, spans, self._horizon_us), cause)
+            staged = related.stage_calls(reader, spans)
+            self._stage_rows(has_large_traces=staged.has_large_traces, replaces_calls=staged.replaces_calls)
         except Exception as error:
-            # When the store itself is failing, no span is to blame.
-            if isinstance(error, Unavailable) and not isinstance(error, TooHeavy):
-                raise
+            self._discard_round(error)
             if len(spans) == 1:
                 logger.exception("A span of batch %s cannot be settled, and is set aside", spans[0].batch)
                 revisits.set_aside(self._session, spans[0], _reason(error))
                 return
         else:
-            self._writer.commit(journal)
+            self._writer.commit(cause, staged.crowded_keys)
             return
         # Spans that are close in time need the same surroundings.
         spans = sorted(spans, key=attrgetter("started_us", "trace_id", "span_id"))
-        self._settle(spans[: len(spans) // 2], cause)
-        self._settle(spans[len(spans) // 2 :], cause)
+        self._settle_related(spans[: len(spans) // 2], cause)
+        self._settle_related(spans[len(spans) // 2 :], cause)
+
+    def _stage_rows(self, *, has_large_traces: bool, replaces_calls: bool) -> None:
+        """The rest of a round, which is the same for both kinds. Until it is committed, nothing lasting is written."""
+        session, number = self._session, time.time_ns() // 1000
+        filing.file_spans(session, has_large_traces=has_large_traces)
+        session.run(_POLICIES)
+        call_rows.add(session, number, self._horizon_us)
+        if replaces_calls:
+            call_rows.take_back(session, self._horizon_us)
+        session.run(_TASK_SPANS)
+        task_context.read(session, self._horizon_us)
+        task_rows.change(session, number, self._horizon_us)
+
+    def _discard_round(self, error: Exception) -> None:
+        # When the store itself is failing, no span is to blame.
+        if isinstance(error, Unavailable) and not isinstance(error, TooHeavy):
+            raise error
+        staging.clear(self._session)
 
 
 def _reason(error: Exception) -> str:

@@ -214,8 +214,8 @@ class Settler:
         try:
             for together in in_rounds(batches):
                 self._watch.oldest_batch = together[0].number
-                workbench.rounds.settle_batches(together)
-                self._watch.moved()
+                for _ in workbench.rounds.settle_batches(together):
+                    self._watch.moved()
                 self._watch.failure = None
         finally:
             self._watch.oldest_batch = None

@@ -7,7 +7,7 @@ from thinkmeter.fields import Span
 from thinkmeter_schema.settle import index
 from thinkmeter_schema.settle.copies import SpanId, Spans
 from thinkmeter_schema.settle.duplicates import Reports
-from thinkmeter_schema.settle.index import ANY_SOURCE, Address, Entry, batch_and_hour, span_entry
+from thinkmeter_schema.settle.index import ANY_SOURCE, Address, Entry, span_entry
 from thinkmeter_schema.settle.links import (
     Kind,
     Link,
@@ -77,7 +77,7 @@ class Surroundings:
             self._reader, {Link(Kind.TRACE, trace): ANY_SOURCE for trace in traces}
         ).items():
             self.known_traces.add(link.owner)
-            if _large_mark(link.owner) in entries:
+            if any(entry.batch == 0 for entry in entries):
                 self.large_traces.add(link.owner)
             else:
                 addresses.update((entry.batch, trace_hash(link.owner)) for entry in entries)
@@ -100,10 +100,6 @@ class Surroundings:
                 for link in links_between_traces(span):
                     self._filed[link].append(span)
 
-    def is_filed_singly(self, span: Span) -> bool:
-        """In a small trace we cannot tell: its entries also lead to spans of the same batch that are yet to settle."""
-        return span.trace_id in self.large_traces and span in self.settled.get((span.trace_id, span.span_id), ())
-
     def growing_traces(self, new: list[Span]) -> dict[str, list[Span]]:
         """The traces that these spans make large, with the spans that each had before."""
         sizes = Counter(span.trace_id for span in new)
@@ -115,25 +111,6 @@ class Surroundings:
             for trace_id, size in sizes.items()
             if trace_id not in self.large_traces and size + len(before.get(trace_id, ())) > SMALL_TRACE_SPANS
         }
-
-
-def _large_mark(trace_id: str) -> Entry:
-    return Entry(Link(Kind.TRACE, trace_id).key())
-
-
-def entries_of_spans(new: list[Span], large: set[str], growing: dict[str, list[Span]]) -> Iterator[Entry]:
-    """What to file so that later rounds find these spans. `large` includes the growing traces."""
-    for trace_id, batch, hour_us in {(span.trace_id, *batch_and_hour(span)) for span in new}:
-        yield Entry(Link(Kind.LARGE_TRACE if trace_id in large else Kind.TRACE, trace_id).key(), hour_us, 0, batch)
-    yield from map(_large_mark, growing)
-    for span in new:
-        if span.unanchored or span.job:
-            yield from (span_entry(link, span) for link in links_between_traces(span))
-    for spans in (new, *growing.values()):
-        for span in spans:
-            if span.trace_id in large:
-                yield span_entry(Link(Kind.SPAN, span.trace_id, span.span_id), span)
-                yield from (span_entry(link, span) for link in links_in_trace(span))
 
 
 def may_be_merged_out_of_sight(report: Span, large: set[str]) -> bool:

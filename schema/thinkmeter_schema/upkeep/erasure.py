@@ -12,19 +12,16 @@ import msgspec
 from thinkmeter.fields import Span
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.names import clean_name
-from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE, Task
 from thinkmeter_schema.settle import Settler, recovery, revisits, rollups
-from thinkmeter_schema.settle.changes import Changes, taken_back
 from thinkmeter_schema.settle.reading import RoundReader
 from thinkmeter_schema.settle.settler import Workbench
-from thinkmeter_schema.settle.task_context import TaskMinute, hashes_of
-from thinkmeter_schema.settle.tasks import StoredTask, identity_of
+from thinkmeter_schema.settle.task_context import ID_HASH, IDENTITY_HASH, MINUTE
 from thinkmeter_schema.store.connection import Session, Store, literal
 from thinkmeter_schema.store.erased_names import Dimension, ErasedName, ErasedNames
 from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S, erased_name_records, load_erased_names
 from thinkmeter_schema.store.pieces import in_pieces
 from thinkmeter_schema.store.records import Records, audit, commit
-from thinkmeter_schema.times import MINUTE_US
 from thinkmeter_schema.upkeep.erased_records import rename_in_records
 from thinkmeter_schema.upkeep.erased_spans import rename_in_spans
 from thinkmeter_schema.upkeep.purge import purge
@@ -104,19 +101,17 @@ def _holding(word: str, columns: str) -> str:
 
 def _drop_renamed_tasks(erased: ErasedNames, workbench: Workbench, may_hold_name: str) -> None:
     """A task whose id or tenant has changed is another task now. Its calls and spans have moved there."""
-    emptied = f"calls = 0 AND {may_hold_name}"
-    for piece in in_pieces(workbench.session, TASKS_TABLE, "hour", emptied):
-        changes = Changes()
-        for task in RoundReader(workbench.session).select(
-            StoredTask, f"FROM {TASKS_TABLE} FINAL WHERE {piece} AND {emptied}"
-        ):
-            named = Span(task.trace_id, task_id=task.task_id, tenant=task.tenant, role="task")
-            if erased.in_span(named) != named:
-                changes.tasks.append(taken_back(task))
-                changes.minutes.append(
-                    TaskMinute(*hashes_of(identity_of(task)), task.started_us // MINUTE_US, 0, False)
-                )
-        workbench.writer.commit(workbench.writer.prepare(changes, revisits.Cause(0)))
+    session, emptied = workbench.session, f"calls = 0 AND {may_hold_name}"
+    for piece in in_pieces(session, TASKS_TABLE, "hour", emptied):
+        reader, rows = RoundReader(session), f"FROM {TASKS_TABLE} FINAL WHERE {piece} AND {emptied}"
+        names = [Span(task.trace_id, task_id=task.task_id, tenant=task.tenant) for task in reader.select(Task, rows)]
+        renamed = [(span.task_id, span.tenant) for span in names if erased.in_span(span) != span]
+        reader.stage("renamed", {"task_id": "String", "tenant": "String"}, renamed)
+        session.run(f"INSERT INTO task_changes SELECT * REPLACE (-1 AS sign) {rows} AND (task_id, tenant) IN renamed")
+        session.run(
+            f"INSERT INTO minute_changes SELECT {ID_HASH}, {IDENTITY_HASH}, {MINUTE}, 0, false FROM task_changes"
+        )
+        workbench.writer.commit(revisits.Cause(0))
 
 
 def _rename_expired_totals(erased: ErasedNames, session: Session) -> None:

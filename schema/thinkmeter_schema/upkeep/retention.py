@@ -7,15 +7,12 @@ from datetime import date, datetime
 
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.settle import Settler, revisits
-from thinkmeter_schema.settle.task_context import EXPIRED, TaskMinute, hashes_of
-from thinkmeter_schema.settle.tasks import Identity
+from thinkmeter_schema.settle.task_context import EXPIRED, ID_HASH, IDENTITY_HASH, TASK
 from thinkmeter_schema.store.connection import Session, Store
 from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S
 from thinkmeter_schema.store.horizon import Horizon, horizons, settled_since
 from thinkmeter_schema.store.records import audit
 from thinkmeter_schema.times import EARLIEST, HOUR_US, MINUTE_US, microseconds, midnight
-
-_IDENTITY = ", ".join(Identity._fields)
 
 
 def expire(store: Store, settler: Settler, detail_months: int, now: datetime) -> None:
@@ -58,11 +55,12 @@ def _move_horizon(store: Store, settler: Settler, since: datetime) -> None:
 
 def _mark_tasks_that_go_on(session: Session, since_us: int) -> None:
     """Otherwise the rest of such a task would be taken for a new one."""
-    tasks = session.rows(
-        f"SELECT {_IDENTITY} FROM {TASKS_TABLE} FINAL WHERE started_us < {since_us} AND ended_us >= {since_us}"
+    session.run(
+        f"""INSERT INTO task_minutes
+        SELECT {ID_HASH}, {IDENTITY_HASH}, {EXPIRED}, 0, true
+        FROM {TASKS_TABLE} FINAL
+        WHERE started_us < {since_us} AND ended_us >= {since_us}"""
     )
-    marks = [TaskMinute(*hashes_of(Identity(*task)), EXPIRED, 0, True) for task in tasks]
-    session.insert("task_minutes", TaskMinute.__struct_fields__, marks)
 
 
 def _needed(since_us: int) -> str:
@@ -81,9 +79,9 @@ def _needed(since_us: int) -> str:
         OR (trace_id, span_id) IN (
             SELECT argMin(trace_id, started_us), argMin(span_id, started_us)
             FROM (
-                SELECT trace_id, span_id, started_us, cityHash64({_IDENTITY}) AS task FROM spans
+                SELECT trace_id, span_id, started_us, {TASK} AS task FROM spans
                 WHERE task_id != '' AND role IN ('call', 'task', 'step')
                 UNION ALL
-                SELECT trace_id, span_id, started_us, cityHash64({_IDENTITY}) FROM {CALLS_TABLE} FINAL
+                SELECT trace_id, span_id, started_us, {TASK} FROM {CALLS_TABLE} FINAL
                 WHERE task_id != '' AND started_us >= {since_us})
             GROUP BY task {crosses}))"""

@@ -1,0 +1,116 @@
+"""Stage one for solitary spans, which is most of them: no other span can change what they mean, nor they any other's.
+
+A solitary call is a copy of its span, so it never leaves the database. To take a span for related is always safe, and
+costs only time. The related ones are settled afterwards, and then find the solitary ones like any settled span.
+"""
+
+from thinkmeter.fields import Report
+from thinkmeter_schema.rows import columns_of
+from thinkmeter_schema.settle import surroundings
+from thinkmeter_schema.settle.filing import IS_REPORT, MIXED_CALLS, NO_CALLS, TRACE_SOURCE, twin_keys
+from thinkmeter_schema.settle.links import SOURCE_HASH_SQL, SPAN_HASH_SQL, Kind, key_sql
+from thinkmeter_schema.store.connection import Session
+
+_SPAN, _PARENT = "cityHash64(trace_id, span_id)", "cityHash64(trace_id, parent_id)"
+_TRACE_KEY = key_sql(Kind.TRACE, "trace_id")
+
+# For each trace that has arrived: what the index knows of it.
+_TRACES = f"""
+SELECT trace_id, arrived_spans, is_large, batches,
+    length(arrayFilter(source -> source != {NO_CALLS}, arrayDistinct(arrived_sources || sources || later_sources))) > 1
+        OR has(arrived_sources || sources || later_sources, {MIXED_CALLS}) AS is_mixed
+FROM (
+    SELECT trace_id, {_TRACE_KEY} AS trace_key, {key_sql(Kind.LARGE_TRACE, "trace_id")} AS large_key,
+        count() AS arrived_spans, [minIf({TRACE_SOURCE}, {IS_REPORT}), max({TRACE_SOURCE})] AS arrived_sources
+    FROM arrived GROUP BY trace_id
+) AS new
+LEFT JOIN (
+    SELECT key, min(batch) = 0 AS is_large, groupUniqArray(batch) AS batches, groupUniqArray(source) AS sources
+    FROM span_index WHERE key IN (SELECT {_TRACE_KEY} FROM (SELECT DISTINCT trace_id FROM arrived)) GROUP BY key
+) AS first ON trace_key = first.key
+LEFT JOIN (
+    SELECT key, groupUniqArray(source) AS later_sources
+    FROM span_index
+    WHERE key IN (SELECT {key_sql(Kind.LARGE_TRACE, "trace_id")} FROM (SELECT DISTINCT trace_id FROM arrived))
+    GROUP BY key
+) AS later ON large_key = later.key"""
+
+_OF_SMALL_TRACES = "SELECT arrayJoin(batches) AS batch, trace_id FROM traces WHERE NOT is_large AND NOT is_mixed"
+# In a large trace: an earlier copy of a span, its parent, and one of the calls under it.
+_OF_LARGE_TRACES = f"""
+SELECT batch, span_hash FROM span_index
+WHERE key IN (
+    SELECT arrayJoin([
+        {key_sql(Kind.SPAN, "trace_id", "span_id")},
+        if({IS_REPORT}, {key_sql(Kind.SPAN, "trace_id", "parent_id")}, 0),
+        if({IS_REPORT}, {key_sql(Kind.STAMPED_CALLS_UNDER, "trace_id", "span_id")}, 0)])
+    FROM arrived WHERE trace_id IN (SELECT trace_id FROM traces WHERE is_large AND NOT is_mixed))
+LIMIT 3 BY key"""
+_SHAPE = "batch, trace_id, span_id, parent_id, role"
+_BOTH = f"(SELECT {_SHAPE} FROM arrived UNION ALL SELECT {_SHAPE} FROM nearby)"
+
+_TWIN_KEYS = f"""
+SELECT arrayJoin({twin_keys(Kind.TWIN_IN_SERVICE)}) AS key, {SOURCE_HASH_SQL} AS source, {_SPAN} AS span
+FROM arrived WHERE unanchored"""
+_RELATED = f"""
+SELECT {_SPAN} AS span FROM arrived
+WHERE role IN ('price', 'result') OR job != ''
+    -- Its trace has a call that needs an ancestor, or calls from several sources.
+    OR trace_id IN (SELECT trace_id FROM traces WHERE is_mixed)
+    -- It is a resend, or has been sent again.
+    OR span IN (SELECT {_SPAN} AS other FROM {_BOTH} GROUP BY other HAVING count() > 1)
+    -- It is a call inside another, or around one.
+    OR ({IS_REPORT} AND {_PARENT} IN (SELECT {_SPAN} FROM {_BOTH} WHERE {IS_REPORT}))
+    OR ({IS_REPORT} AND span IN (SELECT {_PARENT} FROM {_BOTH} WHERE {IS_REPORT}))"""
+# It may have a twin in another trace.
+_RELATED_BETWEEN_TRACES = """
+SELECT span FROM twin_keys
+WHERE key IN (
+    SELECT key
+    FROM (
+        SELECT key, source FROM twin_keys
+        UNION ALL
+        SELECT key, source FROM span_index WHERE key IN (SELECT key FROM twin_keys))
+    GROUP BY key HAVING min(source) != max(source))"""
+IS_RELATED = f"{_SPAN} IN related"
+
+
+def find_related(session: Session) -> int:
+    """Of the spans in `arrived`, put the hashes of those that are not solitary in `related`. How many they are."""
+    session.stage("traces", _TRACES)
+    session.stage("nearby", f"SELECT {_SHAPE} FROM spans PREWHERE {_in_batches(_OF_SMALL_TRACES, 'trace_id')}")
+    has_large_traces, has_unanchored_calls = session.rows(
+        "SELECT (SELECT max(is_large AND NOT is_mixed) FROM traces), (SELECT max(unanchored) FROM arrived)"
+    )[0]
+    if has_large_traces:
+        session.stage("wanted_spans", _OF_LARGE_TRACES)
+        in_wanted = _in_batches("SELECT * FROM wanted_spans", SPAN_HASH_SQL)
+        session.run(f"INSERT INTO nearby SELECT {_SHAPE} FROM spans PREWHERE {in_wanted}")
+    session.stage("related", _RELATED)
+    if has_unanchored_calls:
+        session.stage("twin_keys", _TWIN_KEYS)
+        session.run(f"INSERT INTO related {_RELATED_BETWEEN_TRACES}")
+    return int(session.value(f"SELECT count() FROM arrived WHERE {IS_RELATED}"))
+
+
+def _in_batches(addresses: str, column: str) -> str:
+    return f"batch IN (SELECT batch FROM ({addresses})) AND (batch, {column}) IN ({addresses})"
+
+
+def stage_calls(session: Session) -> bool:
+    """Fill `settling`, `large_traces` and `resolved`. Whether any trace is large."""
+    session.run(f"INSERT INTO settling SELECT * FROM arrived WHERE NOT {IS_RELATED}")
+    session.run(f"INSERT INTO resolved SELECT {columns_of(Report)}, 1 FROM settling WHERE role = 'call'")
+    session.run(
+        f"""INSERT INTO large_traces
+        SELECT trace_id, NOT is_large
+        FROM traces LEFT JOIN (SELECT trace_id, count() AS earlier_spans FROM nearby GROUP BY trace_id) AS earlier
+            USING trace_id
+        WHERE NOT is_mixed AND (is_large OR arrived_spans + earlier_spans > {surroundings.SMALL_TRACE_SPANS})"""
+    )
+    large, growing = session.rows("SELECT count(), countIf(is_growing) FROM large_traces")[0]
+    if growing:
+        # The spans that they had before must now be filed one by one.
+        earlier = f"{_OF_SMALL_TRACES} AND trace_id IN (SELECT trace_id FROM large_traces)"
+        session.run(f"INSERT INTO settling SELECT * FROM spans PREWHERE {_in_batches(earlier, 'trace_id')}")
+    return bool(large)

@@ -1,0 +1,45 @@
+"""The temporary tables in which a round's work passes from step to step."""
+
+from thinkmeter.fields import Report
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE, columns_of
+from thinkmeter_schema.store.connection import Session
+
+IDENTITY_COLUMNS = ("task_id", "task_type", "tenant", "environment")
+TASK_SPAN_FIELDS = (
+    *("trace_id", "span_id", "started_us", "ended_us", "role", "failed", "outcome", "review", "score"),
+    *("service", "policy", "policy_version", "team", "user", "tags"),
+)
+"""What a task takes from a span. They are also the fields of `deciding_spans` in a task's row."""
+
+CHANGES_OF = {
+    CALLS_TABLE: "call_changes",
+    TASKS_TABLE: "task_changes",
+    "span_index": "index_changes",
+    "task_minutes": "minute_changes",
+    "llm_reasoning_policy": "policy_changes",
+}
+"""The tables that a round writes to, and where the rows for each wait."""
+_SHAPES = {
+    # The spans that the round settles.
+    "settling": "SELECT * FROM spans",
+    # Those of their traces that are large, and whether they become so in this round.
+    "large_traces": "SELECT trace_id, false AS is_growing FROM spans",
+    # Each call that stage one has worked out, before its derived columns are added.
+    "resolved": f"SELECT {columns_of(Report)}, toUInt32(1) AS reports FROM spans",
+    # The spans that describe tasks. The role `inferred` is for an agent span or root that stands for a task.
+    "task_spans": f"SELECT {', '.join(IDENTITY_COLUMNS + TASK_SPAN_FIELDS)} FROM spans",
+    # The stored rows of the tasks that change, and their stored calls next to the changes.
+    "stored_tasks": f"SELECT *, toUInt64(0) AS task, false AS loses_latest_call FROM {TASKS_TABLE}",
+    "neighbours": f"SELECT * FROM {CALLS_TABLE}",
+    **{staged: f"SELECT * FROM {table}" for table, staged in CHANGES_OF.items()},
+}
+
+
+def create(session: Session) -> None:
+    for table, shape in _SHAPES.items():
+        session.stage(table, f"{shape} LIMIT 0")
+
+
+def clear(session: Session) -> None:
+    for table in _SHAPES:
+        session.run(f"TRUNCATE TEMPORARY TABLE {table}")
