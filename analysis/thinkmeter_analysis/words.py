@@ -56,7 +56,7 @@ def figure(metric: str, value: Value) -> str:
 
 
 def expired_before(since: datetime, zone: ZoneInfo) -> str:
-    return f"This leaves out calls and tasks from before {since.astimezone(zone):%Y-%m-%d}, which have expired."
+    return f"This leaves out calls and tasks from before {since.astimezone(zone):%d %b %Y}, which have expired."
 
 
 def counted(number: int, noun: str) -> str:

@@ -93,11 +93,24 @@ def test_an_open_range_that_needs_expired_calls_says_what_it_leaves_out(expired)
     for path in ("calls", "tasks", "quality", "comparison", "unpriced", "waterfall"):
         assert "have expired" in expired.get(path, user="ann")["warning"], path
     assert pick(expired.get("reconciliation"), "rows", "warning") == ([], partial["warning"])
+    for path, options in (("advice", {"user": "ann"}), ("alerts/backtest", {"rule": "timeouts", "step": "1d"})):
+        assert "have expired" in expired.get(path, from_=f"{OLD:%Y-%m-%d}", **options)["warning"], path
     assert "warning" not in expired.get("calls", from_=f"{NOW - timedelta(7):%Y-%m-%d}")
     for path in ("exports/metrics?metrics=calls&group_by=user", "exports/calls"):
         assert "without-expired.csv" in expired.http.get(f"/api/v1/{path}").headers["content-disposition"]
     assert expired.http.get(f"/api/v1/exports/focus/{OLD:%Y-%m}?user=ann").status_code == 400
     assert partial["warning"] in expired.command("query", "calls", "--by", "user").stderr
+
+
+def test_billed_calls_that_have_expired_are_not_taken_for_unseen_traffic(service):
+    service.send(call(at=OLD.timestamp(), provider="openrouter", response_id="gen-1", reported_cost_usd="1"))
+    bill = f"generation_id,created_at,cost_total,model_permaslug\ngen-1,{OLD:%Y-%m-%d %H:%M:%S},1,house-model"
+    assert service.http.post("/api/v1/bills", content=bill).status_code == 200
+    before = service.get("reconciliation")
+    expire(service.store, service.service.settler, 1, NOW)
+    first_day = f"{service.store.detail_since + timedelta(1):%Y-%m-%d}"
+    assert (before["calls"], service.get("reconciliation")) == ([], before | {"calls_compared_from": first_day})
+    assert f"compared only from {first_day}" in as_text(render(service.workspace, "bills", ""))
 
 
 def test_every_page_says_that_counting_has_stopped_and_what_is_set_aside(service, monkeypatch):

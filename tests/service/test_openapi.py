@@ -101,7 +101,7 @@ def test_real_answers_fit_their_schemas(busy):
     for route in ("calls", "tasks", "quality", "unpriced", "waterfall", "policies", "advice"):
         assert all(value != [] for value in check("get", route, "from=2026-11-01&settled=true").values()), route
     for route in ("budgets", "bills", "reconciliation", "audit"):
-        assert all(check("get", route).values()), route
+        assert [] not in check("get", route).values(), route
     check("get", "alerts")
     check("get", "alerts/backtest", "rule=spend&from=2026-11-10T12:00Z&to=2026-11-10T13:00Z")
     check("get", "metrics", "metrics=calls,cost_usd,incomplete_rate,mean_score&group_by=day,tenant")

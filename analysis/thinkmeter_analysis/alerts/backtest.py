@@ -11,7 +11,7 @@ from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.times import midnight
+from thinkmeter_schema.times import EARLIEST, midnight
 
 MAX_STEPS = 50_000
 _STEPS_PER_QUERY = 576
@@ -75,7 +75,9 @@ def backtest(
         step_s = max(int(step.total_seconds()), _LEAST_STEP_S.get(rule.kind, 0))
         answers, active = _SlidingAnswers(workspace, step_s), dict[str, Alert]()
         fired: dict[str, Episode] = {}
-        for now_s in range(-(-int(start.timestamp()) // step_s) * step_s, int(end.timestamp()) + 1, step_s):
+        # A window that reached back into expired calls would look quiet.
+        first = max(start, (workspace.reader.detail_since or EARLIEST) + rule.window)
+        for now_s in range(-(-int(first.timestamp()) // step_s) * step_s, int(end.timestamp()) + 1, step_s):
             now = datetime.fromtimestamp(now_s, UTC)
             alerts = advance(rule, active, find(rule, answers, now), now)
             for key, alert in alerts.items():

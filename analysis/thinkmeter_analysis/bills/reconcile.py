@@ -2,10 +2,9 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import UTC, date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.bills.imports import imports
@@ -15,7 +14,6 @@ from thinkmeter_schema.query.answers import partial_metrics, totals
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.bills import BilledAmount, CallMismatch, billed_amounts, openrouter_mismatches
-from thinkmeter_schema.times import midnight
 
 CAUSES = {
     "unpriced": "We saw calls that have no price. Add [[prices]] or [[aliases]].",
@@ -24,7 +22,6 @@ CAUSES = {
     "different rate": "The provider's rate differs from ours. Correct [[prices]], then reprice.",
     "not on the bill": "We measured calls that this bill does not have. They may be another account's.",
 }
-_UTC = ZoneInfo("UTC")
 _ALL, _FEES = "(all models)", "(tools and fees)"
 # Some exports round each row to the cent.
 _TOLERANCE_PICO, _TOLERANCE_SHARE = 2 * 10**10, 0.005
@@ -93,6 +90,8 @@ class Reconciliation:
     rows: list[ReconciledDay]
     gaps: list[BillGap]
     calls: list[DifferingCall]
+    calls_compared_from: date | None
+    """Set if OpenRouter billed earlier calls, which have expired here and so are compared only by the day."""
 
 
 def reconcile(workspace: Workspace, first: date, last: date) -> Reconciliation:
@@ -109,9 +108,11 @@ def reconcile(workspace: Workspace, first: date, last: date) -> Reconciliation:
     for place, sums in measured.items():
         if sums["cost"] and place in billed:
             ratios[place.provider, place.account, place.model].append(billed[place] / sums["cost"])
-    calls = []
+    calls, calls_compared_from = [], None
     if days := [place.day for place in billed if place.provider == "openrouter"]:
-        calls = _calls_that_differ(reader, import_ids, max(first, min(days) - timedelta(1)), max(days))
+        first_whole = _first_day_with_calls(reader)
+        calls_compared_from = first_whole if min(days) < first_whole else None
+        calls = _calls_that_differ(reader, import_ids, max(first, first_whole, min(days) - timedelta(1)), max(days))
     # Of a day's calls, the one that differs most gives the cause.
     by_call = {_Place("openrouter", "", call.day, model_key(call.model or "")): call.cause for call in reversed(calls)}
     rows = []
@@ -135,11 +136,11 @@ def reconcile(workspace: Workspace, first: date, last: date) -> Reconciliation:
         )
     gaps = [BillGap(**vars(row), advice=CAUSES[row.cause]) for row in rows if row.cause]
     gaps.sort(key=lambda gap: -abs(gap.gap_usd))
-    return Reconciliation(_accounts(billed, measured, extras), rows, gaps, calls)
+    return Reconciliation(_accounts(billed, measured, extras), rows, gaps, calls, calls_compared_from)
 
 
 def _spend_on(day: date) -> Query:
-    start, by = midnight(day, _UTC), ("provider", "account", "model", "cost_source")
+    start, by = datetime.combine(day, time(), UTC), ("provider", "account", "model", "cost_source")
     return Query(("cost_usd",), by, start=start, end=start + timedelta(1), with_replay=True)
 
 
@@ -271,11 +272,15 @@ def _accounts(
     ]
 
 
+def _first_day_with_calls(reader: Reader) -> date:
+    """A call that has expired would look like traffic that we did not see, and its day on the bill may be one off."""
+    if reader.detail_since is None:
+        return date.min
+    last_expired = (reader.detail_since - timedelta(microseconds=1)).astimezone(UTC).date()
+    return last_expired + timedelta(2)
+
+
 def _calls_that_differ(reader: Reader, import_ids: list[str], first: date, last: date) -> list[DifferingCall]:
-    day = timedelta(days=1)
-    # A billed call that has expired here would look like traffic that we did not see. It may be a day off.
-    searched = reader.remaining(Query(start=midnight(first - day, _UTC), end=midnight(last + day, _UTC)))
-    first = (searched.start - timedelta(microseconds=1)).astimezone(UTC).date() + 2 * day
     return [
         DifferingCall(
             call_id=call.call_id,

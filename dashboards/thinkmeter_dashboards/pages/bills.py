@@ -108,6 +108,13 @@ def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
         Column("measured_usd", lambda call: call.measured_usd, "Measured", "usd"),
         Column("cause", lambda call: call.cause, "Likely cause", show=lambda call: _cause_badge(call.cause)),
     ]
+    by_call = None
+    if since := found.calls_compared_from:
+        words = f"Earlier calls have expired, so single calls are compared only from {since}."
+        listed = table(view, "Calls that differ", calls, found.calls, nothing="None is known to differ.")
+        by_call = card("OpenRouter calls that differ", html.P(words, className="notice"), listed)
+    elif found.calls:
+        by_call = card("OpenRouter calls that differ", table(view, "Calls that differ", calls, found.calls))
     return [
         card(
             "Billed against measured",
@@ -121,12 +128,11 @@ def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
                 "Gaps",
                 gaps,
                 found.gaps,
-                nothing="Every day and model matches.",
+                nothing="Every day and model matches." if found.rows else "There is nothing to compare.",
             ),
             help="Differences above 2 cents and 0.5%.",
         ),
-        (found.calls and card("OpenRouter calls that differ", table(view, "Calls that differ", calls, found.calls)))
-        or None,
+        by_call,
         card(
             "Every day and model", table(view, "Reconciliation", _day_columns(ReconciledDay), found.rows, shown_rows=10)
         ),

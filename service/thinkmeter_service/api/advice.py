@@ -63,7 +63,7 @@ def advice(
 ) -> Response:
     """Caps, timeouts and levels for each task type, model and level. Without a range, from the last 30 days."""
     query = parameters.query("target")
-    workspace = parameters.workspace(query)
+    workspace = parameters.workspace(allow_partial=True)
     if not (parameters.start or parameters.end or {"day", "month"} & parameters.request.query_params.keys()):
         zone = workspace.reader.zone
         today = datetime.now(UTC).astimezone(zone).date()

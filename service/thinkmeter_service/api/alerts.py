@@ -36,7 +36,7 @@ def backtest_rules(
 ) -> Response:
     """When rules would have fired on stored data."""
     query = parameters.query("rule", "definition", "step")
-    workspace = parameters.workspace(query)
+    workspace = parameters.workspace(allow_partial=True)
     rules = {found.name: found for found in workspace.settings.alerting.all_rules}
     if rule and rule not in rules:
         raise unknown("rule", rule, rules)

@@ -100,10 +100,10 @@ class _QueryParameters:
             [item for item in items if item[0] not in (*own_parameters, "settled")], _service(self.request).store.zone
         )
 
-    def workspace(self, query: Query | None = None) -> Workspace:
+    def workspace(self, query: Query | None = None, *, allow_partial: bool = False) -> Workspace:
         """A sum that needs expired calls is refused. If `query` has no start, it gets what remains and a warning."""
         is_open = query is not None and query.start == EARLIEST
-        workspace = _service(self.request).workspace.for_request(allow_partial=is_open)
+        workspace = _service(self.request).workspace.for_request(allow_partial=allow_partial or is_open)
         self._reader = workspace.reader
         self._progress = self._reader.progress() if self.settled else None
         if not self.settled:
