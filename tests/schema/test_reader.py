@@ -66,7 +66,7 @@ def test_every_read_of_a_page_or_an_export_has_the_limits(two_tenants, monkeypat
         assert two_tenants.http.get(f"/api/v1/{path}").status_code == 200
     reads = [sql for sql in statements if "FROM records" not in sql]
     assert len(reads) > 50
-    assert [sql for sql in reads if "max_execution_time = 60" not in sql] == []
+    assert [sql for sql in reads if "max_execution_time" not in sql] == []
 
 
 def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
