@@ -9,7 +9,6 @@ from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.store.connection import Store
 
 
@@ -17,7 +16,6 @@ from thinkmeter_schema.store.connection import Store
 class Workspace:
     store: Store
     """For writing, and for records. Everything else is read through the reader."""
-    settler: Settler
     reader: Reader
     settings: Settings
     prices: PriceBook

@@ -84,7 +84,7 @@ def test_every_capture_gives_its_expected_calls(service, one_at_a_time):
         for capture, _, bodies in queues:
             if bodies:
                 post(service, capture, bodies.pop())
-        service.workspace.settler.catch_up()
+        service.service.settler.catch_up()
     rows = service.calls()
     found = {
         capture["file"]: differences(capture, [row for row in rows if row["trace_id"] == trace_id])
@@ -111,7 +111,7 @@ def test_no_content_is_in_any_column(service):
     """Files are compressed, so a search of them alone could miss it."""
     for capture in captures():
         post(service, capture)
-    service.workspace.settler.catch_up()
+    service.service.settler.catch_up()
     stored = str([service.store.rows(f"SELECT * FROM {table}") for (table,) in service.store.rows("SHOW TABLES")])
     assert "claude-sonnet-4-6" in stored
     assert [text for text in ("SECRET", "forty-two", "THOUGHT", "Rate limited", "timed out") if text in stored] == []

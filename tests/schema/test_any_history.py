@@ -31,6 +31,7 @@ def _no_other_replicas(monkeypatch):
 
 def use_small_budgets(monkeypatch, round_spans, budget_rows, small_trace_spans, heirs):
     monkeypatch.setattr(rounds, "ROUND_SPANS", round_spans)
+    monkeypatch.setattr(rounds, "RELATED_ROUND_SPANS", round_spans)
     monkeypatch.setattr(rounds, "ROUND_BUDGET_ROWS", budget_rows)
     monkeypatch.setattr(surroundings, "SMALL_TRACE_SPANS", small_trace_spans)
     monkeypatch.setattr(affected, "MAX_HEIRS", heirs)

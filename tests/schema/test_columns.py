@@ -9,9 +9,8 @@ import pytest
 
 from tests.support.spans import call, span, task
 from thinkmeter.fields import Span
-from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
-from thinkmeter_schema.settle.calls import StoredCall
-from thinkmeter_schema.settle.tasks import StoredTask
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE, Call, Task
+from thinkmeter_schema.settle.task_rows import STATE_COLUMNS
 from thinkmeter_schema.store.migrate import for_store, migrations
 
 MANUAL = Path(__file__).parents[2] / "docs" / "sql.md"
@@ -20,12 +19,12 @@ KINDS = {str: "String|UUID", int: "Int", float: "Float", bool: "Bool"}
 
 @pytest.mark.embedded_only
 def test_each_declared_field_has_its_column_and_no_other_column_exists(service):
-    for table, row_type in (("spans", Span), (CALLS_TABLE, StoredCall), (TASKS_TABLE, StoredTask)):
+    for table, row_type in (("spans", Span), (CALLS_TABLE, Call), (TASKS_TABLE, Task)):
         columns = {
             name: kind for name, kind, made, *_ in service.store.rows(f"DESCRIBE {table}") if made != "MATERIALIZED"
         }
         fields = get_type_hints(row_type)
-        assert columns.keys() == fields.keys()
+        assert columns.keys() - {"sign", "round", *STATE_COLUMNS} == fields.keys()
         for name in fields.keys() - {"role", "batch"}:
             plain = next(kind for kind in KINDS if fields[name] in (kind, kind | None))
             assert re.search(KINDS[plain], columns[name]), name

@@ -8,7 +8,8 @@ import pytest
 from tests.support.crashes import crash_at
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick, span, task
 from thinkmeter_schema.errors import TooHeavy, Unavailable
-from thinkmeter_schema.settle import planning, progress, rounds
+from thinkmeter_schema.settle import progress, related, rounds, solitary
+from thinkmeter_schema.settle.changes import ChangeWriter
 from thinkmeter_schema.settle.reading import RoundReader
 
 BEST, WORSE = "opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai.v1"
@@ -16,8 +17,12 @@ BEST, WORSE = "opentelemetry.instrumentation.genai.openai", "opentelemetry.instr
 
 @pytest.fixture
 def rows_read(service, monkeypatch):
-    """Sends spans, and says how many rows it took to settle them."""
-    sizes, select = [], RoundReader.select
+    """Sends spans, and says how many spans, index entries and calls it took to settle them."""
+    sizes, select, commit = [], RoundReader.select, ChangeWriter.commit
+
+    def counted_in_the_database(writer, *arguments):
+        sizes.extend(writer._session.value(f"SELECT count() FROM {table}") for table in ("nearby", "neighbours"))
+        commit(writer, *arguments)
 
     def counted(reader, *arguments):
         sizes.append(len(rows := select(reader, *arguments)))
@@ -31,6 +36,7 @@ def rows_read(service, monkeypatch):
         return sum(sizes)
 
     monkeypatch.setattr(RoundReader, "select", counted)
+    monkeypatch.setattr(ChangeWriter, "commit", counted_in_the_database)
     return send
 
 
@@ -54,7 +60,7 @@ def test_one_more_span_reads_its_neighbours_and_not_its_history(service, rows_re
 
 
 def test_a_late_root_claims_more_calls_than_one_round_may_read(service, monkeypatch):
-    monkeypatch.setattr(rounds, "ROUND_SPANS", 200)
+    monkeypatch.setattr(rounds, "RELATED_ROUND_SPANS", 200)
     monkeypatch.setattr(rounds, "ROUND_BUDGET_ROWS", 2000)
     monkeypatch.setattr(rounds, "ONE_SPAN_BUDGET_ROWS", 2000)
     root = span(name="job")
@@ -99,13 +105,17 @@ def test_a_call_span_around_very_many_calls_adds_nothing_and_is_not_read_again(s
 
 @pytest.mark.parametrize("error", [ZeroDivisionError(), TooHeavy("Memory limit exceeded")])
 def test_a_span_that_cannot_be_settled_is_set_aside_and_shown_while_the_rest_go_on(service, monkeypatch, error):
-    def fragile(reader, arrived, horizon_us):
-        if any(one.service == "odd" for one in arrived):
-            raise error
-        return planning.plan(reader, arrived, horizon_us)
+    stage_calls = related.stage_calls
+
+    def fail(*_):
+        raise error
+
+    def fragile(reader, arrived):
+        return fail() if any(one.service == "odd" for one in arrived) else stage_calls(reader, arrived)
 
     with monkeypatch.context() as patch:
-        patch.setattr(rounds, "plan", fragile)
+        patch.setattr(solitary, "stage_spans", fail)
+        patch.setattr(related, "stage_calls", fragile)
         service.send(call(), call(service="odd"), call(), call())
         assert service.total("calls") == {"calls": 3}
         (loss,) = service.get("quality")["losses"]
@@ -173,16 +183,15 @@ def test_a_change_of_time_zone_that_is_cut_off_and_undone_leaves_the_days_right(
 
 def test_spans_that_the_settling_connection_cannot_see_yet_are_not_taken_for_settled(service, monkeypatch):
     """As when two connections are on nodes that hold different parts."""
-    settler, select = service.service.settler, RoundReader.select
+    settler, settle_batches = service.service.settler, rounds.Rounds.settle_batches
     service.send(*(call(tenant="lagging" if number < 5 else "seen") for number in range(15)))
 
-    def lagging(reader, row_type, source):
-        hidden = "SET additional_table_filters = {'spans': 'tenant != ''lagging'''}"
-        reader.session.run(hidden)
-        return select(reader, row_type, source)
+    def lagging(self, batches):
+        self._session.run("SET additional_table_filters = {'spans': 'tenant != ''lagging'''}")
+        return settle_batches(self, batches)
 
     with monkeypatch.context() as patch:
-        patch.setattr(RoundReader, "select", lagging)
+        patch.setattr(rounds.Rounds, "settle_batches", lagging)
         with settler.paused():
             pass
     assert_has(service.get("metrics", metrics="calls", settled=True), rows=[{"calls": 10}], pending_spans=5)

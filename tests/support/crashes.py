@@ -1,5 +1,6 @@
 """Stop work dead at a chosen write. Nothing in the product cleans up after this, so it leaves what a kill leaves."""
 
+import re
 import threading
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -8,8 +9,11 @@ import pytest
 
 from thinkmeter_schema.store.connection import Session
 
-_TEMPORARY = ("TEMPORARY", "TRUNCATE TABLE call_changes", "TRUNCATE TABLE task_changes")
-_LASTING_TABLES = ("spans", "records", "journal", "settled", "span_index", "task_minutes", "set_aside", "call_totals")
+_LASTING_TABLES = (
+    *("spans", "records", "journal", "settled", "span_index", "task_minutes", "revisits", "set_aside"),
+    *("call_rows", "task_rows", "call_totals", "task_totals", "distributions", "llm_reasoning_policy"),
+)
+_WRITE = re.compile(rf"\s*(INSERT INTO|(ALTER|TRUNCATE|OPTIMIZE) TABLE) ({'|'.join(_LASTING_TABLES)})\b")
 
 
 class Crash(BaseException):
@@ -31,6 +35,6 @@ def crash_at(write):
         return attempt
 
     with pytest.MonkeyPatch.context() as patch, suppress(Crash):
-        patch.setattr(Session, "run", failing(Session.run, lambda sql: not any(word in sql for word in _TEMPORARY)))
+        patch.setattr(Session, "run", failing(Session.run, _WRITE.match))
         patch.setattr(Session, "insert_encoded", failing(Session.insert_encoded, _LASTING_TABLES.__contains__))
         yield crashed

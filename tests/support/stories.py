@@ -86,9 +86,9 @@ class _Story:
         self.parts.append(Part(wire, "call", parent, stamp, user, "", same_call, model, output, finish, attempt))
         return self.parts[-1]
 
-    def one_call(self, holders, timing, response_id, styles):
+    def one_call(self, holders, timing, response_id, styles, stamped_share=0.5):
         draw, same_call, style = self.draw, object(), self.draw.choice(styles)
-        parent, stamped = draw.choice(holders), draw.random() < 0.5
+        parent, stamped = draw.choice(holders), draw.random() < stamped_share
         model = draw.choice(["house", "house", "newcomer"])
         finish = draw.choice(["stop", "stop", "length"] + ["timeout"] * (style == "alone"))
         if style == "job":
@@ -116,12 +116,14 @@ def story(draw, at, task_id):
         holders.append(made.holder(draw.choice(["link", "link", "agent", "task"]), draw.choice(holders)))
     for _ in range(draw.choice([0, 0, 1, 2])):
         made.holder("outcome", None)
-    is_mock = draw.random() < 0.2
+    manner = draw.choice(["mixed", "mixed", "mock server", "our library"])
     for number in range(draw.randint(1, 7)):
-        if is_mock:
+        timing = {"at": at + draw.choice([0, 0, 3, 30, 61, 200, 4000]), "seconds": draw.choice([1, 1, 2, 90, 9000])}
+        if manner == "our library":
+            made.one_call(holders, timing, draw.randbytes(8).hex(), ["alone"] * 9 + ["inside"], stamped_share=1)
+        elif manner == "mock server":
             made.one_call(holders, {"at": at + 25 * number, "seconds": 20}, "mock", ["alone", "beside"])
         else:
-            timing = {"at": at + draw.choice([0, 0, 3, 30, 61, 200, 4000]), "seconds": draw.choice([1, 1, 2, 90, 9000])}
             styles = ["alone", "alone", "inside", "beside", "other trace", "job"]
             made.one_call(holders, timing, draw.randbytes(8).hex(), styles)
     return made.parts

@@ -231,7 +231,7 @@ ENGINE = ReplacingMergeTree
 ORDER BY (id_hash, identity_hash, minute)
 SETTINGS index_granularity = 512, min_compress_block_size = 4096;
 
--- All that the round in progress is about to write, as one value. It is empty between rounds.
+-- All that the round in progress is about to replace, as one value. It is empty between rounds.
 CREATE TABLE IF NOT EXISTS journal (changes String CODEC(LZ4))
 ENGINE = MergeTree
 ORDER BY tuple();

@@ -1,4 +1,4 @@
-"""The end of stage one: the rows of the calls in `resolved`, and the stored rows that they replace."""
+"""The end of stage one: the rows of the calls that it has found, and the stored rows that they replace."""
 
 from thinkmeter.flags import Flag
 from thinkmeter_schema.query.measures import bin_of
@@ -33,16 +33,17 @@ _COLUMNS = columns_of(Call)
 _VALUES = ", ".join(_DERIVED.get(name, name) for name in Call.__struct_fields__)
 
 
-def add(session: Session, round_number: int, horizon_us: int) -> None:
+def add(session: Session, calls: str, round_number: int, horizon_us: int) -> None:
+    """`calls` is a table or a subquery with the columns of `resolved`."""
     session.run(
         f"""INSERT INTO call_changes (sign, round, {_COLUMNS})
-        SELECT 1, {round_number}, {_VALUES} FROM resolved WHERE started_us >= {horizon_us}"""
+        SELECT 1, {round_number}, {_VALUES} FROM {calls} WHERE started_us >= {horizon_us}"""
     )
     # A call from before the horizon gets no row, but it still shows that its task had begun by then.
     shown = ", ".join([*IDENTITY_COLUMNS, "trace_id", "span_id", "started_us", "ended_us"])
     session.run(
         f"""INSERT INTO task_spans ({shown}, role)
-        SELECT {shown}, 'step' FROM resolved WHERE started_us < {horizon_us} AND task_id != ''"""
+        SELECT {shown}, 'step' FROM {calls} WHERE started_us < {horizon_us} AND task_id != ''"""
     )
 
 

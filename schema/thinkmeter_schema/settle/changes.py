@@ -1,7 +1,7 @@
-"""Write a round's changes, so that after a crash at any point they come to be applied whole and once.
+"""Write a round's changes, so that a round which is cut off at any point can be undone.
 
-ClickHouse has no transaction over several tables. So all the changes go to the journal first, in one insert, and a
-journal that is found at a start is applied again.
+ClickHouse has no transaction over several tables. So a round first notes in the journal, in one insert, all that it is
+about to replace. A journal that is found later is put back, and the round's spans are settled again.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,19 +13,22 @@ import msgspec
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.settle import revisits, rollups, staging
 from thinkmeter_schema.settle.revisits import Cause
-from thinkmeter_schema.settle.staging import CHANGES_OF
-from thinkmeter_schema.store.connection import Session
-from thinkmeter_schema.times import HOUR_US
+from thinkmeter_schema.store.connection import Session, literal
+from thinkmeter_schema.times import HOUR_US, from_microseconds
 
-_SIGNED_TABLES = (CALLS_TABLE, TASKS_TABLE)
+_CHANGES_OF = {CALLS_TABLE: "call_changes", TASKS_TABLE: "task_changes"}
 _ROW_ID = "(round, trace_id, span_id, task_id, toString(task_type), toString(tenant), toString(environment))"
+_ALL_CHANGES = "(SELECT started_us FROM call_changes UNION ALL SELECT started_us FROM task_changes)"
 
 
 class Journal(msgspec.Struct):
-    rows: dict[str, bytes]
-    """For each table, in ClickHouse's Native format. That names its columns, so a later version can still apply it."""
-    crowded_keys: Sequence[int]
-    cause: Cause
+    """Rows are in ClickHouse's Native format, which names its columns, so that a later version can read them."""
+
+    round: int
+    hours: list[int]
+    """Those in which the changed calls and tasks start."""
+    taken_back: dict[str, bytes]
+    minutes_before: bytes
 
 
 class ChangeWriter:
@@ -34,54 +37,64 @@ class ChangeWriter:
         self._session, self._zone, self._check_lead = session, zone, check_lead
         staging.create(session)
 
-    def commit(self, cause: Cause, crowded_keys: Sequence[int] = ()) -> None:
+    def commit(self, round_number: int, cause: Cause, crowded_keys: Sequence[int] = ()) -> None:
         """What waits in the temporary tables."""
-        waiting = {
-            table: self._session.raw(f"SELECT * FROM {staged}", "Native") for table, staged in CHANGES_OF.items()
-        }
-        journal = Journal({table: rows for table, rows in waiting.items() if rows}, crowded_keys, cause)
-        if not (journal.rows or crowded_keys):
-            staging.clear(self._session)
-            return
-        self._check_lead()
-        self._session.insert_encoded("journal", ["changes"], msgspec.msgpack.encode(journal), "RawBLOB")
-        for table in _SIGNED_TABLES:
-            if table in journal.rows:
-                self.write(f"INSERT INTO {table} SELECT * FROM {CHANGES_OF[table]}")
-        for statement in rollups.additions(self._zone, CHANGES_OF[CALLS_TABLE], CHANGES_OF[TASKS_TABLE]):
+        # These need no undoing. A span that is filed and not settled is taken for related, and worked out in full.
+        self.write("INSERT INTO span_index SELECT * FROM index_changes")
+        self.write("INSERT INTO llm_reasoning_policy SELECT * FROM policy_changes")
+        revisits.add_filed_under(self._session, crowded_keys, cause)
+        self._write_journal(round_number)
+        for table, staged in _CHANGES_OF.items():
+            self.write(f"INSERT INTO {table} SELECT * FROM {staged}")
+        self.write(
+            "INSERT INTO task_minutes SELECT id_hash, identity_hash, minute, calls, is_start FROM minute_changes"
+        )
+        for statement in rollups.additions(self._zone, _CHANGES_OF[CALLS_TABLE], _CHANGES_OF[TASKS_TABLE]):
             self.write(statement)
-        self._finish(journal)
-
-    def recover(self, recount: Callable[[list[date]], None]) -> None:
-        """Sums do not show what has been added to them, so the rollups of the journal's days are counted again."""
-        if not (encoded := self._session.raw("SELECT changes FROM journal LIMIT 1", "RawBLOB")):
-            return
-        journal = msgspec.msgpack.decode(encoded, type=Journal)
-        for table, rows in journal.rows.items():
-            self._session.insert_encoded(CHANGES_OF[table], None, rows, "Native")
-        days: set[str] = set()
-        for table in _SIGNED_TABLES:
-            staged = CHANGES_OF[table]
-            # A new row is needed if it is not there, and a row that takes one back if that one still stands.
-            self.write(
-                f"""INSERT INTO {table} SELECT * FROM {staged}
-                WHERE (sign < 0) = ({_ROW_ID} IN (
-                    SELECT {_ROW_ID} FROM {table} FINAL
-                    PREWHERE hour IN (SELECT intDiv(started_us, {HOUR_US}) FROM {staged})
-                        AND span_id IN (SELECT span_id FROM {staged})))"""
-            )
-            days.update(self._session.value(f"SELECT groupUniqArray({rollups.local_day(self._zone)}) FROM {staged}"))
-        recount(sorted(map(date.fromisoformat, days)))
-        self._finish(journal)
-
-    def _finish(self, journal: Journal) -> None:
-        """These writes do no harm when they are repeated."""
-        for table in journal.rows:
-            if table not in _SIGNED_TABLES:
-                self.write(f"INSERT INTO {table} SELECT * FROM {CHANGES_OF[table]}")
-        revisits.add_filed_under(self._session, journal.crowded_keys, journal.cause)
         self.write("TRUNCATE TABLE journal")
         staging.clear(self._session)
+
+    def _write_journal(self, round_number: int) -> None:
+        session = self._session
+        minutes = (
+            "SELECT id_hash, identity_hash, minute, calls_before AS calls, was_start AS is_start FROM minute_changes"
+        )
+        journal = Journal(
+            round_number,
+            session.value(f"SELECT groupUniqArray(intDiv(started_us, {HOUR_US})) FROM {_ALL_CHANGES}"),
+            {
+                table: session.raw(f"SELECT * FROM {staged} WHERE sign < 0", "Native")
+                for table, staged in _CHANGES_OF.items()
+            },
+            session.raw(minutes, "Native"),
+        )
+        self._check_lead()
+        session.insert_encoded("journal", ["changes"], msgspec.msgpack.encode(journal), "RawBLOB")
+
+    def undo(self, recount: Callable[[list[date]], None]) -> None:
+        """The round in the journal, if there is one. It goes by what stands, so it can be cut off and repeated."""
+        session = self._session
+        if not (encoded := session.raw("SELECT changes FROM journal LIMIT 1", "RawBLOB")):
+            return
+        journal = msgspec.msgpack.decode(encoded, type=Journal)
+        in_hours = f"hour IN {literal(journal.hours)}"
+        for table, staged in _CHANGES_OF.items():
+            session.insert_encoded(staged, None, journal.taken_back[table], "Native")
+            standing = (
+                f"SELECT {_ROW_ID} FROM {table} FINAL PREWHERE {in_hours} AND span_id IN (SELECT span_id FROM {staged})"
+            )
+            self.write(
+                f"INSERT INTO {table} SELECT * REPLACE (1 AS sign) FROM {staged} WHERE {_ROW_ID} NOT IN ({standing})"
+            )
+            added = f"FROM {table} FINAL PREWHERE {in_hours} AND round = {journal.round}"
+            self.write(f"INSERT INTO {table} SELECT * REPLACE (-1 AS sign) {added}")
+        self._check_lead()
+        session.insert_encoded("task_minutes", None, journal.minutes_before, "Native")
+        # Sums do not show what has been added to them, so they are counted again.
+        ends_us = [time_us for hour in journal.hours for time_us in (hour * HOUR_US, (hour + 1) * HOUR_US - 1)]
+        recount(sorted({from_microseconds(time_us).astimezone(self._zone).date() for time_us in ends_us}))
+        self.write("TRUNCATE TABLE journal")
+        staging.clear(session)
 
     def write(self, statement: str) -> None:
         self._check_lead()

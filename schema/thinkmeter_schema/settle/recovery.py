@@ -1,4 +1,4 @@
-"""What a leader does before its first round: finish whatever was cut off, by a crash or by a failure."""
+"""What a leader does before its first round: undo or finish whatever was cut off, by a crash or by a failure."""
 
 from collections.abc import Iterable
 from datetime import date
@@ -69,7 +69,7 @@ def recover(store: Store, session: Session, writer: ChangeWriter) -> None:
     if is_recut:
         # Until all days are counted again, some are cut in one zone and some in the other.
         states.put("state", _State(_NO_ZONE))
-    writer.recover(recount)
+    writer.undo(recount)
     if is_recut:
         recount(rollups.all_days(session, store.zone))
         states.put("state", _State(store.zone.key))

@@ -72,24 +72,32 @@ class Rounds:
 
     def _settle_solitary(self, spans: int, cause: Cause) -> tuple[str, int]:
         """Which of the spans in `arrived` are left, and how many. If this round fails, that is all of them."""
+        number = _new_round_number()
         try:
             if (left := solitary.find_related(self._session) if spans else 0) < spans:
-                self._stage_rows(has_large_traces=solitary.stage_calls(self._session), replaces_calls=False)
+                filing.file_spans(self._session, has_large_traces=solitary.stage_spans(self._session))
+                call_rows.add(self._session, solitary.CALLS, number, self._horizon_us)
+                self._stage_tasks(number)
         except Exception as error:
             self._discard_round(error)
             logger.warning("A round of %d spans failed, and is split: %s", spans, error)
             return "true", spans
         if left < spans:
-            self._writer.commit(cause)
+            self._writer.commit(number, cause)
         return solitary.IS_RELATED, left
 
     def _settle_related(self, spans: list[Span], cause: Cause) -> None:
         if not spans:
             return
+        number = _new_round_number()
         reader = RoundReader(self._session, ROUND_BUDGET_ROWS if len(spans) > 1 else ONE_SPAN_BUDGET_ROWS)
         try:
             staged = related.stage_calls(reader, spans)
-            self._stage_rows(has_large_traces=staged.has_large_traces, replaces_calls=staged.replaces_calls)
+            filing.file_spans(self._session, has_large_traces=staged.has_large_traces)
+            call_rows.add(self._session, "resolved", number, self._horizon_us)
+            if staged.replaces_calls:
+                call_rows.take_back(self._session, self._horizon_us)
+            self._stage_tasks(number)
         except Exception as error:
             self._discard_round(error)
             if len(spans) == 1:
@@ -97,30 +105,29 @@ class Rounds:
                 revisits.set_aside(self._session, spans[0], _reason(error))
                 return
         else:
-            self._writer.commit(cause, staged.crowded_keys)
+            self._writer.commit(number, cause, staged.crowded_keys)
             return
         # Spans that are close in time need the same surroundings.
         spans = sorted(spans, key=attrgetter("started_us", "trace_id", "span_id"))
         self._settle_related(spans[: len(spans) // 2], cause)
         self._settle_related(spans[len(spans) // 2 :], cause)
 
-    def _stage_rows(self, *, has_large_traces: bool, replaces_calls: bool) -> None:
-        """The rest of a round, which is the same for both kinds. Until it is committed, nothing lasting is written."""
-        session, number = self._session, time.time_ns() // 1000
-        filing.file_spans(session, has_large_traces=has_large_traces)
-        session.run(_POLICIES)
-        call_rows.add(session, number, self._horizon_us)
-        if replaces_calls:
-            call_rows.take_back(session, self._horizon_us)
-        session.run(_TASK_SPANS)
-        task_context.read(session, self._horizon_us)
-        task_rows.change(session, number, self._horizon_us)
+    def _stage_tasks(self, round_number: int) -> None:
+        self._session.run(_POLICIES)
+        self._session.run(_TASK_SPANS)
+        task_context.read(self._session, self._horizon_us)
+        task_rows.change(self._session, round_number, self._horizon_us)
 
     def _discard_round(self, error: Exception) -> None:
+        """Until it is committed, a round has written nothing that lasts."""
         # When the store itself is failing, no span is to blame.
         if isinstance(error, Unavailable) and not isinstance(error, TooHeavy):
             raise error
         staging.clear(self._session)
+
+
+def _new_round_number() -> int:
+    return time.time_ns() // 1000
 
 
 def _reason(error: Exception) -> str:

@@ -4,36 +4,33 @@ A solitary call is a copy of its span, so it never leaves the database. To take 
 costs only time. The related ones are settled afterwards, and then find the solitary ones like any settled span.
 """
 
-from thinkmeter.fields import Report
-from thinkmeter_schema.rows import columns_of
 from thinkmeter_schema.settle import surroundings
 from thinkmeter_schema.settle.filing import IS_REPORT, MIXED_CALLS, NO_CALLS, TRACE_SOURCE, twin_keys
 from thinkmeter_schema.settle.links import SOURCE_HASH_SQL, SPAN_HASH_SQL, Kind, key_sql
 from thinkmeter_schema.store.connection import Session
 
 _SPAN, _PARENT = "cityHash64(trace_id, span_id)", "cityHash64(trace_id, parent_id)"
-_TRACE_KEY = key_sql(Kind.TRACE, "trace_id")
 
-# For each trace that has arrived: what the index knows of it.
+_ARRIVED_TRACES = f"""
+SELECT trace_id, {key_sql(Kind.TRACE, "trace_id")} AS key, count() AS arrived_spans,
+    [minIf({TRACE_SOURCE}, {IS_REPORT}), max({TRACE_SOURCE})] AS arrived_sources
+FROM arrived GROUP BY trace_id"""
+_LARGE_KEY = key_sql(Kind.LARGE_TRACE, "trace_id")
+_FIRST_ENTRIES = """
+SELECT key, min(batch) = 0 AS is_large, groupUniqArray(batch) AS batches, groupUniqArray(source) AS first_sources
+FROM span_index WHERE key IN (SELECT key FROM arrived_traces) GROUP BY key"""
+_LATER_ENTRIES = f"""
+SELECT key AS large_key, groupUniqArray(source) AS later_sources
+FROM span_index
+WHERE key IN (SELECT {_LARGE_KEY} FROM arrived_traces WHERE key IN (SELECT key FROM first_entries WHERE is_large))
+GROUP BY key"""
+# A trace is mixed if it has a call that needs an ancestor, or calls from several sources.
 _TRACES = f"""
-SELECT trace_id, arrived_spans, is_large, batches,
-    length(arrayFilter(source -> source != {NO_CALLS}, arrayDistinct(arrived_sources || sources || later_sources))) > 1
-        OR has(arrived_sources || sources || later_sources, {MIXED_CALLS}) AS is_mixed
-FROM (
-    SELECT trace_id, {_TRACE_KEY} AS trace_key, {key_sql(Kind.LARGE_TRACE, "trace_id")} AS large_key,
-        count() AS arrived_spans, [minIf({TRACE_SOURCE}, {IS_REPORT}), max({TRACE_SOURCE})] AS arrived_sources
-    FROM arrived GROUP BY trace_id
-) AS new
-LEFT JOIN (
-    SELECT key, min(batch) = 0 AS is_large, groupUniqArray(batch) AS batches, groupUniqArray(source) AS sources
-    FROM span_index WHERE key IN (SELECT {_TRACE_KEY} FROM (SELECT DISTINCT trace_id FROM arrived)) GROUP BY key
-) AS first ON trace_key = first.key
-LEFT JOIN (
-    SELECT key, groupUniqArray(source) AS later_sources
-    FROM span_index
-    WHERE key IN (SELECT {key_sql(Kind.LARGE_TRACE, "trace_id")} FROM (SELECT DISTINCT trace_id FROM arrived))
-    GROUP BY key
-) AS later ON large_key = later.key"""
+WITH arrayDistinct(arrayFilter(source -> source != {NO_CALLS}, arrived_sources || first_sources || later_sources)) AS sources
+SELECT trace_id, arrived_spans, is_large, batches, length(sources) > 1 OR has(sources, {MIXED_CALLS}) AS is_mixed
+FROM arrived_traces
+LEFT JOIN first_entries USING key
+LEFT JOIN ({_LATER_ENTRIES}) AS later ON large_key = {_LARGE_KEY}"""
 
 _OF_SMALL_TRACES = "SELECT arrayJoin(batches) AS batch, trace_id FROM traces WHERE NOT is_large AND NOT is_mixed"
 # In a large trace: an earlier copy of a span, its parent, and one of the calls under it.
@@ -55,7 +52,6 @@ FROM arrived WHERE unanchored"""
 _RELATED = f"""
 SELECT {_SPAN} AS span FROM arrived
 WHERE role IN ('price', 'result') OR job != ''
-    -- Its trace has a call that needs an ancestor, or calls from several sources.
     OR trace_id IN (SELECT trace_id FROM traces WHERE is_mixed)
     -- It is a resend, or has been sent again.
     OR span IN (SELECT {_SPAN} AS other FROM {_BOTH} GROUP BY other HAVING count() > 1)
@@ -73,10 +69,13 @@ WHERE key IN (
         SELECT key, source FROM span_index WHERE key IN (SELECT key FROM twin_keys))
     GROUP BY key HAVING min(source) != max(source))"""
 IS_RELATED = f"{_SPAN} IN related"
+CALLS = f"(SELECT *, 1 AS reports FROM arrived WHERE role = 'call' AND NOT {IS_RELATED})"
 
 
 def find_related(session: Session) -> int:
     """Of the spans in `arrived`, put the hashes of those that are not solitary in `related`. How many they are."""
+    session.stage("arrived_traces", _ARRIVED_TRACES)
+    session.stage("first_entries", _FIRST_ENTRIES)
     session.stage("traces", _TRACES)
     session.stage("nearby", f"SELECT {_SHAPE} FROM spans PREWHERE {_in_batches(_OF_SMALL_TRACES, 'trace_id')}")
     has_large_traces, has_unanchored_calls = session.rows(
@@ -97,10 +96,9 @@ def _in_batches(addresses: str, column: str) -> str:
     return f"batch IN (SELECT batch FROM ({addresses})) AND (batch, {column}) IN ({addresses})"
 
 
-def stage_calls(session: Session) -> bool:
-    """Fill `settling`, `large_traces` and `resolved`. Whether any trace is large."""
+def stage_spans(session: Session) -> bool:
+    """Fill `settling` and `large_traces`. Whether any trace is large."""
     session.run(f"INSERT INTO settling SELECT * FROM arrived WHERE NOT {IS_RELATED}")
-    session.run(f"INSERT INTO resolved SELECT {columns_of(Report)}, 1 FROM settling WHERE role = 'call'")
     session.run(
         f"""INSERT INTO large_traces
         SELECT trace_id, NOT is_large

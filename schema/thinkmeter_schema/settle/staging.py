@@ -11,27 +11,24 @@ TASK_SPAN_FIELDS = (
 )
 """What a task takes from a span. They are also the fields of `deciding_spans` in a task's row."""
 
-CHANGES_OF = {
-    CALLS_TABLE: "call_changes",
-    TASKS_TABLE: "task_changes",
-    "span_index": "index_changes",
-    "task_minutes": "minute_changes",
-    "llm_reasoning_policy": "policy_changes",
-}
-"""The tables that a round writes to, and where the rows for each wait."""
 _SHAPES = {
     # The spans that the round settles.
     "settling": "SELECT * FROM spans",
     # Those of their traces that are large, and whether they become so in this round.
     "large_traces": "SELECT trace_id, false AS is_growing FROM spans",
-    # Each call that stage one has worked out, before its derived columns are added.
+    # Each call that has been worked out from related spans, before its derived columns are added.
     "resolved": f"SELECT {columns_of(Report)}, toUInt32(1) AS reports FROM spans",
     # The spans that describe tasks. The role `inferred` is for an agent span or root that stands for a task.
     "task_spans": f"SELECT {', '.join(IDENTITY_COLUMNS + TASK_SPAN_FIELDS)} FROM spans",
     # The stored rows of the tasks that change, and their stored calls next to the changes.
     "stored_tasks": f"SELECT *, toUInt64(0) AS task, false AS loses_latest_call FROM {TASKS_TABLE}",
     "neighbours": f"SELECT * FROM {CALLS_TABLE}",
-    **{staged: f"SELECT * FROM {table}" for table, staged in CHANGES_OF.items()},
+    # What the round will write.
+    "call_changes": f"SELECT * FROM {CALLS_TABLE}",
+    "task_changes": f"SELECT * FROM {TASKS_TABLE}",
+    "minute_changes": "SELECT *, calls AS calls_before, is_start AS was_start FROM task_minutes",
+    "index_changes": "SELECT * FROM span_index",
+    "policy_changes": "SELECT * FROM llm_reasoning_policy",
 }
 
 

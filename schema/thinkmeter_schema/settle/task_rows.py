@@ -90,84 +90,85 @@ FROM (
 GROUP BY task"""
 
 
-def _new_sum(name: str) -> str:
-    return f"ifNull(stored.{name}, 0) + from_calls.more_{name}"
-
-
-def _own_label(name: str) -> str:
-    default = "if(own.role != '', changed.task_type, first_call.policy)" if name == "policy" else f"first_call.{name}"
-    return f"if(own.{name} != '', own.{name}, {default})"
-
-
 def _id_of(span: str) -> str:
     return f"cityHash64({span}.trace_id, {span}.span_id)"
 
 
-# The row has the trace id already, and it would be the largest part.
-_KEPT_SPAN = ", ".join(
-    f"if(span.trace_id = task_trace_id, {_NO_TRACE}, span.trace_id)" if name == "trace_id" else f"span.{name}"
-    for name in TASK_SPAN_FIELDS
-)
-_NEW_VALUES = {
-    **{name: f"changed.{name}" for name in IDENTITY_COLUMNS},
-    **{name: _new_sum(name) for name in _SUMS},
-    **{name: _own_label(name) for name in _LABELS},
-    **{name: f"first_call.{name}" for name in _OF_FIRST_CALL},
-    "trace_id": "task_trace_id",
-    "span_id": "if(starts_with_call, from_calls.first_span_id, first_span.span_id)",
-    "started_us": "if(starts_with_call, from_calls.first_started_us, first_span.started_us)",
-    "ended_us": "greatest(last_span.ended_us, last_call_ended_us)",
-    "outcome": """multiIf(
-        judged.outcome != '', judged.outcome,
-        own.role = '', '',
-        own.failed OR from_calls.last_went_wrong, 'failure',
-        'success')""",
-    "review": "reviewed.review",
-    "score": "scored.score",
-    "cost_pico": f"""if(
-        {_new_sum("priced_calls")} = 0 AND {_new_sum("unpriced_calls")} + {_new_sum("unknown_usage_calls")} > 0,
-        NULL, {_new_sum("cost_pico")})""",
-    "retry_cost_pico": _new_sum("retry_cost_pico"),
-    "calls_ended_us": "last_call_ended_us",
-    "longest_call_us": "greatest(stored.longest_call_us, from_calls.known_longest_us)",
-    "deciding_spans": f"""arrayMap(
-        span -> CAST(({_KEPT_SPAN}), '{_SPAN_TYPE}'),
-        arrayFilter(span -> has(deciding_ids, {_id_of("span")}), live))""",
-}
-_DECIDERS = ("own", "judged", "reviewed", "scored", "first_span", "last_span")
-_NEW_TASKS = f"""
-WITH {_new_sum("calls")} > 0 AS has_calls,
-    -- An inferred task is there only for its calls.
-    arrayFilter(span -> span.role != 'inferred' OR has_calls, from_spans.spans) AS live,
+_JOINED = f"""
+SELECT changed.task AS task, changed.id_hash AS id_hash, changed.identity_hash AS identity_hash,
+    {", ".join(f"changed.{name} AS {name}" for name in IDENTITY_COLUMNS)},
+    {", ".join(f"ifNull(stored.{name}, 0) + more_{name} AS {name}" for name in (*_SUMS, "retry_cost_pico"))},
+    {", ".join(f"first_call.{name} AS {name}" for name in (*_LABELS, *_OF_FIRST_CALL))},
+    first_started_us, first_span_id, first_trace_id, last_went_wrong, spans,
+    greatest(if(loses_latest_call, 0, stored.calls_ended_us), known_ended_us) AS calls_ended_us,
+    greatest(stored.longest_call_us, known_longest_us) AS longest_call_us
+FROM changed_tasks AS changed
+LEFT JOIN stored_tasks AS stored ON changed.task = stored.task
+LEFT JOIN from_spans ON changed.task = from_spans.task
+LEFT JOIN from_calls ON changed.task = from_calls.task
+LEFT JOIN (
+    SELECT trace_id, span_id, {", ".join((*_LABELS, *_OF_FIRST_CALL))} FROM {_CALLS}
+    WHERE sign >= 0 AND (span_id, trace_id) IN (SELECT first_span_id, first_trace_id FROM from_calls)
+) AS first_call ON first_span_id = first_call.span_id AND first_trace_id = first_call.trace_id"""
+
+# An inferred task is there only for its calls.
+_WITH_DECIDING_SPANS = """
+SELECT * EXCEPT spans,
+    arrayFilter(span -> span.role != 'inferred' OR calls > 0, spans) AS live,
     arrayFilter(span -> span.role != 'outcome', live) AS work,
     arrayLast(span -> span.role IN ('task', 'inferred'), live) AS own,
     arrayLast(span -> span.outcome != '' AND span.role != 'step', live) AS judged,
     arrayLast(span -> span.review != '', live) AS reviewed,
     arrayLast(span -> span.score IS NOT NULL AND span.role != 'step', live) AS scored,
     arraySort(span -> (span.started_us, span.span_id, span.trace_id), work)[1] AS first_span,
-    work[-1] AS last_span,
-    [{", ".join(map(_id_of, _DECIDERS))}] AS deciding_ids,
-    has_calls AND (empty(work)
-        OR (from_calls.first_started_us, from_calls.first_span_id) < (first_span.started_us, first_span.span_id)
-    ) AS starts_with_call,
-    if(starts_with_call, from_calls.first_trace_id, first_span.trace_id) AS task_trace_id,
-    greatest(if(stored.loses_latest_call, 0, stored.calls_ended_us), from_calls.known_ended_us) AS last_call_ended_us
-SELECT changed.task AS task, changed.id_hash AS id_hash, changed.identity_hash AS identity_hash,
-    has_calls OR notEmpty(work) AS has_work,
+    work[-1] AS last_span
+FROM joined_tasks"""
+_DECIDERS = ("own", "judged", "reviewed", "scored", "first_span", "last_span")
+
+# The row has the trace id already, and it would be the largest part.
+_KEPT_SPAN = ", ".join(
+    f"if(span.trace_id = task_trace_id, {_NO_TRACE}, span.trace_id)" if name == "trace_id" else f"span.{name}"
+    for name in TASK_SPAN_FIELDS
+)
+# Any other column is as it was joined.
+_NEW_VALUES = {
+    **{name: f"if(own.{name} != '', own.{name}, {name})" for name in _LABELS},
+    "policy": "multiIf(own.policy != '', own.policy, own.role != '', task_type, policy)",
+    "trace_id": "task_trace_id",
+    "span_id": "if(starts_with_call, first_span_id, first_span.span_id)",
+    "started_us": "if(starts_with_call, first_started_us, first_span.started_us)",
+    "ended_us": "greatest(last_span.ended_us, calls_ended_us)",
+    "outcome": """multiIf(
+        judged.outcome != '', judged.outcome,
+        own.role = '', '',
+        own.failed OR last_went_wrong, 'failure',
+        'success')""",
+    "review": "reviewed.review",
+    "score": "scored.score",
+    "cost_pico": "if(priced_calls = 0 AND unpriced_calls + unknown_usage_calls > 0, NULL, cost_pico)",
+    "deciding_spans": f"""arrayMap(
+        span -> CAST(({_KEPT_SPAN}), '{_SPAN_TYPE}'),
+        arrayFilter(span -> has(deciding_ids, {_id_of("span")}), live))""",
+}
+_NEW_TASKS = f"""
+WITH [{", ".join(map(_id_of, _DECIDERS))}] AS deciding_ids,
+    calls > 0 AND (empty(work) OR (first_started_us, first_span_id) < (first_span.started_us, first_span.span_id))
+        AS starts_with_call,
+    if(starts_with_call, first_trace_id, first_span.trace_id) AS task_trace_id
+SELECT task, id_hash, identity_hash,
+    calls > 0 OR notEmpty(work) AS has_work,
     length(live) > length(work) AS has_outcome,
-    {", ".join(f"{_NEW_VALUES[name]} AS {name}" for name in _COLUMNS)}
-FROM changed_tasks AS changed
-LEFT JOIN stored_tasks AS stored ON changed.task = stored.task
-LEFT JOIN ({_FROM_SPANS}) AS from_spans ON changed.task = from_spans.task
-LEFT JOIN ({_FROM_CALLS}) AS from_calls ON changed.task = from_calls.task
-LEFT JOIN (SELECT * FROM {_CALLS} WHERE sign >= 0) AS first_call
-    ON from_calls.first_span_id = first_call.span_id AND from_calls.first_trace_id = first_call.trace_id"""
+    {", ".join(f"{_NEW_VALUES.get(name, name)} AS {name}" for name in _COLUMNS)}
+FROM ({_WITH_DECIDING_SPANS})"""
 
 
 def change(session: Session, round_number: int, horizon_us: int) -> None:
     """Fill `task_changes` and `minute_changes`. A task that started before the horizon is left as it was counted."""
     expired = f"SELECT task FROM known_minutes WHERE is_start AND minute < {horizon_us // MINUTE_US}"
-    session.stage("new_tasks", f"{_NEW_TASKS} WHERE changed.task NOT IN ({expired})")
+    session.stage("from_calls", _FROM_CALLS)
+    session.stage("from_spans", _FROM_SPANS)
+    session.stage("joined_tasks", f"{_JOINED} WHERE changed.task NOT IN ({expired})")
+    session.stage("new_tasks", _NEW_TASKS)
     columns = ", ".join(_COLUMNS)
     session.run(
         f"""INSERT INTO task_changes (sign, round, {columns})
@@ -176,19 +177,21 @@ def change(session: Session, round_number: int, horizon_us: int) -> None:
     session.run(f"INSERT INTO task_changes (sign, round, {columns}) SELECT -1, round, {columns} FROM stored_tasks")
     session.run(
         f"""INSERT INTO minute_changes
-        SELECT id_hash, identity_hash, minute, greatest(0, total_calls), starts
+        SELECT id_hash, identity_hash, minute, greatest(0, total_calls), starts, known_calls, known_start
         FROM (
-            SELECT task, minute, sum(calls) AS total_calls, max(is_new_start) AS starts
+            SELECT task, minute, sum(calls) AS total_calls, max(is_new_start) AS starts,
+                sumIf(calls, is_known) AS known_calls, max(is_known AND is_changed) AS known_start
             FROM (
-                SELECT task, minute, toInt64(calls) AS calls, false AS is_new_start, is_start AS is_changed
+                SELECT task, minute, toInt64(calls) AS calls, false AS is_new_start, is_start AS is_changed,
+                    true AS is_known
                 FROM known_minutes
                 UNION ALL
-                SELECT {TASK}, {MINUTE}, sign, false, true FROM call_changes WHERE task_id != ''
+                SELECT {TASK}, {MINUTE}, sign, false, true, false FROM call_changes WHERE task_id != ''
                 UNION ALL
-                SELECT task, if(started_us < {horizon_us}, {EXPIRED}, {MINUTE}), 0, true, true
+                SELECT task, if(started_us < {horizon_us}, {EXPIRED}, {MINUTE}), 0, true, true, false
                 FROM new_tasks WHERE has_work
                 UNION ALL
-                SELECT task, {OUTCOME_WAITS}, 0, false, true FROM new_tasks WHERE has_outcome AND NOT has_work)
+                SELECT task, {OUTCOME_WAITS}, 0, false, true, false FROM new_tasks WHERE has_outcome AND NOT has_work)
             GROUP BY task, minute HAVING max(is_changed)
         ) AS minutes
         JOIN (SELECT task, id_hash, identity_hash FROM new_tasks) AS tasks USING task"""

@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date, datetime
-from decimal import Decimal
 from pathlib import Path
 from queue import Empty, LifoQueue
 from typing import Any
@@ -110,8 +109,6 @@ class Store:
     ) -> None:
         self.zone = zone or ZoneInfo("UTC")
         self.cluster = cluster
-        self.review_cost_usd: Mapping[str, Decimal] = {}
-        """What one human review costs, by task type. It is applied when asked, so changing it changes the past too."""
         self.detail_since: datetime | None = None
         """Retention has dropped the calls before this time, and only their rollups remain."""
         self.erased = ErasedNames()
