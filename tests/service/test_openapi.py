@@ -71,9 +71,7 @@ def test_every_json_route_has_a_schema(busy):
         f"{method} {path}"
         for path, methods in paths.items()
         for method, route in methods.items()
-        if path.startswith(("/api/", "/healthz"))
-        and route["tags"] != ["Operations"]
-        and route["responses"]["200"]["content"].get(JSON) == {"schema": {}}
+        if path.startswith(("/api/", "/healthz")) and route["responses"]["200"]["content"].get(JSON) == {"schema": {}}
     ]
     assert without == []
 
@@ -118,11 +116,15 @@ def test_real_answers_fit_their_schemas(busy):
     check("post", "bills/{id}/remove", id=imported["id"])
     model = {"id": "m", "match": {"equals": "m"}, "prices": {"input_mtok": 1}}
     check("post", "prices", body=[{"id": "p", "name": "P", "api_pattern": "p", "models": [model]}])
+    check("get", "progress")
+    check("post", "erasures", body={"dimension": "user", "name": "nobody"})
+    check("post", "restore", content=busy.http.post("/api/v1/backup").content)
+    check("post", "rebuild")
     assert checked == {
         (method, path)
         for path, methods in document["paths"].items()
         for method, route in methods.items()
-        if path.startswith("/api/") and route["tags"] != ["Operations"] and JSON in route["responses"]["200"]["content"]
+        if path.startswith("/api/") and JSON in route["responses"]["200"]["content"]
     }
 
 

@@ -26,7 +26,8 @@ WHERE key IN (SELECT {_LARGE_KEY} FROM arrived_traces WHERE key IN (SELECT key F
 GROUP BY key"""
 # A trace is mixed if it has a call that needs an ancestor, or calls from several sources.
 _TRACES = f"""
-WITH arrayDistinct(arrayFilter(source -> source != {NO_CALLS}, arrived_sources || first_sources || later_sources)) AS sources
+WITH arrived_sources || first_sources || later_sources AS all_sources,
+    arrayDistinct(arrayFilter(source -> source != {NO_CALLS}, all_sources)) AS sources
 SELECT trace_id, arrived_spans, is_large, batches, length(sources) > 1 OR has(sources, {MIXED_CALLS}) AS is_mixed
 FROM arrived_traces
 LEFT JOIN first_entries USING key

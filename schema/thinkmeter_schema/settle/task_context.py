@@ -67,7 +67,8 @@ FROM (
     FROM (
         SELECT hour, tenant, minute, task_id, ended_us, {TASK} AS task, {_POSITION} AS position
         FROM {CALLS_TABLE} FINAL
-        PREWHERE (hour, tenant, minute, task_id) IN (SELECT intDiv(minute, 60), tenant, minute, task_id FROM wanted_minutes)
+        PREWHERE (hour, tenant, minute, task_id) IN (
+            SELECT intDiv(minute, 60), tenant, minute, task_id FROM wanted_minutes)
     ) AS stored
     ASOF JOIN (
         SELECT task, minute, toUInt128(0) AS cut FROM wanted_minutes

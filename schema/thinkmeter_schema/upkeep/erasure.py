@@ -109,7 +109,8 @@ def _drop_renamed_tasks(erased: ErasedNames, workbench: Workbench, may_hold_name
         reader.stage("renamed", {"task_id": "String", "tenant": "String"}, renamed)
         session.run(f"INSERT INTO task_changes SELECT * REPLACE (-1 AS sign) {rows} AND (task_id, tenant) IN renamed")
         session.run(
-            f"INSERT INTO minute_changes SELECT {ID_HASH}, {IDENTITY_HASH}, {MINUTE}, 0, false, 0, true FROM task_changes"
+            f"""INSERT INTO minute_changes (id_hash, identity_hash, minute, is_start, was_start)
+            SELECT {ID_HASH}, {IDENTITY_HASH}, {MINUTE}, false, true FROM task_changes"""
         )
         workbench.writer.commit(round_number=0, cause=revisits.Cause(0))
 
