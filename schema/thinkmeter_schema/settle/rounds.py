@@ -1,6 +1,7 @@
 """Cut the work that waits into rounds of bounded size, and keep one bad span from holding up the rest."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from operator import attrgetter
@@ -35,6 +36,10 @@ ONE_SPAN_BUDGET_ROWS = 600_000
 """More, because a round of one span cannot be split."""
 _TASK_SPAN = ", ".join(staging.IDENTITY_COLUMNS + staging.TASK_SPAN_FIELDS)
 _TASK_SPANS = f"INSERT INTO task_spans SELECT {_TASK_SPAN} FROM settling WHERE role IN ('task', 'step', 'outcome')"
+# The spans of a trace go together, so that it is worked out once.
+_IN_SHARES = """
+SELECT *, intDiv(rowNumberInAllBlocks(), {size}) AS share
+FROM (SELECT * FROM arrived WHERE {condition} ORDER BY trace_id, started_us, span_id, batch)"""
 _POLICIES = """
 INSERT INTO policy_changes
 SELECT if(policy = '', task_type, policy) AS id, policy_version, policy_definition, min(started_us), max(started_us)
@@ -55,10 +60,10 @@ class Rounds:
         spans_read = dict(map(tuple, session.rows("SELECT batch, count() FROM arrived GROUP BY batch")))
         is_left, left = self._settle_solitary(sum(spans_read.values()), cause)
         yield
-        for first in range(0, left, RELATED_ROUND_SPANS):
-            # The spans of a trace go together, so that it is worked out once.
-            in_order = f"SELECT * FROM arrived WHERE {is_left} ORDER BY trace_id, started_us, span_id, batch"
-            self._settle_related(reader.select(Span, f"FROM ({in_order} LIMIT {first}, {RELATED_ROUND_SPANS})"), cause)
+        if left:
+            session.stage("arrived", _IN_SHARES.format(condition=is_left, size=RELATED_ROUND_SPANS))
+        for share in range(math.ceil(left / RELATED_ROUND_SPANS)):
+            self._settle_related(reader.select(Span, f"FROM arrived WHERE share = {share}"), cause)
             yield
         ledger.record(session, batches, spans_read)
         session.run("TRUNCATE TEMPORARY TABLE arrived")

@@ -15,7 +15,8 @@ EXPIRED = 1
 """It started before the retention horizon. It is in the totals of that time, and must not be counted again."""
 
 ID_HASH = "xxHash64(task_id)"
-IDENTITY_HASH = "xxHash64(concat(toString(task_type), '\\x1f', toString(tenant), '\\x1f', toString(environment)))"
+# Hashing each column apart lets the engine do it once for each distinct value.
+IDENTITY_HASH = "cityHash64(xxHash64(task_type), xxHash64(tenant), xxHash64(environment))"
 TASK = f"bitXor({ID_HASH}, {IDENTITY_HASH})"
 """Tells one task from another within a round."""
 MINUTE = f"toUInt32(intDiv(started_us, {MINUTE_US}))"
