@@ -25,12 +25,12 @@ def _private_environment(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    """The store's tests and those marked `on_server` run on both engines, unless marked `embedded_only`."""
+    """The store's tests and those marked `on_server` run on both engines, unless marked otherwise."""
     if "engine" not in metafunc.fixturenames or os.environ.get("THINKMETER_TEST_CLICKHOUSE"):
         return
     marked = metafunc.definition.get_closest_marker
     is_of_the_store = metafunc.module.__name__.startswith("tests.schema.")
-    if (is_of_the_store or marked("on_server")) and not marked("embedded_only"):
+    if (is_of_the_store or marked("on_server")) and not (marked("embedded_only") or marked("once")):
         metafunc.parametrize("engine", ["embedded", "server"], indirect=True, scope="session")
 
 

@@ -71,7 +71,7 @@ class Service:
                 3600, "retention", lambda now: expire(self.store, self.settler, retention.detail_months, now)
             )
         self._on_leader(_RETRY_SET_ASIDE_EVERY_S, "set-aside", lambda _: self.settler.retry_set_aside())
-        self._on_leader(10, "erasure", lambda _: self.finish_erasure())
+        self._on_leader(60, "erasure", lambda _: self.finish_erasure())
         self.jobs.every(1, "progress", self.settler.watch)
         if self.store.is_shared:
             self.jobs.every(1, "upkeep", self._load_upkeep)

@@ -101,11 +101,11 @@ def test_a_failed_evaluation_changes_no_state_and_is_visible(watch):
     service = watch(SLOW)
     service.send(*calls(3, seconds=9))
     tick(service, 1)
-    service.store.run("RENAME TABLE calls TO away")
+    service.store.run("RENAME TABLE call_rows TO away")
     assert tick(service, 30) == ["firing"]
     assert [failure["rule"] for failure in service.get("alerts")["failing_rules"]] == ["slow"]
     assert "thinkmeter_alert_evaluation_failures_total 1.0" in service.http.get("/metrics").text
-    service.store.run("RENAME TABLE away TO calls")
+    service.store.run("RENAME TABLE away TO call_rows")
     assert (tick(service, 31), service.get("alerts")["failing_rules"]) == ([], [])
 
 

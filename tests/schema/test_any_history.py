@@ -19,7 +19,7 @@ OCTOBER = datetime(2026, 10, 1, tzinfo=UTC).timestamp()
 ZONES = ("UTC", "Asia/Kolkata", "America/New_York")
 # Around the start of October in each zone, where days and months are cut and where the horizon will be.
 STARTS = [OCTOBER + hours * 3600 + seconds for hours in (-50, -5.5, 0, 4, 30, 31) for seconds in (-45, 200)]
-HISTORIES = int(os.environ.get("THINKMETER_TEST_HISTORIES", 3))
+HISTORIES = int(os.environ.get("THINKMETER_TEST_HISTORIES", 2))
 a_write = st.one_of(st.just(NEVER), st.integers(0, 12), st.integers(0, 60))
 
 

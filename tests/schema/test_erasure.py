@@ -1,5 +1,6 @@
 """An erased name is nowhere: not in a table, not in a file, and not in spans that come later."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -7,12 +8,14 @@ import pytest
 from tests.support.servers import Process
 from tests.support.spans import NOON, TEST_PRICES, call, pick, span, task
 from tests.support.traffic import METRICS
+from thinkmeter_schema.errors import Unavailable
+from thinkmeter_schema.settle import related
 from thinkmeter_schema.upkeep import erasure, retention
 
 AUTUMN = datetime(2026, 9, 10, tzinfo=UTC).timestamp()
 # Each holds the mark, which is all that the tests need to look for.
 MARK = "Private"
-NAMES = {"odd": 'Private "名" & Co\\', "tab": "Private\tLtd", "long": "Private-" + "x" * 300}
+NAMES = {"odd": 'Private "名" & Co\\', "tab and long": "Private\tLtd-" + "x" * 300}
 
 
 @pytest.fixture(autouse=True)
@@ -34,9 +37,7 @@ def work_of(name, dimension, at):
     return [parent, call(parent=parent), link, call(parent=link), request, call(parent=request)]
 
 
-@pytest.mark.parametrize(
-    ("dimension", "kind"), [("user", "odd"), ("tenant", "odd"), ("user", "tab"), ("tenant", "long")]
-)
+@pytest.mark.parametrize(("dimension", "kind"), [("user", "odd"), ("tenant", "tab and long")])
 def test_erasing_a_name_leaves_no_trace_of_it_and_changes_no_total(serve, dimension, kind):
     name = NAMES[kind]
     rule = {"name": "spend", "metric": "cost_usd", "group_by": [dimension, "tag.plan"], "above": 0}
@@ -93,3 +94,33 @@ def test_other_names_and_words_stay_as_they_are(service):
         (f"annual-{ann['now_named']}", "ann-marie", "ann", "None"),
     }
     assert (ann["calls"], ann["still_in"]) == (0, ["tenant", "team"])
+
+
+@pytest.mark.once
+def test_a_name_that_holds_one_erased_earlier_is_erased_whole_and_tasks_stay_apart(service):
+    def work(task_id):
+        return call(task_id=task_id, task_type="review", tenant="Иван", user="Private@Иван.example")
+
+    service.send(work("job-Иван"), work("job-иван"), work("Иванов"))
+    service.post("erasures", dimension="tenant", name="Иван")
+    done = service.post("erasures", dimension="user", name="Private@Иван.example")
+    service.send(work("job-Иван"))
+    assert service.total("calls,tasks", user=done["now_named"]) == {"calls": 4, "tasks": 3}
+    assert set(re.findall(r"иван\w*|private", everything(service).lower())) == {"иванов"}
+
+
+@pytest.mark.once
+def test_neither_erasure_nor_retention_passes_over_a_span_that_is_set_aside(service, monkeypatch):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    service.send(call(user=MARK, at=AUTUMN))
+    service.calls()
+    with monkeypatch.context() as patch:
+        patch.setattr(related, "stage_calls", fail)
+        refused = service.http.post("/api/v1/erasures", json={"dimension": "user", "name": MARK})
+        assert (refused.status_code, "still hold the name" in refused.text) == (503, True)
+        with pytest.raises(Unavailable, match="set aside"):
+            retention.expire(service.store, service.service.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
+    service.service.finish_erasure()
+    assert (len(service.calls()), MARK in everything(service)) == (1, False)

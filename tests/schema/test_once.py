@@ -8,6 +8,7 @@ from tests.support.spans import NOON, assert_has, call, pick, span, task
 from thinkmeter_schema.settle import surroundings
 
 OFFICIAL, LLMETRY = "opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai.v1"
+pytestmark = pytest.mark.once
 
 
 @pytest.fixture(params=["together", "in order", "in reverse", "in reverse, in a large trace"])
@@ -153,6 +154,20 @@ def test_the_same_call_with_its_task_added_joins_that_task(arrive):
     bare = call()
     stamped = call(trace_id=bare.trace_id, span_id=bare.span_id, task_id="1", task_type="review", tenant="acme")
     assert [pick(row, "cost_usd", "tenant", "task_id") for row in arrive(bare, stamped)] == [("0.012", "acme", "1")]
+
+
+def test_a_jobs_result_does_not_stretch_it_over_another_call_with_its_response_id(arrive):
+    job = {"job": "resp_1", "response_id": "resp_1", "flags": "background", "scope": OFFICIAL}
+    submitted = call(finish_word=["pending"], input_tokens=None, output_tokens=None, **job)
+    other = call(scope=LLMETRY, response_id="resp_1", at=NOON + 300)
+    rows = arrive(submitted, other, call(kind="result", at=NOON + 900, **job))
+    assert [row["cost_usd"] for row in rows] == ["0.012", "0.012"]
+
+
+def test_of_two_copies_of_a_task_span_only_one_makes_a_task(service):
+    first = task("1", tenant="a")
+    service.send(first, task("1", tenant="b", trace_id=first.trace_id, span_id=first.span_id))
+    assert service.total("tasks") == {"tasks": 1}
 
 
 def test_a_task_can_cost_more_than_64_bits_hold(service):

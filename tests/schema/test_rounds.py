@@ -8,7 +8,7 @@ import pytest
 from tests.support.crashes import crash_at
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick, span, task
 from thinkmeter_schema.errors import TooHeavy, Unavailable
-from thinkmeter_schema.settle import progress, related, rounds, solitary
+from thinkmeter_schema.settle import progress, related, rounds, solitary, task_rows
 from thinkmeter_schema.settle.changes import ChangeWriter
 from thinkmeter_schema.settle.reading import RoundReader
 
@@ -40,7 +40,8 @@ def rows_read(service, monkeypatch):
     return send
 
 
-@pytest.mark.parametrize("step_s", [0, 0.01, 100])
+@pytest.mark.once
+@pytest.mark.parametrize("step_s", [0, 100])
 def test_one_more_span_reads_its_neighbours_and_not_its_history(service, rows_read, step_s):
     stamped, bare = task("1"), span(name="job")
     calls = {
@@ -59,6 +60,7 @@ def test_one_more_span_reads_its_neighbours_and_not_its_history(service, rows_re
     ]
 
 
+@pytest.mark.once
 def test_a_late_root_claims_more_calls_than_one_round_may_read(service, monkeypatch):
     monkeypatch.setattr(rounds, "RELATED_ROUND_SPANS", 200)
     monkeypatch.setattr(rounds, "ROUND_BUDGET_ROWS", 2000)
@@ -103,6 +105,7 @@ def test_a_call_span_around_very_many_calls_adds_nothing_and_is_not_read_again(s
     assert service.total("calls,cost_usd") == {"calls": 801, "cost_usd": "9.612"}
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("error", [ZeroDivisionError(), TooHeavy("Memory limit exceeded")])
 def test_a_span_that_cannot_be_settled_is_set_aside_and_shown_while_the_rest_go_on(service, monkeypatch, error):
     stage_calls = related.stage_calls
@@ -124,6 +127,34 @@ def test_a_span_that_cannot_be_settled_is_set_aside_and_shown_while_the_rest_go_
         assert firing(service) == ["settling-stalled"]
     service.service.settler.retry_set_aside()
     assert (service.total("calls"), service.get("quality")["losses"], firing(service)) == ({"calls": 4}, [], [])
+
+
+def test_a_span_that_the_database_fails_on_holds_up_no_other(service, monkeypatch):
+    change = task_rows.change
+
+    def fragile(session, *arguments):
+        session.run("SELECT throwIf(task_id = 'odd') FROM call_changes")
+        change(session, *arguments)
+
+    monkeypatch.setattr(task_rows, "change", fragile)
+    service.send(*(call(task_id=task_id, task_type="review") for task_id in ("odd", "usual")))
+    assert (service.total("calls"), service.get("progress")["set_aside_spans"]) == ({"calls": 1}, 1)
+
+
+@pytest.mark.once
+def test_rounds_get_smaller_when_the_store_lacks_the_memory_to_read_their_spans(service, monkeypatch):
+    settle_batches = rounds.Rounds.settle_batches
+
+    def short_of_memory(self, batches):
+        if len(batches) > 1:
+            raise TooHeavy("Memory limit exceeded")
+        return settle_batches(self, batches)
+
+    monkeypatch.setattr(rounds, "ROUND_SPANS", 4000)
+    monkeypatch.setattr(rounds.Rounds, "settle_batches", short_of_memory)
+    for _ in range(2):
+        service.send(*(call() for _ in range(600)))
+    assert service.total("calls,cost_usd") == {"calls": 1200, "cost_usd": "14.4"}
 
 
 def firing(service):

@@ -34,7 +34,7 @@ class Journal(msgspec.Struct):
 class ChangeWriter:
     def __init__(self, session: Session, zone: ZoneInfo, check_lead: Callable[[], None]) -> None:
         """`check_lead` raises if another replica may be writing by now."""
-        self._session, self._zone, self._check_lead = session, zone, check_lead
+        self._session, self._zone, self.check_lead = session, zone, check_lead
         staging.create(session)
 
     def commit(self, round_number: int, cause: Cause, crowded_keys: Sequence[int] = ()) -> None:
@@ -68,7 +68,7 @@ class ChangeWriter:
             },
             session.raw(minutes, "Native"),
         )
-        self._check_lead()
+        self.check_lead()
         session.insert_encoded("journal", ["changes"], msgspec.msgpack.encode(journal), "RawBLOB")
 
     def undo(self, recount: Callable[[list[date]], None]) -> None:
@@ -88,7 +88,7 @@ class ChangeWriter:
             )
             added = f"FROM {table} FINAL PREWHERE {in_hours} AND round = {journal.round}"
             self.write(f"INSERT INTO {table} SELECT * REPLACE (-1 AS sign) {added}")
-        self._check_lead()
+        self.check_lead()
         session.insert_encoded("task_minutes", None, journal.minutes_before, "Native")
         # Sums do not show what has been added to them, so they are counted again.
         ends_us = [time_us for hour in journal.hours for time_us in (hour * HOUR_US, (hour + 1) * HOUR_US - 1)]
@@ -97,5 +97,5 @@ class ChangeWriter:
         staging.clear(session)
 
     def write(self, statement: str) -> None:
-        self._check_lead()
+        self.check_lead()
         self._session.run(statement)

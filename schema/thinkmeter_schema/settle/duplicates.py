@@ -21,6 +21,8 @@ MAX_ATTEMPTS = 64
 """A call span around more calls than this is a summary of them, and no report of the last."""
 # Two instrumentations see one failure within moments of each other.
 _SAME_FAILURE_US = 1_000_000
+# A call with more sources than this can still be found, but stops looking itself, which would take quadratic time.
+_MOST_SOURCES = 16
 _DETAILS, _ENDING, _TASK = fields_of(Part.DETAIL), fields_of(Part.ENDING), fields_of(Part.TASK)
 _USAGE_AND_COST = (*fields_of(Part.USAGE), *fields_of(Part.COST))
 
@@ -71,7 +73,7 @@ def enclosing_call(call: Span, spans: Spans) -> Span | None:
 def group_reports(calls: list[Span], spans: Spans) -> list[Reports]:
     groups = _join_nested(calls, spans)
     # An instrumentation does not report a call twice, so two of its spans with one id are two real calls.
-    return _join_twins(groups) if len({source_of(call) for call in calls}) > 1 else groups
+    return _join_twins(groups, spans) if len({source_of(call) for call in calls}) > 1 else groups
 
 
 def _join_nested(calls: list[Span], spans: Spans) -> list[Reports]:
@@ -134,63 +136,72 @@ def _without_usage(span: Span) -> Span:
 
 
 @dataclass
-class _Candidate:
+class _Call:
     reports: Reports
     sources: set[Source]
+    joined_to: "_Call | None" = None
+
+    def whole(self) -> "_Call":
+        call = self
+        while call.joined_to is not None:
+            call = call.joined_to
+        return call
 
 
 @dataclass
 class _Meeting:
-    """The calls seen so far at one place, in the order of their ends."""
+    """The reports seen so far at one place, in the order of their ends."""
 
     ends_us: list[int] = field(default_factory=list)
-    candidates: list[_Candidate] = field(default_factory=list)
+    calls: list[_Call] = field(default_factory=list)
     taken: dict[frozenset[Source], range] = field(default_factory=dict)
-    """For each set of sources, a stretch of candidates that all have one of them. Skipping it keeps this linear."""
+    """For each set of sources, a stretch of calls that all have one of them. Skipping it keeps this linear."""
 
-    def find_twin(self, sources: frozenset[Source], ended_since_us: int) -> _Candidate | None:
+    def find_twin(self, sources: frozenset[Source], ended_since_us: int) -> _Call | None:
         taken, twin = self.taken.get(sources, range(0)), None
-        position = len(self.candidates) - 1
+        position = len(self.calls) - 1
         while twin is None and position >= 0 and self.ends_us[position] >= ended_since_us:
             if position in taken:
                 position = taken.start
-            elif sources.isdisjoint(self.candidates[position].sources):
-                twin = self.candidates[position]
+            elif sources.isdisjoint((call := self.calls[position].whole()).sources):
+                twin = call
             position -= 1
-        self.taken[sources] = range(position + 1, len(self.candidates))
+        self.taken[sources] = range(position + 1, len(self.calls))
         return twin
 
 
-def _join_twins(groups: list[Reports]) -> list[Reports]:
-    """Join reports that overlap in time and share a response id, or a failure, but not a source."""
+def _join_twins(groups: list[Reports], spans: Spans) -> list[Reports]:
+    """Join calls that have no source in common, if two of their reports overlap and share a response id or a failure.
+
+    It goes by each report as it was sent, before it took a job's result, because that is how the index finds it.
+    """
+    calls = [_Call(group, set(map(source_of, group))) for group in groups]
+    visits = [
+        (sent, place, call)
+        for call in calls
+        for sent in (spans.reports[_id(report)] for report in call.reports)
+        for place in twin_places(sent)
+    ]
     sources_at: dict[Place, set[Source]] = defaultdict(set)
-    places_of = [[(place, report) for report in group for place in twin_places(report)] for group in groups]
-    for places in places_of:
-        for place, report in places:
-            sources_at[place].add(source_of(report))
-    joined: list[Reports] = []
-    waiting: list[tuple[int, Reports, list[Place]]] = []
-    for group, places in zip(groups, places_of, strict=True):
-        if shared := list(dict.fromkeys(place for place, _ in places if len(sources_at[place]) > 1)):
-            waiting.append((max(report.ended_us for report in group), group, shared))
-        else:
-            joined.append(group)
+    for sent, place, _ in visits:
+        sources_at[place].add(source_of(sent))
+    shared = [(sent, place, call) for sent, place, call in visits if len(sources_at[place]) > 1]
     meetings: dict[Place, _Meeting] = defaultdict(_Meeting)
-    for ended_us, group, shared in sorted(waiting, key=lambda entry: (entry[0], _id(entry[1][0]))):
-        sources, started_us = frozenset(map(source_of, group)), min(report.started_us for report in group)
-        for place in shared:
-            since_us = max(started_us, ended_us - _SAME_FAILURE_US) if place.is_failure else started_us
-            if candidate := meetings[place].find_twin(sources, since_us):
-                candidate.reports.extend(group)
-                candidate.sources.update(sources)
-                break
-        else:
-            candidate = _Candidate(group, set(sources))
-            joined.append(group)
-        for place in shared:
-            meetings[place].ends_us.append(ended_us)
-            meetings[place].candidates.append(candidate)
-    return joined
+    for sent, place, part in sorted(shared, key=_by_end):
+        call, meeting = part.whole(), meetings[place]
+        since_us = max(sent.started_us, sent.ended_us - _SAME_FAILURE_US) if place.is_failure else sent.started_us
+        if len(call.sources) <= _MOST_SOURCES and (twin := meeting.find_twin(frozenset(call.sources), since_us)):
+            twin.reports.extend(call.reports)
+            twin.sources.update(call.sources)
+            call.joined_to = twin
+        meeting.ends_us.append(sent.ended_us)
+        meeting.calls.append(call)
+    return [call.reports for call in calls if call.joined_to is None]
+
+
+def _by_end(visit: tuple[Span, Place, _Call]) -> tuple[int, SpanId, bool]:
+    report, place, _ = visit
+    return report.ended_us, _id(report), place.in_service
 
 
 def merge(reports: Reports) -> Span:

@@ -7,6 +7,7 @@ from thinkmeter_schema.settle.links import (
     Kind,
     key_sql,
 )
+from thinkmeter_schema.settle.staging import TASK_SPAN_ROLES
 from thinkmeter_schema.store.connection import Session
 from thinkmeter_schema.times import HOUR_US, MINUTE_US
 
@@ -47,7 +48,7 @@ _IN_ANY_TRACE = (
             minIf({TRACE_SOURCE}, {IS_REPORT}) AS lowest, max({TRACE_SOURCE}) AS highest
         FROM settling GROUP BY trace_id, batch, hour_us)""",
     f"""SELECT DISTINCT {key_sql(Kind.TASK, "task_id")}, {_HOUR}, 0, batch, 0
-    FROM settling WHERE role IN ('task', 'step', 'outcome')""",
+    FROM settling WHERE role IN {TASK_SPAN_ROLES}""",
     _each_span(f"arrayJoin({twin_keys(Kind.TWIN_IN_SERVICE)})", "unanchored"),
     _each_span(key_sql(Kind.JOB, "job"), "job != ''"),
 )

@@ -27,7 +27,7 @@ class Kind(StrEnum):
     TRACE = "trace"
     """All the spans of a small trace. The kinds from SPAN to TWIN are filed only once a trace is large."""
     LARGE_TRACE = "large trace"
-    """All the spans of a large trace, for readers. Settling never reads them all."""
+    """All the spans of a large trace, for readers. Settling reads only the sources of these entries."""
     SPAN = "span"
     STAMPED_CALLS_UNDER = "stamped calls under"
     BARE_CALLS_UNDER = "bare calls under"

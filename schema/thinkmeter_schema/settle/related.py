@@ -13,7 +13,7 @@ from thinkmeter_schema.settle.index import Entry
 from thinkmeter_schema.settle.links import span_hash
 from thinkmeter_schema.settle.reading import RoundReader
 from thinkmeter_schema.settle.resolving import ResolvedCall, resolve
-from thinkmeter_schema.settle.staging import IDENTITY_COLUMNS, TASK_SPAN_FIELDS
+from thinkmeter_schema.settle.staging import IDENTITY_COLUMNS, TASK_SPAN_COLUMNS, TASK_SPAN_FIELDS, TASK_SPAN_ROLES
 from thinkmeter_schema.settle.surroundings import Surroundings, entries_of_merge
 
 _identity = attrgetter(*IDENTITY_COLUMNS)
@@ -29,7 +29,7 @@ class Staged(msgspec.Struct):
 
 
 def stage_calls(reader: RoundReader, arrived: list[Span]) -> Staged:
-    """Fill `settling`, `large_traces` and `resolved`, and add inferred tasks to `task_spans`."""
+    """Fill `settling`, `large_traces`, `resolved` and `task_spans`."""
     session, around = reader.session, Surroundings(reader, arrived)
     affected = Affected(around, arrived)
     growing = around.growing_traces(affected.spans)
@@ -48,7 +48,8 @@ def stage_calls(reader: RoundReader, arrived: list[Span]) -> Staged:
     session.insert("index_changes", Entry.__struct_fields__, merges)
     owners = {_identity(found.call): found.inferred_from for found in resolutions if found.inferred_from}
     inferred = [(*task, *_task_span(replace(owner, role="inferred"))) for task, owner in owners.items()]
-    session.insert("task_spans", IDENTITY_COLUMNS + TASK_SPAN_FIELDS, inferred)
+    described = [(*_identity(span), *_task_span(span)) for span in affected.spans if span.role in TASK_SPAN_ROLES]
+    session.insert("task_spans", TASK_SPAN_COLUMNS, described + inferred)
 
     # A stored call has the start and the ids of one of its reports.
     settled_reports = {

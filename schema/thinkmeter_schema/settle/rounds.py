@@ -34,8 +34,6 @@ ROUND_BUDGET_ROWS = 300_000
 """What a round of related spans may read besides them."""
 ONE_SPAN_BUDGET_ROWS = 600_000
 """More, because a round of one span cannot be split."""
-_TASK_SPAN = ", ".join(staging.IDENTITY_COLUMNS + staging.TASK_SPAN_FIELDS)
-_TASK_SPANS = f"INSERT INTO task_spans SELECT {_TASK_SPAN} FROM settling WHERE role IN ('task', 'step', 'outcome')"
 # The spans of a trace go together, so that it is worked out once.
 _IN_SHARES = """
 SELECT *, intDiv(rowNumberInAllBlocks(), {size}) AS share
@@ -50,7 +48,22 @@ GROUP BY id, policy_version, policy_definition"""
 class Rounds:
     def __init__(self, session: Session, writer: ChangeWriter, horizon_us: int) -> None:
         """Calls and tasks that start before `horizon_us` are in totals that no longer change, and get no row."""
+        self.most_spans = ROUND_SPANS
+        """Lower after the store has lacked the memory for a round."""
         self._session, self._writer, self._horizon_us = session, writer, horizon_us
+
+    def together(self, batches: list[Batch]) -> Iterator[list[Batch]]:
+        """The batches, in groups that each fill a round."""
+        group: list[Batch] = []
+        spans = 0
+        for batch in batches:
+            if group and spans + batch.spans > self.most_spans:
+                yield group
+                group, spans = [], 0
+            group.append(batch)
+            spans += batch.spans
+        if group:
+            yield group
 
     def settle_batches(self, batches: list[Batch]) -> Iterator[None]:
         """Yields after each round."""
@@ -58,21 +71,25 @@ class Rounds:
         reader.stage("arrived_batches", {"batch": "UInt64"}, [(batch.number,) for batch in batches])
         session.stage("arrived", "SELECT * FROM spans WHERE batch IN arrived_batches")
         spans_read = dict(map(tuple, session.rows("SELECT batch, count() FROM arrived GROUP BY batch")))
-        is_left, left = self._settle_solitary(sum(spans_read.values()), cause)
+        spans, size = sum(spans_read.values()), min(self.most_spans, RELATED_ROUND_SPANS)
+        # One batch can be too much for a round. Only related spans can be settled in shares.
+        is_left, left = self._settle_solitary(spans, cause) if spans <= self.most_spans else ("true", spans)
         yield
         if left:
-            session.stage("arrived", _IN_SHARES.format(condition=is_left, size=RELATED_ROUND_SPANS))
-        for share in range(math.ceil(left / RELATED_ROUND_SPANS)):
+            session.stage("arrived", _IN_SHARES.format(condition=is_left, size=size))
+        for share in range(math.ceil(left / size)):
             self._settle_related(reader.select(Span, f"FROM arrived WHERE share = {share}"), cause)
             yield
+        self._writer.check_lead()
         ledger.record(session, batches, spans_read)
         session.run("TRUNCATE TEMPORARY TABLE arrived")
 
     def settle_revisits(self, cause: Cause) -> Iterator[None]:
         """Yields after each round."""
-        for addresses in revisits.pages(self._session, cause.generation, RELATED_ROUND_SPANS):
+        for addresses in revisits.pages(self._session, cause.generation, min(self.most_spans, RELATED_ROUND_SPANS)):
             self._settle_related(index.read_spans(RoundReader(self._session), addresses), cause)
             yield
+        self._writer.check_lead()
         revisits.finish(self._session, cause.generation)
 
     def _settle_solitary(self, spans: int, cause: Cause) -> tuple[str, int]:
@@ -91,7 +108,7 @@ class Rounds:
             self._writer.commit(number, cause)
         return solitary.IS_RELATED, left
 
-    def _settle_related(self, spans: list[Span], cause: Cause) -> None:
+    def _settle_related(self, spans: list[Span], cause: Cause, *, is_last_try: bool = False) -> None:
         if not spans:
             return
         number = _new_round_number()
@@ -105,7 +122,7 @@ class Rounds:
             self._stage_tasks(number)
         except Exception as error:
             self._discard_round(error)
-            if len(spans) == 1:
+            if is_last_try:
                 logger.exception("A span of batch %s cannot be settled, and is set aside", spans[0].batch)
                 revisits.set_aside(self._session, spans[0], _reason(error))
                 return
@@ -115,20 +132,20 @@ class Rounds:
         # Spans that are close in time need the same surroundings.
         spans = sorted(spans, key=attrgetter("started_us", "trace_id", "span_id"))
         self._settle_related(spans[: len(spans) // 2], cause)
-        self._settle_related(spans[len(spans) // 2 :], cause)
+        self._settle_related(spans[len(spans) // 2 :], cause, is_last_try=len(spans) == 1)
 
     def _stage_tasks(self, round_number: int) -> None:
         self._session.run(_POLICIES)
-        self._session.run(_TASK_SPANS)
         task_context.read(self._session, self._horizon_us)
         task_rows.change(self._session, round_number, self._horizon_us)
 
     def _discard_round(self, error: Exception) -> None:
         """Until it is committed, a round has written nothing that lasts."""
-        # When the store itself is failing, no span is to blame.
-        if isinstance(error, Unavailable) and not isinstance(error, TooHeavy):
-            raise error
         staging.clear(self._session)
+        if isinstance(error, Unavailable):
+            # If a round of no spans fails too, the store itself is failing, and no span is to blame.
+            self._session.rows("SELECT key FROM span_index LIMIT 1")
+            self._stage_tasks(_new_round_number())
 
 
 def _new_round_number() -> int:
@@ -139,17 +156,6 @@ def _reason(error: Exception) -> str:
     """Not the error's own text, which may quote a name."""
     if isinstance(error, OverBudget):
         return f"it bears on more than {ONE_SPAN_BUDGET_ROWS:,} stored rows"
-    return "the store lacks the memory or the time" if isinstance(error, TooHeavy) else type(error).__name__
-
-
-def in_rounds(batches: list[Batch]) -> Iterator[list[Batch]]:
-    together: list[Batch] = []
-    spans = 0
-    for batch in batches:
-        if together and spans + batch.spans > ROUND_SPANS:
-            yield together
-            together, spans = [], 0
-        together.append(batch)
-        spans += batch.spans
-    if together:
-        yield together
+    if isinstance(error, TooHeavy):
+        return "the store lacks the memory or the time"
+    return "the store cannot take it" if isinstance(error, Unavailable) else type(error).__name__

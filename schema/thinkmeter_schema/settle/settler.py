@@ -8,18 +8,19 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from thinkmeter_schema.errors import Unavailable
-from thinkmeter_schema.settle import ledger, recovery, revisits
+from thinkmeter_schema.errors import TooHeavy, Unavailable
+from thinkmeter_schema.settle import ledger, recovery, revisits, rounds
 from thinkmeter_schema.settle.changes import ChangeWriter
 from thinkmeter_schema.settle.ledger import Batch
 from thinkmeter_schema.settle.progress import Progress, ProgressWatch
-from thinkmeter_schema.settle.rounds import Rounds, in_rounds
+from thinkmeter_schema.settle.rounds import Rounds
 from thinkmeter_schema.store.connection import Session, Store
 from thinkmeter_schema.store.horizon import settled_since
 from thinkmeter_schema.store.lease import Lease
 from thinkmeter_schema.times import microseconds
 
 _WAIT_FOR_LEADER_S, _WAIT_FOR_OWN_ROUNDS_S = 30, 300
+_SMALLEST_ROUND_SPANS = 1000
 _QUICK_SPANS, _QUICK_S = 10_000, 2
 # A server forgets a session that has been idle for a minute, unless it allows more.
 _SESSION_IDLE_S = 45
@@ -117,7 +118,7 @@ class Settler:
     def retry_set_aside(self) -> None:
         with self._turn() as workbench:
             revisits.retry_set_aside(workbench.session)
-            self._settle(workbench)
+            self._settle_since(time.monotonic())
 
     def start_afresh(self) -> None:
         """Forget all that was derived. It needs no round to succeed first, so it also works on a stalled store."""
@@ -132,11 +133,11 @@ class Settler:
     def paused(self) -> Iterator[Workbench]:
         """For upkeep: it starts with everything settled, and no other thread settles until it is over."""
         self._require_lead()
-        with self._turn() as workbench:
-            self._settle(workbench)
+        with self._turn():
+            self.retry_set_aside()
             self._is_paused = True
             try:
-                yield workbench
+                yield self._open_workbench()
             finally:
                 self._is_paused = False
                 # Upkeep may have deleted rows or moved the horizon, so the next round starts as after a restart.
@@ -192,9 +193,19 @@ class Settler:
                 asked_at = time.monotonic()
 
     def _settle_since(self, asked_at: float) -> None:
-        with self._turn() as workbench:
-            if self._caught_up_with <= asked_at:
-                self._settle(workbench)
+        most_spans = None
+        while True:
+            try:
+                with self._turn() as workbench:
+                    most_spans = workbench.rounds.most_spans = most_spans or rounds.ROUND_SPANS
+                    if self._caught_up_with <= asked_at:
+                        self._settle(workbench)
+                    return
+            except TooHeavy:
+                # Rounds are cut by their number of spans, and spans can be far wider than usual.
+                if most_spans is None or most_spans < _SMALLEST_ROUND_SPANS:
+                    raise
+                most_spans //= 4
 
     def _settle(self, workbench: Workbench) -> None:
         began_at, session = time.monotonic(), workbench.session
@@ -212,7 +223,7 @@ class Settler:
 
     def _settle_batches(self, workbench: Workbench, batches: list[Batch]) -> None:
         try:
-            for together in in_rounds(batches):
+            for together in workbench.rounds.together(batches):
                 self._watch.oldest_batch = together[0].number
                 for _ in workbench.rounds.settle_batches(together):
                     self._watch.moved()
@@ -252,13 +263,13 @@ class Settler:
         try:
             writer = ChangeWriter(session, self._store.zone, self._check_lead)
             recovery.recover(self._store, session, writer)
-            rounds = Rounds(session, writer, microseconds(settled_since(self._store)))
+            horizon_us = microseconds(settled_since(self._store))
         except BaseException:
             session.close()
             raise
         self.has_rollups = True
         has_checked = earlier is not None and earlier.has_checked_every_batch
-        self._workbench = Workbench(session, writer, rounds, time.monotonic(), has_checked)
+        self._workbench = Workbench(session, writer, Rounds(session, writer, horizon_us), time.monotonic(), has_checked)
         return self._workbench
 
     def _leave_workbench(self) -> None:

@@ -7,6 +7,7 @@ costs only time. The related ones are settled afterwards, and then find the soli
 from thinkmeter_schema.settle import surroundings
 from thinkmeter_schema.settle.filing import IS_REPORT, MIXED_CALLS, NO_CALLS, TRACE_SOURCE, twin_keys
 from thinkmeter_schema.settle.links import SOURCE_HASH_SQL, SPAN_HASH_SQL, Kind, key_sql
+from thinkmeter_schema.settle.staging import TASK_SPAN_COLUMNS, TASK_SPAN_ROLES
 from thinkmeter_schema.store.connection import Session
 
 _SPAN, _PARENT = "cityHash64(trace_id, span_id)", "cityHash64(trace_id, parent_id)"
@@ -98,8 +99,11 @@ def _in_batches(addresses: str, column: str) -> str:
 
 
 def stage_spans(session: Session) -> bool:
-    """Fill `settling` and `large_traces`. Whether any trace is large."""
+    """Fill `settling`, `large_traces` and `task_spans`. Whether any trace is large."""
     session.run(f"INSERT INTO settling SELECT * FROM arrived WHERE NOT {IS_RELATED}")
+    session.run(
+        f"INSERT INTO task_spans SELECT {', '.join(TASK_SPAN_COLUMNS)} FROM settling WHERE role IN {TASK_SPAN_ROLES}"
+    )
     session.run(
         f"""INSERT INTO large_traces
         SELECT trace_id, NOT is_large

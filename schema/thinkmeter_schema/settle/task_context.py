@@ -4,7 +4,7 @@ from xxhash import xxh64_intdigest
 
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE, Call, columns_of
 from thinkmeter_schema.settle.links import Kind, key_sql
-from thinkmeter_schema.settle.staging import IDENTITY_COLUMNS, TASK_SPAN_FIELDS
+from thinkmeter_schema.settle.staging import IDENTITY_COLUMNS, TASK_SPAN_COLUMNS
 from thinkmeter_schema.store.connection import Session
 from thinkmeter_schema.times import MINUTE_US
 
@@ -21,7 +21,6 @@ TASK = f"bitXor({ID_HASH}, {IDENTITY_HASH})"
 """Tells one task from another within a round."""
 MINUTE = f"toUInt32(intDiv(started_us, {MINUTE_US}))"
 _IDENTITY = ", ".join(IDENTITY_COLUMNS)
-_TASK_SPAN = ", ".join(IDENTITY_COLUMNS + TASK_SPAN_FIELDS)
 _POSITION = "bitShiftLeft(toUInt128(started_us), 64) + span_id"
 
 _CHANGED_TASKS = f"""
@@ -87,7 +86,7 @@ WHERE (trace_id, span_id) NOT IN (SELECT trace_id, span_id FROM call_changes WHE
 _WAITING_TASKS = f"""
 SELECT task FROM known_minutes GROUP BY task HAVING min(minute) = {OUTCOME_WAITS} AND NOT max(is_start)"""
 _WAITING_OUTCOMES = f"""
-INSERT INTO task_spans SELECT {_TASK_SPAN} FROM spans
+INSERT INTO task_spans SELECT {", ".join(TASK_SPAN_COLUMNS)} FROM spans
 PREWHERE role = 'outcome' AND batch IN (
     SELECT batch FROM span_index
     WHERE key IN (SELECT {key_sql(Kind.TASK, "task_id")} FROM changed_tasks WHERE task IN ({_WAITING_TASKS})))

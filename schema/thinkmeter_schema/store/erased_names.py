@@ -15,7 +15,9 @@ from thinkmeter_schema.names import clean_name
 Dimension = Literal["user", "tenant"]
 
 # Inside other text, a name counts only if it does not begin or end in the middle of one of these.
-_WORD = re.compile(r"erased-[0-9a-f]{8}|[A-Za-z0-9]+|.", re.DOTALL)
+# Scripts that put no space after a name, from Thai to Chinese, Japanese and Korean, go by single characters.
+_WORD = re.compile(r"erased-[0-9a-f]{8}|[^\W_\u0e00-\u109f\u2e80-\ud7af\uf900-\ufaff]+|.", re.DOTALL)
+_STAND_IN = re.compile(r"erased-[0-9a-f]{8}(-[0-9a-f]{4})?")
 _CUT_ENDING = re.compile(r"…[0-9a-f]{16}$")
 # A long name is known by its start, because the text that held it may have been cut.
 _KNOWN_BY_CHARACTERS = 64
@@ -31,6 +33,8 @@ def _mention_digest(text: str) -> str:
 
 
 class ErasedName(msgspec.Struct, frozen=True):
+    number: int
+    """In the order of erasure."""
     dimension: Dimension
     stand_in: str
     digest: str
@@ -40,10 +44,11 @@ class ErasedName(msgspec.Struct, frozen=True):
     """Such as `42`. In anyone else's task id or tag, it means something else."""
 
     @classmethod
-    def of(cls, dimension: Dimension, name: str) -> Self:
+    def of(cls, dimension: Dimension, name: str, stand_in: str, number: int) -> Self:
         return cls(
+            number,
             dimension,
-            f"erased-{secrets.token_hex(4)}",
+            stand_in,
             _digest(clean_name(name)),
             _mention_digest(name[:_KNOWN_BY_CHARACTERS]),
             len(name),
@@ -51,10 +56,17 @@ class ErasedName(msgspec.Struct, frozen=True):
         )
 
 
+def _stand_in_for(name: ErasedName, mention: str) -> str:
+    """Two task ids that differ only in the letter case of the name stay two."""
+    digest = _digest(clean_name(mention))
+    is_exact = digest == name.digest or name.length > _KNOWN_BY_CHARACTERS
+    return name.stand_in if is_exact else f"{name.stand_in}-{_digest(name.stand_in + digest)[:4]}"
+
+
 class _Mentions:
     def __init__(self, names: Sequence[ErasedName]) -> None:
-        # Where a user and a tenant have one name, their order must not decide.
-        self._names = {name.mention_digest: name for name in sorted(names, key=lambda name: name.stand_in)}
+        # Of two names that are mentioned alike, the one that was erased first has already replaced the mentions.
+        self._names = {name.mention_digest: name for name in sorted(names, key=lambda name: -name.number)}
         self._lengths = sorted({min(name.length, _KNOWN_BY_CHARACTERS) for name in names}, reverse=True)
         self.replace = lru_cache(maxsize=4096)(self._replace)
 
@@ -65,7 +77,7 @@ class _Mentions:
         edges, pieces, copied_to = {*starts, len(text)}, [], 0
         for start in starts:
             if start >= copied_to and (name := self._name_at(text, start, edges)):
-                pieces += [text[copied_to:start], name.stand_in]
+                pieces += [text[copied_to:start], _stand_in_for(name, text[start : start + name.length])]
                 cut = _CUT_ENDING.search(text, start + _KNOWN_BY_CHARACTERS)
                 copied_to = min(start + name.length, cut.start() if cut else len(text))
         return "".join([*pieces, text[copied_to:]])
@@ -95,6 +107,17 @@ class ErasedNames:
 
     def find(self, dimension: Dimension, value: str) -> ErasedName | None:
         return self._by_digest.get((dimension, _digest(value))) if value else None
+
+    def to_erase(self, dimension: Dimension, name: str) -> dict[str, ErasedName]:
+        """By spelling: the name as it arrives, and as it is stored if earlier erasures have replaced a part of it."""
+        label, stand_ins = self.in_label(dimension, clean_name(name)), {known.stand_in for known in self.names}
+        stand_in = label if label in stand_ins else f"erased-{secrets.token_hex(4)}"
+        stored = {label, self.in_text(name)} - {clean_name(name)}
+        spellings = [name, *(text for text in stored if not _STAND_IN.fullmatch(text))]
+        return {
+            text: self.find(dimension, clean_name(text)) or ErasedName.of(dimension, text, stand_in, len(self.names))
+            for text in spellings
+        }
 
     def in_label(self, dimension: Dimension, value: str) -> str:
         """Another tenant, or another user, keeps its name even if the erased one is part of it."""

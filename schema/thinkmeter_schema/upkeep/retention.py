@@ -5,6 +5,7 @@ import time
 import uuid
 from datetime import date, datetime
 
+from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.settle import Settler, revisits
 from thinkmeter_schema.settle.task_context import EXPIRED, ID_HASH, IDENTITY_HASH, TASK
@@ -25,6 +26,8 @@ def expire(store: Store, settler: Settler, detail_months: int, now: datetime) ->
     if not any(store.value(f"SELECT count() FROM {table} WHERE {old}") for table in (CALLS_TABLE, TASKS_TABLE)):
         return
     with settler.paused() as workbench:
+        if set_aside := store.value(f"SELECT count() FROM set_aside WHERE {old}"):
+            raise Unavailable(f"Nothing expires while {set_aside:,} old spans are set aside, as they are in no total")
         _move_horizon(store, settler, since)
         session, edition = workbench.session, 1 + secrets.randbits(31)
         _mark_tasks_that_go_on(session, since_us)
