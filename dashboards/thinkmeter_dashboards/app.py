@@ -29,6 +29,7 @@ from thinkmeter_dashboards.pages import (
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_dashboards.widgets import Node, aria, data, when
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
+from thinkmeter_schema.settle.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -92,8 +93,9 @@ def render(workspace: Workspace, page: str, search: str) -> Node:
     view = View(workspace, page, search)
     notices: list[Node] = []
     try:
-        notices = _notices(view)
-        content = _content(view)
+        progress = view.reader.quick()
+        notices = _notices(view, progress)
+        content = _content(view, progress)
     except (Invalid, NotFound, Unavailable) as error:
         content = _problem(str(error))
     except Exception:
@@ -103,11 +105,13 @@ def render(workspace: Workspace, page: str, search: str) -> Node:
     return html.Div([_menu(view), html.Main([*notices, *content], id="main")], key=f"{page}{search}{view.now}")
 
 
-def _content(view: View) -> list[Node]:
+def _content(view: View, progress: Progress) -> list[Node]:
     if (page := PAGES.get(view.page)) is None:
         raise NotFound("There is no such page.")
+    if progress.is_rebuilding and view.page != "alerts":
+        return welcome.counting()
     if page.needs_data and not view.days_with_data:
-        return welcome.render(view)
+        return welcome.counting() if progress.pending_spans else welcome.render(view)
     content = page.render(view)
     return [
         html.Div([html.H1(page.title), filter_bar(view) if page.has_filters else None], className="top"),
@@ -115,8 +119,8 @@ def _content(view: View) -> list[Node]:
     ]
 
 
-def _notices(view: View) -> list[Node]:
-    progress, notices = view.reader.quick(), []
+def _notices(view: View, progress: Progress) -> list[Node]:
+    notices = []
     if view.workspace.is_demo:
         notices.append(
             html.P("Demo: all of this traffic is synthetic, and is deleted when the service stops.", className="notice")
@@ -125,6 +129,9 @@ def _notices(view: View) -> list[Node]:
     if progress.stalled_because is not None:
         text = f" {as_of} Stored and waiting: {waiting}. The cause: {progress.stalled_because}"
         notices.append(html.P([html.Strong("Counting has stopped."), text], className="notice warning", role="alert"))
+    elif progress.is_rebuilding:
+        text = f"All figures are being derived again. Still to count: {counted(progress.pending_spans, 'span')}."
+        notices.append(html.P(text, className="notice", role="status"))
     elif progress.pending_spans:
         notices.append(html.P(f"{as_of} Stored and being counted: {waiting}.", className="notice", role="status"))
     if progress.set_aside_spans:

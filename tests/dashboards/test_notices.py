@@ -11,6 +11,7 @@ from plotly.utils import PlotlyJSONEncoder
 from tests.support.spans import TEST_PRICES, call, pick, task
 from thinkmeter_dashboards.app import PAGES, render
 from thinkmeter_dashboards.view import RANGES
+from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.settle.progress import Progress
 from thinkmeter_schema.upkeep.retention import expire
@@ -116,7 +117,7 @@ def test_billed_calls_that_have_expired_are_not_taken_for_unseen_traffic(service
 def test_every_page_says_that_counting_has_stopped_and_what_is_set_aside(service, monkeypatch):
     progress = Progress(NOW, pending_spans=5, set_aside_spans=2, stalled_because="the disk is full")
     monkeypatch.setattr(Settler, "settle_if_quick", lambda _: progress)
-    assert "No calls yet" in as_text(render(service.workspace, "", ""))
+    assert "Counting the stored spans" in as_text(render(service.workspace, "", ""))
     for page, search in (*((name, "") for name in PAGES), ("nowhere", ""), ("quality", "range=never")):
         shown = as_text(render(service.workspace, page, search))
         for words in ("Counting has stopped", "the disk is full", "leave out 2 stored spans", "See Data quality"):
@@ -124,3 +125,18 @@ def test_every_page_says_that_counting_has_stopped_and_what_is_set_aside(service
     assert {"thinkmeter_settling_stalled 1.0", "thinkmeter_set_aside_spans 2.0"} <= set(
         service.http.get("/metrics").text.splitlines()
     )
+
+
+def test_neither_a_page_nor_a_view_gives_part_of_a_rebuild_as_a_figure(service, monkeypatch):
+    settler = service.service.settler
+    service.send(call())
+    assert service.total("calls") == {"calls": 1}
+    settler.start_afresh()
+    monkeypatch.setattr(Settler, "settle_if_quick", Settler.progress)
+    shown = as_text(render(service.workspace, "", ""))
+    assert ("Still to count: 1 span" in shown, "Counting the stored spans" in shown) == (True, True)
+    for view in ("calls", "tasks"):
+        with pytest.raises(Unavailable, match="is rebuilding"):
+            service.store.value(f"SELECT count() FROM {view}")
+    settler.catch_up()
+    assert (service.store.value("SELECT count() FROM calls"), settler.progress().is_rebuilding) == (1, False)

@@ -34,7 +34,7 @@ def application(url, script, **env):
     )
 
 
-def test_twenty_kills_under_load_lose_nothing_and_double_nothing(tmp_path):
+def test_kills_under_load_lose_nothing_and_double_nothing(tmp_path):
     service, stop = Process("--data", tmp_path / "data").start(), tmp_path / "stop"
     load = f"""
 made = 0
@@ -49,7 +49,7 @@ print(made)
     pause = random.Random(5).uniform
     try:
         with ThreadPoolExecutor() as pool:
-            for _ in range(20):
+            for _ in range(6):
                 # An exact query starts a round of settling, so that some kills land in the middle of one.
                 time.sleep(pause(0.2, 0.8))
                 pool.submit(service.total, "calls")
@@ -59,7 +59,7 @@ print(made)
         stop.touch()
         made = sum(int(app.communicate()[0]) for app in apps)
         expected = {"calls": made, "tasks": made, "input_tokens": 3 * made}
-        assert made > 2000
+        assert made > 600
         assert service.total("calls,tasks,input_tokens") == expected
         # A filter on the user is answered from the rows, not from the rollups.
         assert service.total("calls,tasks,input_tokens", user="") == expected

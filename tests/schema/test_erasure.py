@@ -10,6 +10,7 @@ from tests.support.spans import NOON, TEST_PRICES, call, pick, span, task
 from tests.support.traffic import METRICS
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.settle import related
+from thinkmeter_schema.store.records import audit_trail
 from thinkmeter_schema.upkeep import erasure, retention
 
 AUTUMN = datetime(2026, 9, 10, tzinfo=UTC).timestamp()
@@ -34,7 +35,9 @@ def work_of(name, dimension, at):
     parent.attributes["thinkmeter.tag.plan"] = f"{name} pro"
     request = span(name=f"GET /users/{name}", at=at)
     link = span(parent=parent, at=at)
-    return [parent, call(parent=parent), link, call(parent=link), request, call(parent=request)]
+    twins = [call(parent=parent, response_id=f"r-{name}", scope=scope) for scope in ("one", "other")]
+    failed = call(parent=link, failed=True, error_type=f"No quota for {name}")
+    return [parent, *twins, link, failed, request, call(parent=request)]
 
 
 @pytest.mark.parametrize(("dimension", "kind"), [("user", "odd"), ("tenant", "tab and long")])
@@ -72,7 +75,8 @@ def test_the_name_is_in_no_file_once_the_command_returns(tmp_path):
         service.send(*work_of("Zq9xKv7Wp", "tenant", NOON))
         service.post("tasks/case/Zq9xKv7Wp/outcome", outcome="success", note="Zq9xKv7Wp\tagreed")
         assert files_with_the_name()
-        assert "2 calls are now under erased-" in service.command("erase", "--tenant", "Zq9xKv7Wp").stdout
+        assert "Stored calls with that name: 2" in service.command("erase", "--tenant", "Zq9xKv7Wp").stdout
+        service.post("tasks/case/Zq9xKv7Wp/outcome", outcome="failure")
         assert files_with_the_name() == []
     with Process("--data", tmp_path) as service:
         service.send(*work_of("Zq9xKv7Wp", "tenant", NOON + 60))
@@ -124,3 +128,4 @@ def test_neither_erasure_nor_retention_passes_over_a_span_that_is_set_aside(serv
             retention.expire(service.store, service.service.settler, 1, datetime(2026, 11, 15, tzinfo=UTC))
     service.service.finish_erasure()
     assert (len(service.calls()), MARK in everything(service)) == (1, False)
+    assert [entry.action for entry in audit_trail(service.store)] == ["erase"]

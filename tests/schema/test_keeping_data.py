@@ -53,6 +53,7 @@ def test_a_backup_under_load_restores_every_span_acknowledged_before_it_began(se
     assert "not a whole" in target.http.post("/api/v1/restore", content=cut).json()["detail"]
 
 
+@pytest.mark.once
 def test_retention_drops_calls_and_no_rebuild_or_restore_erases_their_totals(serve):
     service = serve(**KOLKATA)
     spans, _ = traffic.generate(random.Random(6), AUTUMN, 60 * 86_400, 200)
@@ -100,6 +101,9 @@ def test_work_that_crosses_the_horizon_counts_once_and_another_stores_totals_do_
     service.post("erasures", dimension="user", name="someone")
     copy(service, restored := serve(**KOLKATA))
     assert [one.rows("calls,tasks,cost_usd", group_by="month") for one in (service, restored)] == [before] * 2
+    for one in (service, restored):
+        assert [len(one.calls(task_id=task_id)) for task_id in ("late", "unknown")] == [1, 0]
+        assert "before 2026-10-01 have expired" in one.http.get("/api/v1/tasks/late").text
     foreign = other.http.post("/api/v1/backup").content
     assert "empty store" in service.http.post("/api/v1/restore", content=foreign).json()["detail"]
 

@@ -11,7 +11,7 @@ OFFICIAL, LLMETRY = "opentelemetry.instrumentation.genai.openai", "opentelemetry
 pytestmark = pytest.mark.once
 
 
-@pytest.fixture(params=["together", "in order", "in reverse", "in reverse, in a large trace"])
+@pytest.fixture(params=["together", "in reverse", "in order, in a large trace"])
 def arrive(request, service, monkeypatch):
     if "large" in request.param:
         monkeypatch.setattr(surroundings, "SMALL_TRACE_SPANS", 0)

@@ -102,7 +102,7 @@ def test_without_rollups_the_detail_answers(service, monkeypatch):
     for table in ("call_totals", "distributions"):
         service.store.run(f"TRUNCATE TABLE {table}")
     assert service.total("calls") == {"calls": 0}
-    monkeypatch.setattr(Settler, "has_rollups", False)
+    monkeypatch.setattr(service.service.settler, "has_rollups", False)
     assert service.total("calls,cost_usd,p95_latency_ms") == expected
 
 

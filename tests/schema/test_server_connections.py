@@ -147,9 +147,7 @@ def test_the_grants_in_the_manual_are_enough_as_written(clickhouse):
                 "DROP TABLE u SYNC",
             ):
                 store.run(sql)
-        for table in ("parts", "mutations", "tables"):
-            seen = store.rows(f"SELECT DISTINCT database FROM system.{table} WHERE database LIKE 'thinkmeter%'")
-            assert seen in ([], [["thinkmeter"]])
+        assert store.rows("SELECT DISTINCT database FROM system.parts") == [["thinkmeter"]]
     with closing(Store(url=clickhouse.url("clustered"))) as store, store.session() as session:
         assert all(map(session.holds, needed_grants("thinkmeter", on_cluster=True)))
 

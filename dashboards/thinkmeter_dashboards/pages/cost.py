@@ -242,6 +242,6 @@ def _unpriced(view: View) -> Node:
     ]
     return card(
         "Unpriced calls",
-        note("They are in no total. Restart with a price for them, and they are priced."),
+        note("They are in no total. Restart with a price for them, and those that have not expired are priced."),
         table(view, "Unpriced", columns, rows, shown_rows=5),
     )

@@ -1,4 +1,4 @@
-"""What a new store shows: the lines to paste into an application."""
+"""What a store without figures shows: the lines to paste into an application, or that spans are being counted."""
 
 from dash import html
 from flask import has_request_context, request
@@ -32,3 +32,7 @@ def render(view: View) -> list[Node]:
             note("This page fills in when the first call arrives. To look around first, run thinkmeter serve --demo."),
         ),
     ]
+
+
+def counting() -> list[Node]:
+    return [html.H1("Counting the stored spans", **data(poll="true")), note("This page fills in when that is done.")]

@@ -259,3 +259,11 @@ CREATE TABLE IF NOT EXISTS set_aside
 )
 ENGINE = ReplacingMergeTree
 ORDER BY (batch, span_hash);
+
+-- Has a row from when the derived tables are emptied until they are whole again.
+CREATE TABLE IF NOT EXISTS rebuilding
+(
+    began_at DateTime
+)
+ENGINE = MergeTree
+ORDER BY tuple();

@@ -57,7 +57,8 @@ CREATE OR REPLACE VIEW calls AS SELECT
     if(cost_pico IS NULL, NULL,
         toDecimal128(list_cost_pico, 0) * toDecimal128('0.000000000001', 12)) AS list_cost_usd,
     nullIf(toString(cost_source), '') AS cost_source
-FROM call_rows FINAL;
+FROM call_rows FINAL
+WHERE (SELECT throwIf(count() > 0, 'Thinkmeter is rebuilding. Try again when it is done') FROM rebuilding) = 0;
 
 CREATE OR REPLACE VIEW tasks AS SELECT
     replaceAll(toString(trace_id), '-', '') AS trace_id,
@@ -87,4 +88,5 @@ CREATE OR REPLACE VIEW tasks AS SELECT
     toDecimal128(cost_pico, 0) * toDecimal128('0.000000000001', 12) AS cost_usd,
     toDecimal128(retry_cost_pico, 0) * toDecimal128('0.000000000001', 12) AS retry_cost_usd,
     toDecimal128(wasted_cost_pico, 0) * toDecimal128('0.000000000001', 12) AS wasted_cost_usd
-FROM task_rows FINAL;
+FROM task_rows FINAL
+WHERE (SELECT throwIf(count() > 0, 'Thinkmeter is rebuilding. Try again when it is done') FROM rebuilding) = 0;

@@ -7,7 +7,7 @@ from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.lookup import TRACE_ID, near_trace_calls
+from thinkmeter_schema.reads.lookup import TRACE_ID, has_expired_task, near_trace_calls
 from thinkmeter_schema.reads.paging import BY_START, Page, Selection
 from thinkmeter_schema.reads.tasks import MAX_NAMESAKES, tasks_with_id
 from thinkmeter_schema.rows import Call
@@ -49,7 +49,7 @@ def _during_tasks(reader: Reader, task_id: str) -> str:
     if len(tasks) == MAX_NAMESAKES:
         return "true"  # There may be more, at any time.
     periods = [started_between(task.started_us, task.ended_us + 1) for task in tasks]
-    return f"({' OR '.join(periods) or 'false'})"
+    return f"({' OR '.join([*periods, has_expired_task(task_id)])})"
 
 
 def latest_reasoning_calls(reader: Reader, query: Query, limit: int) -> list[Call]:

@@ -4,7 +4,7 @@ import re
 from uuid import UUID
 
 from thinkmeter_schema.settle.links import Kind, Link
-from thinkmeter_schema.settle.task_context import id_hash
+from thinkmeter_schema.settle.task_context import EXPIRED, id_hash
 from thinkmeter_schema.times import HOUR_US
 
 TRACE_ID = re.compile(r"[0-9a-fA-F]{32}")
@@ -14,6 +14,11 @@ def near_task_rows(task_id: str) -> str:
     """For the table of tasks."""
     starts = f"SELECT intDiv(minute, 60), minute FROM task_minutes WHERE id_hash = {id_hash(task_id)} AND is_start"
     return f"(hour, minute) IN ({starts})"
+
+
+def has_expired_task(task_id: str) -> str:
+    """Whether a task with this id began before the retention horizon and went on. Its later calls have no task row."""
+    return f"(SELECT count() FROM task_minutes WHERE id_hash = {id_hash(task_id)} AND minute = {EXPIRED}) > 0"
 
 
 def near_trace_calls(trace_id: str) -> str:

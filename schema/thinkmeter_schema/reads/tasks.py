@@ -35,7 +35,9 @@ def find_task(reader: Reader, task_id: str, identity: Mapping[str, str]) -> Task
     """`identity` may give the task_type, tenant and environment, to choose among tasks that share an id."""
     tasks = tasks_with_id(reader, task_id, identity)
     if not tasks:
-        raise NotFound(f"No task has the id {task_id!r}")
+        since = reader.detail_since
+        expired = f". Tasks that began before {since.astimezone(reader.zone):%Y-%m-%d} have expired" if since else ""
+        raise NotFound(f"No task has the id {task_id!r}{expired}")
     if len(tasks) > 1:
         raise AmbiguousTask(tasks)
     return tasks[0]

@@ -18,6 +18,8 @@ class Progress(msgspec.Struct, frozen=True):
     set_aside_spans: int = 0
     """Stored, but in no figure, because settling them fails."""
     stalled_because: str | None = None
+    is_rebuilding: bool = False
+    """All figures are being derived again, as after an upgrade."""
 
 
 class _Counts(msgspec.Struct):
@@ -26,6 +28,7 @@ class _Counts(msgspec.Struct):
     revisits: int
     revisits_since_batch: int | None
     set_aside: int
+    rebuilding: int
 
     @property
     def pending(self) -> int:
@@ -56,7 +59,8 @@ class ProgressWatch:
                 (SELECT sum(spans) FROM settled WHERE batch = 0) AS settled,
                 (SELECT count() FROM revisits) AS revisits,
                 (SELECT minOrNull(caused_by_batch) FROM revisits) AS revisits_since_batch,
-                (SELECT count() FROM set_aside FINAL) AS set_aside"""
+                (SELECT count() FROM set_aside FINAL) AS set_aside,
+                (SELECT count() FROM rebuilding) AS rebuilding"""
         )
         counts = _Counts(**row)
         position = (counts.settled, counts.revisits) if counts.pending else None
@@ -72,7 +76,7 @@ class ProgressWatch:
         for batch in (self.oldest_batch or self._oldest_unsettled(), counts.revisits_since_batch):
             if batch is not None:
                 as_of = min(as_of, datetime.fromtimestamp(batch / 1000, UTC))
-        return Progress(as_of, counts.pending, counts.set_aside, self.stalled_because())
+        return Progress(as_of, counts.pending, counts.set_aside, self.stalled_because(), counts.rebuilding > 0)
 
     def stalled_because(self) -> str | None:
         """As of the last look."""

@@ -41,6 +41,12 @@ def ask_for_rebuild(store: Store) -> None:
     Records(store, "settler", bool).put("rebuild", True)
 
 
+def end_rebuild(session: Session, writer: ChangeWriter) -> None:
+    """Once all spans are settled."""
+    if session.value("SELECT count() FROM rebuilding"):
+        writer.write("TRUNCATE TABLE rebuilding")
+
+
 def synchronise(store: Store, session: Session, tables: Iterable[str]) -> None:
     """On a cluster, have this node fetch all that the others hold."""
     for table in tables if store.cluster else ():
@@ -49,7 +55,7 @@ def synchronise(store: Store, session: Session, tables: Iterable[str]) -> None:
 
 def recover(store: Store, session: Session, writer: ChangeWriter) -> None:
     """Each step is noted before it begins and after it ends, so this can be cut off too."""
-    synchronise(store, session, ("records", "spans", *_DERIVED_TABLES, *rollups.TABLES))
+    synchronise(store, session, ("records", "spans", "rebuilding", *_DERIVED_TABLES, *rollups.TABLES))
     states, rebuilds = Records(store, "settler", _State), Records(store, "settler", bool)
     first_day = settled_since(store).astimezone(store.zone).date()
 
@@ -59,6 +65,7 @@ def recover(store: Store, session: Session, writer: ChangeWriter) -> None:
                 writer.write(statement)
 
     if rebuilds.get("rebuild"):
+        writer.write("INSERT INTO rebuilding SELECT now()")
         for table in _DERIVED_TABLES:
             writer.write(f"TRUNCATE TABLE {table}")
         for table in rollups.TABLES:

@@ -214,10 +214,12 @@ class Settler:
         while not are_all:
             batches, are_all = ledger.unsettled(session, thorough=not workbench.has_checked_every_batch)
             self._settle_batches(workbench, batches)
-        workbench.has_checked_every_batch = True
         while cause := revisits.next_generation(session):
             for _ in workbench.rounds.settle_revisits(cause):
                 self._watch.moved()
+        if not workbench.has_checked_every_batch:
+            recovery.end_rebuild(session, workbench.writer)
+        workbench.has_checked_every_batch = True
         self._caught_up_with = self._level_at = began_at
         self._watch.failure = None
 

@@ -133,6 +133,7 @@ class ErasedNames:
         renamed = msgspec.structs.replace(span)
         renamed.user, renamed.tenant = self.in_label("user", span.user), self.in_label("tenant", span.tenant)
         _replace_mentions(renamed, self._anywhere, in_task_id=True)
+        renamed.response_id, renamed.job = self.in_text(span.response_id), self.in_text(span.job)
         for name in (self.find("user", span.user), self.find("tenant", span.tenant)) if self._in_own_spans else ():
             if name is not None and name.is_common:
                 # Not every span of a task names its user, and all must keep one task id.
@@ -148,3 +149,4 @@ def _replace_mentions(span: Span, mentions: _Mentions, *, in_task_id: bool) -> N
         span.task_id = mentions.replace(span.task_id)
     span.tags = mentions.replace_in_tags(span.tags)
     span.outcome_note, span.name = mentions.replace(span.outcome_note), mentions.replace(span.name)
+    span.error_type = mentions.replace(span.error_type)

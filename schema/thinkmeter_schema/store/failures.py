@@ -57,7 +57,8 @@ def explained(folder: Path | None) -> Iterator[None]:
 
 def _explain(error: Exception, folder: Path | None) -> Unavailable:
     code, text = getattr(error, "code", None), str(error)
-    detail = text[:_MESSAGE_CHARACTERS]
+    # The URL holds every setting, and would push the cause out.
+    detail = re.sub(r" with url: \S+", "", text)[:_MESSAGE_CHARACTERS]
     if code in _TOO_HEAVY:
         return TooHeavy(f"The store failed: {detail}")
     if code == Code.SYNTAX_ERROR and "Max query size exceeded" in text:

@@ -64,8 +64,12 @@ class AuditEntry(msgspec.Struct):
 
 
 def audit(store: Store, by: str, action: str, **details: Any) -> None:
+    commit(store, audit_changes(store, by, action, **details))
+
+
+def audit_changes(store: Store, by: str, action: str, **details: Any) -> list[Change]:
     now = datetime.now(UTC)
-    Records(store, "audit", AuditEntry).put(time_key(now), AuditEntry(now, by, action, details))
+    return Records(store, "audit", AuditEntry).changes({time_key(now): AuditEntry(now, by, action, details)})
 
 
 def audit_trail(store: Store, last: int = 500) -> list[AuditEntry]:

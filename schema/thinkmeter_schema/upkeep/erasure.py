@@ -20,7 +20,7 @@ from thinkmeter_schema.store.connection import Session, Store, literal
 from thinkmeter_schema.store.erased_names import Dimension, ErasedNames
 from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S, erased_name_records, load_erased_names
 from thinkmeter_schema.store.pieces import in_pieces
-from thinkmeter_schema.store.records import Records, audit, commit
+from thinkmeter_schema.store.records import Records, audit_changes, commit
 from thinkmeter_schema.times import HOUR_US
 from thinkmeter_schema.upkeep.erased_records import rename_in_records
 from thinkmeter_schema.upkeep.erased_spans import rename_in_spans
@@ -34,6 +34,7 @@ _LEFT_ALONE = ("tenant", "team", "service", "environment", "task_type", "step", 
 class Erased(msgspec.Struct):
     now_named: str
     calls: int
+    """Of those that have not expired."""
     still_in: list[str]
     """Other dimensions that have a value with this name in it."""
 
@@ -51,12 +52,12 @@ def erase(store: Store, settler: Settler, dimension: Dimension, name: str, by: s
         spellings = store.erased.to_erase(dimension, name)
         erased, records = spellings[name], {f"{dimension} {each.digest}": each for each in spellings.values()}
         # One insert, so that the name is never in force without a note that it has yet to be applied.
-        commit(store, erased_name_records(store).changes(records) + _note(store))
+        entry = audit_changes(store, by, "erase", dimension=dimension, now_named=erased.stand_in)
+        commit(store, erased_name_records(store).changes(records) + _note(store) + entry)
         # Knowing the name, we can skip the rows that lack even its longest word.
         words = set.intersection(*(set(re.findall(r"\w+", text[:64])) for text in spellings))
         _apply(store, settler, workbench, max(words, key=len, default=""))
         calls = store.value(f"SELECT sum(sign) FROM {CALLS_TABLE} WHERE {dimension} = '{erased.stand_in}'")
-    audit(store, by, "erase", dimension=dimension, now_named=erased.stand_in, calls=calls)
     return Erased(erased.stand_in, calls, _dimensions_that_mention(store, ErasedNames([erased])))
 
 
@@ -86,7 +87,7 @@ def _apply(store: Store, settler: Settler, workbench: Workbench, word: str) -> N
     time.sleep(REPLICAS_NOTICE_S if store.is_shared else 0)
     session = workbench.session
     recovery.synchronise(store, session, ["spans"])
-    texts = "user, tenant, task_id, task_type, tags, outcome_note, name"
+    texts = "user, tenant, task_id, task_type, tags, outcome_note, name, error_type, response_id, job"
     began_ms = session.value("SELECT toUnixTimestamp64Milli(now64(3))")
     rename_in_spans(store, session, edition, _holding(word, texts))
     if store.is_shared:

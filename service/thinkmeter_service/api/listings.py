@@ -85,7 +85,7 @@ def outcome(service: CurrentService, who: Who, request: Request, id: str, given:
     if not (given.outcome or given.review or given.score is not None):
         raise Invalid("Give outcome, review or score")
     try:
-        found = find_task(service.reader.exact(), id, request.query_params)
+        found = find_task(service.reader.exact(), service.store.erased.in_text(id), request.query_params)
         set_outcome(
             service.store,
             found,

@@ -86,14 +86,14 @@ def rebuild(endpoint: Endpoint = ENDPOINT) -> None:
 
 def _follow(client: Client, spans: int, stored_at: datetime) -> None:
     """Show progress until the figures hold all that was stored by that time."""
-    shown_percent = None
+    shown_percent = -1
     while True:
         progress = client.get("progress", {})
         is_done = datetime.fromisoformat(progress["as_of"]) >= stored_at
         if progress["stalled_because"] and not is_done:
             fail(f"Counting has stalled. The service keeps trying. {progress['stalled_because']}")
         counted = spans if is_done else max(0, spans - progress["pending_spans"])
-        if (percent := 100 * counted // spans if spans else 100) != shown_percent:
+        if (percent := 100 * counted // spans if spans else 100) > shown_percent:
             typer.echo(f"Counted {counted:,} of {spans:,} spans ({percent}%)", err=True)
             shown_percent = percent
         if is_done:
@@ -113,6 +113,7 @@ def erase(
     if bool(user) == bool(tenant):
         fail("Give either --user or --tenant")
     done = Client(endpoint).post("erasures", json={"dimension": "user" if user else "tenant", "name": user or tenant})
-    typer.echo(f"{done['calls']:,} calls are now under {done['now_named']}. Earlier backups still have the name")
+    typer.echo(f"Now named {done['now_named']}. Stored calls with that name: {done['calls']:,}")
+    typer.echo("Totals of expired calls are renamed too. Earlier backups still have the name")
     if done["still_in"]:
         typer.echo(f"It is also part of a name under {', '.join(done['still_in'])}, which was left as it is")
