@@ -9,7 +9,7 @@ run: .venv/.server
 
 # Many tests wait for a service that they start, so cached bytecode and more workers than cores both pay.
 test: lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 4 --dist loadgroup
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

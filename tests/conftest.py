@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -25,13 +26,19 @@ def _private_environment(tmp_path_factory):
 
 
 def pytest_generate_tests(metafunc):
-    """The store's tests and those marked `on_server` run on both engines, unless marked otherwise."""
+    """The store's tests run on a server unless marked otherwise. All others put the embedded engine to work."""
     if "engine" not in metafunc.fixturenames or os.environ.get("THINKMETER_TEST_CLICKHOUSE"):
         return
     marked = metafunc.definition.get_closest_marker
     is_of_the_store = metafunc.module.__name__.startswith("tests.schema.")
-    if (is_of_the_store or marked("on_server")) and not (marked("embedded_only") or marked("once")):
-        metafunc.parametrize("engine", ["embedded", "server"], indirect=True, scope="session")
+    if (is_of_the_store or marked("on_server")) and not (marked("embedded_only") or marked("embedded_by_default")):
+        engines = ["embedded", "server"] if marked("on_server") else ["server"]
+        metafunc.parametrize("engine", engines, indirect=True, scope="session")
+
+
+def pytest_collection_finish():
+    # The SDKs are millions of objects, which every full collection would walk again.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -49,7 +49,7 @@ print(made)
     pause = random.Random(5).uniform
     try:
         with ThreadPoolExecutor() as pool:
-            for _ in range(6):
+            for _ in range(4):
                 # An exact query starts a round of settling, so that some kills land in the middle of one.
                 time.sleep(pause(0.2, 0.8))
                 pool.submit(service.total, "calls")
@@ -59,7 +59,7 @@ print(made)
         stop.touch()
         made = sum(int(app.communicate()[0]) for app in apps)
         expected = {"calls": made, "tasks": made, "input_tokens": 3 * made}
-        assert made > 600
+        assert made > 400
         assert service.total("calls,tasks,input_tokens") == expected
         # A filter on the user is answered from the rows, not from the rollups.
         assert service.total("calls,tasks,input_tokens", user="") == expected

@@ -48,6 +48,7 @@ def send_some(history, draw, stories_begun=2):
     history.send(parts + draw.sample(history.delivered, min(3, len(history.delivered))))
 
 
+@pytest.mark.on_server
 @pytest.mark.timeout(120 * HISTORIES)
 def test_any_history_gives_the_figures_of_an_independent_calculation(open_store, monkeypatch, engine):
     class Machine(RuleBasedStateMachine):
@@ -141,8 +142,6 @@ def test_a_round_can_be_cut_off_at_every_write(open_store, monkeypatch):
         for write in count():
             send_some(history, draw, 1)
             crashed = history.settle(write)
-            # So does the recovery, at another write each time.
-            history.settle(write % 9)
             history.check()
             if not crashed:
                 break

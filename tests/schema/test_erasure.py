@@ -100,7 +100,7 @@ def test_other_names_and_words_stay_as_they_are(service):
     assert (ann["calls"], ann["still_in"]) == (0, ["tenant", "team"])
 
 
-@pytest.mark.once
+@pytest.mark.embedded_by_default
 def test_a_name_that_holds_one_erased_earlier_is_erased_whole_and_tasks_stay_apart(service):
     def work(task_id):
         return call(task_id=task_id, task_type="review", tenant="Иван", user="Private@Иван.example")
@@ -113,7 +113,7 @@ def test_a_name_that_holds_one_erased_earlier_is_erased_whole_and_tasks_stay_apa
     assert set(re.findall(r"иван\w*|private", everything(service).lower())) == {"иванов"}
 
 
-@pytest.mark.once
+@pytest.mark.embedded_by_default
 def test_neither_erasure_nor_retention_passes_over_a_span_that_is_set_aside(service, monkeypatch):
     def fail(*_):
         raise ZeroDivisionError

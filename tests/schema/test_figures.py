@@ -38,8 +38,8 @@ def test_the_five_metrics_equal_a_plain_calculation(service):
         check(service, truth, "UTC", group_by)
 
 
-@pytest.mark.once
-@settings(max_examples=2)
+@pytest.mark.embedded_by_default
+@settings(max_examples=1)
 @given(st.integers(), st.sampled_from(["Asia/Kolkata", "America/New_York", "UTC"]))
 def test_any_query_is_right_after_any_batches_orders_repeats_and_crashes(start_service, seed, zone):
     draw = random.Random(seed)

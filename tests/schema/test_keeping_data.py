@@ -53,7 +53,7 @@ def test_a_backup_under_load_restores_every_span_acknowledged_before_it_began(se
     assert "not a whole" in target.http.post("/api/v1/restore", content=cut).json()["detail"]
 
 
-@pytest.mark.once
+@pytest.mark.embedded_by_default
 def test_retention_drops_calls_and_no_rebuild_or_restore_erases_their_totals(serve):
     service = serve(**KOLKATA)
     spans, _ = traffic.generate(random.Random(6), AUTUMN, 60 * 86_400, 200)
@@ -85,6 +85,7 @@ def test_retention_drops_calls_and_no_rebuild_or_restore_erases_their_totals(ser
         serve(service.store.database, timezone="UTC")
 
 
+@pytest.mark.embedded_by_default
 def test_work_that_crosses_the_horizon_counts_once_and_another_stores_totals_do_not_replace_ours(serve):
     midnight = datetime(2026, 9, 30, 18, 30, tzinfo=UTC).timestamp()
     service, other = serve(**KOLKATA), serve(**KOLKATA)

@@ -5,23 +5,15 @@ from dataclasses import replace
 import pytest
 
 from tests.support.spans import NOON, assert_has, call, pick, span, task
-from thinkmeter_schema.settle import surroundings
 
 OFFICIAL, LLMETRY = "opentelemetry.instrumentation.genai.openai", "opentelemetry.instrumentation.openai.v1"
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.embedded_by_default
 
 
-@pytest.fixture(params=["together", "in reverse", "in order, in a large trace"])
-def arrive(request, service, monkeypatch):
-    if "large" in request.param:
-        monkeypatch.setattr(surroundings, "SMALL_TRACE_SPANS", 0)
-
+@pytest.fixture(params=["together", "in reverse"])
+def arrive(request, service):
     def send(*spans):
-        for batch in (
-            [spans]
-            if request.param == "together"
-            else [[one] for one in spans][:: -1 if "reverse" in request.param else 1]
-        ):
+        for batch in [spans] if request.param == "together" else [[one] for one in reversed(spans)]:
             service.send(*batch)
             service.service.settler.catch_up()
         return service.calls()

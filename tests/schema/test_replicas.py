@@ -86,6 +86,6 @@ def test_on_a_cluster_every_table_is_replicated_and_the_statements_parse(service
     for _, statements in migrations().values():
         for statement in statements:
             replicated = for_store(statement, " ON CLUSTER 'main'")
-            assert "ON CLUSTER 'main'" in replicated or replicated.startswith(("INSERT", "TRUNCATE"))
+            assert "ON CLUSTER 'main'" in replicated or replicated.startswith(("INSERT", "TRUNCATE", "SYSTEM"))
             assert not re.search(r"ENGINE = (?!Replicated)", replicated)
             assert service.store.value(f"SELECT length(formatQuery({literal(replicated)}))") > 0

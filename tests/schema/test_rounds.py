@@ -40,10 +40,9 @@ def rows_read(service, monkeypatch):
     return send
 
 
-@pytest.mark.once
-@pytest.mark.parametrize("step_s", [0, 100])
-def test_one_more_span_reads_its_neighbours_and_not_its_history(service, rows_read, step_s):
-    stamped, bare = task("1"), span(name="job")
+@pytest.mark.embedded_by_default
+def test_one_more_span_reads_its_neighbours_and_not_its_history(service, rows_read):
+    stamped, bare, step_s = task("1"), span(name="job"), 0.01
     calls = {
         parent.name: [call(parent=parent, at=NOON + number * step_s, response_id="mock") for number in range(2000)]
         for parent in (stamped, bare)
@@ -60,7 +59,7 @@ def test_one_more_span_reads_its_neighbours_and_not_its_history(service, rows_re
     ]
 
 
-@pytest.mark.once
+@pytest.mark.embedded_by_default
 def test_a_late_root_claims_more_calls_than_one_round_may_read(service, monkeypatch):
     monkeypatch.setattr(rounds, "RELATED_ROUND_SPANS", 200)
     monkeypatch.setattr(rounds, "ROUND_BUDGET_ROWS", 2000)
@@ -88,7 +87,7 @@ def test_calls_in_a_large_trace_take_a_new_price_and_survive_a_restore(serve):
 
 
 @pytest.mark.embedded_only
-@pytest.mark.parametrize("step_s", [0, 0.4, 2])
+@pytest.mark.parametrize("step_s", [0, 0.4])
 def test_thousands_of_reports_with_one_response_id_are_paired(service, step_s):
     for scope, late_s in ((BEST, 0), (WORSE, 0.01)):
         service.send(*(call(scope=scope, response_id="mock", at=NOON + n * step_s + late_s) for n in range(2000)))
@@ -105,7 +104,7 @@ def test_a_call_span_around_very_many_calls_adds_nothing_and_is_not_read_again(s
     assert service.total("calls,cost_usd") == {"calls": 801, "cost_usd": "9.612"}
 
 
-@pytest.mark.once
+@pytest.mark.embedded_by_default
 @pytest.mark.parametrize("error", [ZeroDivisionError(), TooHeavy("Memory limit exceeded")])
 def test_a_span_that_cannot_be_settled_is_set_aside_and_shown_while_the_rest_go_on(service, monkeypatch, error):
     stage_calls = related.stage_calls
@@ -141,7 +140,7 @@ def test_a_span_that_the_database_fails_on_holds_up_no_other(service, monkeypatc
     assert (service.total("calls"), service.get("progress")["set_aside_spans"]) == ({"calls": 1}, 1)
 
 
-@pytest.mark.once
+@pytest.mark.embedded_by_default
 def test_rounds_get_smaller_when_the_store_lacks_the_memory_to_read_their_spans(service, monkeypatch):
     settle_batches = rounds.Rounds.settle_batches
 

@@ -35,6 +35,7 @@ def test_a_stored_sample_opens_whole(sample, tmp_path):
         assert_whole(service, sample)
 
 
+@pytest.mark.on_server
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
 def test_a_sample_backup_restores_whole(sample, serve):
     service = serve()
