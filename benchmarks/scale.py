@@ -107,7 +107,7 @@ def _time_rules(path: str, calls: str) -> None:
     metrics = ("p95_latency_ms", "incomplete_rate", "empty_visible_output_rate", "cost_usd", "timeout_rate")
     shapes = product(("5m", "10m", "30m", "1h"), metrics, groups)
     rules: list[dict[str, Any]] = [
-        {"metric": name, "group_by": by, "window": window, "above": 1e9} for window, name, by in islice(shapes, 90)
+        {"metric": name, "group_by": by, "window": window, "above": 1e9} for window, name, by in islice(shapes, 89)
     ]
     for rule in rules[::9]:
         rule |= {"kind": "baseline", "baseline": "last_week"}
