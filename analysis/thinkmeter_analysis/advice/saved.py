@@ -15,7 +15,7 @@ from thinkmeter.capture.apis.reader import Json, Reader, objects
 from thinkmeter.capture.apis.responses import ResponsesReader
 from thinkmeter.capture.framing import Answer
 from thinkmeter.capture.routes import find_route
-from thinkmeter.flags import Flag
+from thinkmeter.flags import Flag, write_flags
 from thinkmeter.knobs import Settings, dig
 from thinkmeter.providers import provider_at
 from thinkmeter_schema import rows
@@ -55,7 +55,7 @@ def read_saved(request: bytes, response: bytes, previous: bytes | None = None, u
 
 
 def _as_stored(call: Call) -> rows.Call:
-    captured: dict[str, Any] = msgspec.structs.asdict(call) | {"flags": ",".join(sorted(call.flags))}
+    captured: dict[str, Any] = msgspec.structs.asdict(call) | {"flags": write_flags(call.flags)}
     return rows.Call(**{name: captured[name] for name in rows.Call.__struct_fields__ if captured.get(name) is not None})
 
 

@@ -1,7 +1,7 @@
 """The task of a call that names none."""
 
 from thinkmeter.fields import Report, Span
-from thinkmeter_schema.rows import TASK_FIELDS
+from thinkmeter_schema.rows import TASK_FIELDS, hex_span_id, hex_trace_id
 from thinkmeter_schema.settle.copies import SpanId, Spans, is_root
 from thinkmeter_schema.settle.links import span_hash
 
@@ -52,6 +52,6 @@ def claim(call: Report, owner: Span) -> None:
     if owner.task_id:
         call.task_type, call.tenant = owner.task_type, owner.tenant
         return
-    trace = owner.trace_id.replace("-", "")
-    call.task_id = f"{trace}-{owner.span_id:016x}" if owner.role == "agent" else trace
+    trace = hex_trace_id(owner.trace_id)
+    call.task_id = f"{trace}-{hex_span_id(owner.span_id)}" if owner.role == "agent" else trace
     call.task_type = owner.name

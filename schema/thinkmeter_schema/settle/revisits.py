@@ -8,6 +8,7 @@ from thinkmeter.fields import Span
 from thinkmeter_schema.settle.ancestry import MAX_ANCESTORS
 from thinkmeter_schema.settle.index import Address
 from thinkmeter_schema.settle.links import SPAN_HASH_SQL, span_hash
+from thinkmeter_schema.settle.reading import RoundReader
 from thinkmeter_schema.store.connection import Session
 
 _NOW_MS = "toUnixTimestamp64Milli(now64(3))"
@@ -24,8 +25,7 @@ class Cause(msgspec.Struct, frozen=True):
 
 def add_filed_under(session: Session, keys: Sequence[int], cause: Cause) -> None:
     if keys and cause.generation < MAX_ANCESTORS:
-        session.run("CREATE OR REPLACE TEMPORARY TABLE crowded_keys (key UInt64) ENGINE = Memory")
-        session.insert("crowded_keys", ["key"], zip(keys))
+        RoundReader(session).stage("crowded_keys", {"key": "UInt64"}, zip(keys))
         session.run(
             f"""INSERT INTO revisits
             SELECT {cause.generation + 1}, batch, span_hash, {cause.batch} FROM span_index WHERE key IN crowded_keys"""

@@ -11,6 +11,7 @@ import msgspec
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.names import clean_name
+from thinkmeter_schema.rows import hex_trace_id
 
 Dimension = Literal["user", "tenant"]
 
@@ -142,7 +143,7 @@ class ErasedNames:
 
 
 def _replace_mentions(span: Span, mentions: _Mentions, *, in_task_id: bool) -> None:
-    if span.task_id.startswith(span.trace_id.replace("-", "") or "-"):
+    if span.task_id.startswith(hex_trace_id(span.trace_id) or "-"):
         # An outcome of a task that was inferred from a trace: its type is the name of a span.
         span.task_type = mentions.replace(span.task_type) if span.role == "outcome" else span.task_type
     elif in_task_id:
