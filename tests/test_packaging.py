@@ -1,10 +1,14 @@
 """The package as users install it, away from the checkout."""
 
+import ast
+import re
 import shutil
 import site
 import subprocess
 import sys
+import tomllib
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -66,3 +70,32 @@ assert thinkmeter.flush()
     assert service.total("tasks") == {"tasks": 1}
     refused = subprocess.run([commands / "thinkmeter", "serve"], capture_output=True, text=True)
     assert (refused.returncode, "[server]" in refused.stderr) == (1, True)
+
+
+def test_every_package_that_we_import_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    library = project["project"]["dependencies"]
+    server = library + project["project"]["optional-dependencies"]["server"]
+    # By file, because several distributions share the `google` and `opentelemetry` folders.
+    files = {
+        requirement: {str(file) for file in metadata.files(re.match(r"[\w-]+", requirement)[0])}
+        for requirement in server
+    }
+    undeclared = set()
+    for package in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
+        declared = set().union(*map(files.get, library if package == "collector/thinkmeter" else server))
+        for names in imports_in(ROOT / package):
+            paths = [name.replace(".", "/") + ending for name in names for ending in (".py", "/__init__.py")]
+            if not names[0].startswith("thinkmeter") and names[0].split(".")[0] not in sys.stdlib_module_names:
+                undeclared |= {names[0]} if declared.isdisjoint(paths) else set()
+    assert undeclared == set()
+
+
+def imports_in(folder):
+    """For each import, the modules that it may mean."""
+    for file in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ([alias.name] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ([node.module, f"{node.module}.{alias.name}"] for alias in node.names)

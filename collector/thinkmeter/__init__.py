@@ -3,22 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from thinkmeter.context import continue_task, task_headers
 from thinkmeter.delivery import flush
 from thinkmeter.instrumentation import instrument
+from thinkmeter.middleware import ASGIMiddleware, WSGIMiddleware
 from thinkmeter.processor import SpanProcessor
-from thinkmeter.tasks import Task, set_outcome, task
+from thinkmeter.tasks import Task, continue_task, set_outcome, task, task_headers
 
 if TYPE_CHECKING:
     from thinkmeter.policies import Policies, Policy, PolicyError, PolicyViolation
 
 __all__ = [
+    "ASGIMiddleware",
     "Policies",
     "Policy",
     "PolicyError",
     "PolicyViolation",
     "SpanProcessor",
     "Task",
+    "WSGIMiddleware",
     "continue_task",
     "flush",
     "instrument",

@@ -53,7 +53,8 @@ class Call(msgspec.Struct, gc=False):
         self.flags.add(output)
 
     def attributes(self) -> dict[str, object]:
-        attributes = dict(zip(_NAMES, msgspec.structs.astuple(self), strict=False))
+        values = msgspec.structs.astuple(self)
+        attributes = {name: value for name, value in zip(_NAMES, values, strict=False) if value is not None}
         # For Google's hosts, the level attribute means the thinking level unless we say otherwise.
         flags = self.flags | {Flag.EFFORT} if self.effort and self.provider.startswith("gcp.") else self.flags
         attributes[NAME_OF["flags"]] = write_flags(flags) or None

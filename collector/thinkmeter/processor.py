@@ -7,9 +7,11 @@ from opentelemetry.context import Context
 from opentelemetry.sdk import trace as sdk
 
 from thinkmeter import delivery
-from thinkmeter.context import Scope, current_scope
+from thinkmeter.context import current_scope
+from thinkmeter.delivery import application
 from thinkmeter.delivery.record import Record
 from thinkmeter.faults import contained
+from thinkmeter.scope import Scope
 from thinkmeter.vocabulary import CALL_OPERATIONS, DIGESTS, FIELD_OF, NAME_OF, TAG_PREFIX, digest
 
 # Spans that never end must not grow our tables without bound.
@@ -44,23 +46,23 @@ def attach_to_application() -> None:
     if not _in_use and delivery.is_started():
         provider = trace.get_tracer_provider()
         if isinstance(provider, sdk.TracerProvider):
-            delivery.describe_application(provider.resource.attributes)
+            application.describe(provider.resource.attributes)
             provider.add_span_processor(SpanProcessor())
 
 
 class SpanProcessor(sdk.SpanProcessor):
-    """Add this to a TracerProvider that is not the global one. It changes no span and never blocks or raises."""
+    """Add this to a TracerProvider that is not the global one. It changes no span and never waits or raises."""
 
     def __init__(self, endpoint: str | None = None, token: str | None = None) -> None:
         global _in_use
         _in_use = True
         if endpoint or token or not delivery.is_started():
-            delivery.start(endpoint, token)
+            delivery.start([delivery.destination_for(delivery.service_sender(endpoint, token))])
 
     def on_start(self, span: sdk.Span, parent_context: Context | None = None) -> None:
         with contained:
-            delivery.describe_application(span.resource.attributes)
-            if scope := current_scope(parent_context) or current_scope():
+            application.describe(span.resource.attributes)
+            if scope := current_scope():
                 _remember(_scopes, span.context.span_id, scope)
 
     def on_end(self, span: sdk.ReadableSpan) -> None:

@@ -1,27 +1,30 @@
 """Business tasks, the steps inside them, and their outcomes."""
 
-import contextvars
 import functools
 import inspect
+import math
 import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import Callable, Generator, Mapping
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from typing import Any, Literal, Protocol, Self, TypeVar, cast, get_args
 
-from opentelemetry import context as otel
 from opentelemetry import trace
 
-from thinkmeter import delivery, processor
+from thinkmeter import baggage, delivery, processor
 from thinkmeter.call import Call
-from thinkmeter.context import Scope, current_scope, parent_ids, using, with_scope
-from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
-from thinkmeter.faults import contained
+from thinkmeter.context import Block, Work, current_scope, parent_ids, using
+from thinkmeter.delivery import application
+from thinkmeter.delivery.record import Record, as_text, new_span_id, new_trace_id
+from thinkmeter.faults import contained, warn
+from thinkmeter.scope import Life, Scope
+from thinkmeter.streams import async_generators_under, finish_later, generator_under
 from thinkmeter.vocabulary import NAME_OF, TAG_PREFIX
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Outcome = Literal["success", "failure"]
 Review = Literal["needed", "done", "none"]
+_TENANT, _ENVIRONMENT, _POLICY = NAME_OF["tenant"], NAME_OF["environment"], NAME_OF["policy"]
 
 
 class TaskPolicy(Protocol):
@@ -39,11 +42,26 @@ class TaskPolicy(Protocol):
 
 
 def _named(**fields: object) -> dict[str, str]:
-    return {NAME_OF[field]: str(value) for field, value in fields.items() if value is not None and value != ""}
+    texts = {NAME_OF[field]: as_text(value) for field, value in fields.items() if value is not None}
+    return {name: text for name, text in texts.items() if text}
+
+
+def _as_score(score: Any) -> float | None:
+    """A score that is no number is left out, so that the rest of the task is stored."""
+    if score is None:
+        return None
+    with suppress(Exception):
+        if math.isfinite(number := float(score)):
+            return number
+    warn("Thinkmeter left out a score of type %s, which is not a finite number", type(score).__name__)
+    return None
 
 
 class Task:
-    """One piece of business work. Use it as a context manager or a decorator; inside another task it is a step."""
+    """One piece of business work. Use it as a context manager or a decorator.
+
+    Inside another task it is a step of that one, unless it names another tenant or environment.
+    """
 
     def __init__(
         self,
@@ -58,27 +76,31 @@ class Task:
         tags: Mapping[str, object] | None = None,
         environment: str | None = None,
     ) -> None:
-        self.type = str(task_type)
-        self.id = "" if id is None else str(id)
+        self.type = as_text(task_type)
+        self.id = "" if id is None else as_text(id)
         self._policy = None if isinstance(policy, str) else policy
-        self._identity = _named(task_type=task_type, tenant=tenant, environment=environment)
+        self._owner = _named(tenant=tenant, environment=environment)
         self._labels = _named(
             team=team,
             user=user,
             policy=self._policy.id if self._policy else policy,
             policy_version=self._policy.version if self._policy else policy_version,
         )
-        self._labels.update({TAG_PREFIX + str(name): str(value) for name, value in (tags or {}).items()})
+        self._labels.update({TAG_PREFIX + as_text(name): as_text(value) for name, value in (tags or {}).items()})
         self._given_id = self.id
         self._result: dict[str, object] = {}
         self._record: Record | None = None
 
+    @property
+    def has_outcome(self) -> bool:
+        return NAME_OF["outcome"] in self._result
+
     def succeed(self, *, score: float | None = None) -> None:
-        self._set(outcome="success", outcome_note=None, score=score)
+        self._set(outcome="success", outcome_note=None, score=_as_score(score))
 
     def fail(self, reason: str | None = None, *, score: float | None = None) -> None:
         """`reason` is stored: make it a label of your own, not the model's text."""
-        self._set(outcome="failure", outcome_note=reason, score=score)
+        self._set(outcome="failure", outcome_note=None if reason is None else as_text(reason), score=_as_score(score))
 
     def needs_review(self) -> None:
         self._set(review="needed")
@@ -89,33 +111,45 @@ class Task:
         if self._record is not None and self._record.ended_ns and not self._is_step:
             _send_outcome(self._scope.stamp, result)
 
-    def _begin(self) -> Scope:
-        processor.attach_to_application()
-        outer = current_scope()
-        trace_id, parent_id = parent_ids(outer)
-        self._is_step = outer is not None
-        if outer is None:
-            stamp = self._identity | _named(task_id=self._given_id or f"{new_trace_id():032x}") | self._labels
-        else:
+    def _is_step_of(self, outer: Scope) -> bool:
+        theirs = {_ENVIRONMENT: application.resource()[application.ENVIRONMENT], **outer.stamp}
+        return outer.keeps_inner_tasks or all(theirs.get(name) == value for name, value in self._owner.items())
+
+    def _stamp(self, outer: Scope | None) -> dict[str, str]:
+        if outer is not None and self._is_step:
             stamp = {**outer.stamp, **_named(step=self.type)}
-            if NAME_OF["policy"] in self._labels:
+            if _POLICY in self._labels:
                 stamp.pop(NAME_OF["policy_version"], None)
-            stamp |= self._labels
+            return stamp | self._labels
+        # The outer task's user, team and tags could be another customer's.
+        inherited = {name: outer.stamp[name] for name in (_TENANT, _ENVIRONMENT) if outer and name in outer.stamp}
+        identity = _named(task_type=self.type, task_id=self._given_id or f"{new_trace_id():032x}")
+        return inherited | self._owner | identity | self._labels
+
+    def _begin(self, outer: Scope | None) -> Scope:
+        with contained:
+            processor.attach_to_application()
+        trace_id, parent_id = parent_ids(outer)
+        self._is_step = outer is not None and self._is_step_of(outer)
+        # The task of another service has no span here, and its end cannot be seen.
+        self._shares_life = self._is_step and outer is not None and outer.span_id != 0
+        stamp = self._stamp(outer)
         self.id = stamp[NAME_OF["task_id"]]
         self._result = {}
         self._record = Record(trace_id or new_trace_id(), new_span_id(), parent_id, self.type, time.time_ns())
-        inherits_policy = outer is not None and NAME_OF["policy"] not in self._labels
+        check_policy: Callable[[Call], None] | None = self._policy.check if self._policy else None
+        if outer and self._is_step and _POLICY not in self._labels:
+            check_policy = outer.check_policy
         self._scope = Scope(
             stamp,
             self._record.trace_id,
             self._record.span_id,
             outer_span_id=trace.get_current_span().get_span_context().span_id,
-            before_call=self._policy.check
-            if self._policy
-            else outer.before_call
-            if outer and inherits_policy
-            else None,
+            life=outer.life if outer and self._shares_life else Life(),
+            check_policy=check_policy,
+            before_call=outer.before_call if outer else None,
             after_call=outer.after_call if outer else None,
+            keeps_inner_tasks=outer is not None and outer.keeps_inner_tasks,
         )
         if self._policy and self._policy.require_human_review:
             self.needs_review()
@@ -125,26 +159,32 @@ class Task:
         if (record := self._record) is None:
             return
         record.ended_ns = time.time_ns()
-        record.attributes = {**self._scope.stamp, **self._result, NAME_OF["kind"]: "step" if self._is_step else "task"}
-        if self._policy:
-            record.attributes[NAME_OF["policy_definition"]] = self._policy.definition
-        clean_exit = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
-        if error is not None and not clean_exit:
-            record.failed = True
-            record.attributes[NAME_OF["error_type"]] = type(error).__name__
-        delivery.send(record)
+        with contained:
+            kind = "step" if self._is_step else "task"
+            record.attributes = {**self._scope.stamp, **self._result, NAME_OF["kind"]: kind}
+            if self._policy:
+                record.attributes[NAME_OF["policy_definition"]] = self._policy.definition
+            clean_exit = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
+            if error is not None and not clean_exit:
+                record.failed = True
+                record.attributes[NAME_OF["error_type"]] = type(error).__name__
+            delivery.send(record)
+            if not self._shares_life:
+                self._scope.life.end()
 
     def __enter__(self) -> Self:
-        self._token: contextvars.Token[otel.Context] | None = None
+        self._block: Block | None = None
         with contained:
-            self._token = otel.attach(with_scope(self._begin()))
+            block = Block(self._begin(current_scope()))
+            block.__enter__()
+            self._block = block
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with contained:
-            if self._token is not None:
-                otel.detach(self._token)
-            self._end(error)
+            if self._block is not None:
+                self._block.__exit__()
+        self._end(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -152,61 +192,57 @@ class Task:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
 
+    def as_work(self, outer: Scope | None) -> Work:
+        """Begin the task without making it current. It ends when the work does."""
+        with contained:
+            return Work(self._begin(outer), self._end)
+        return Work(None, lambda error: None)
+
     def __call__(self, function: Function) -> Function:
-        """Run each call of `function` as a task of its own."""
+        """Run each call of `function` as a task of its own, which lasts to the end of any stream that it returns."""
+
+        def begin() -> Work:
+            return copy(self).as_work(current_scope())
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            with copy(self):
-                return function(*args, **kwargs)
+            work = begin()
+            with work:
+                result = function(*args, **kwargs)
+            return finish_later(result, work)
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            with copy(self):
-                return await function(*args, **kwargs)
+            work = begin()
+            with work:
+                result = await function(*args, **kwargs)
+            return finish_later(result, work)
 
-        # A generator runs in its consumer's context, so the task is current only while the next item is being made.
         def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            with copy(self)._running() as scope, closing(function(*args, **kwargs)) as items:
-                sent = None
-                while True:
-                    try:
-                        with using(scope):
-                            item = items.send(sent)
-                    except StopIteration as stop:
-                        return stop.value
-                    sent = yield item
+            return (yield from generator_under(function(*args, **kwargs), begin()))
 
-        async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-            with copy(self)._running() as scope:
-                async with aclosing(function(*args, **kwargs)) as items:
-                    sent = None
-                    while True:
-                        try:
-                            with using(scope):
-                                item = await items.asend(sent)
-                        except StopAsyncIteration:
-                            return
-                        sent = yield item
-
+        # Frameworks look at what kind of function they are given, so the wrapper is of the same kind.
         wrapper: Callable[..., Any] = plain
         if inspect.iscoroutinefunction(function):
             wrapper = coroutine
         elif inspect.isgeneratorfunction(function):
             wrapper = generator
         elif inspect.isasyncgenfunction(function):
-            wrapper = async_generator
+            wrapper = async_generators_under(lambda *args, **kwargs: (function(*args, **kwargs), begin()))
         return cast(Function, functools.wraps(function)(wrapper))
-
-    @contextmanager
-    def _running(self) -> Iterator[Scope]:
-        try:
-            yield self._begin()
-        except BaseException as error:
-            self._end(error)
-            raise
-        self._end(None)
 
 
 task = Task
+
+
+def task_headers() -> dict[str, str]:
+    """Headers that carry the current task, with its tenant and user, to another of your services."""
+    scope = current_scope()
+    return {"baggage": baggage.write_header(scope)} if scope else {}
+
+
+def continue_task(headers: Mapping[str, str]) -> AbstractContextManager[None]:
+    """Put the calls in this block under the task that the `baggage` header names. The caller is believed."""
+    header = ",".join(value for name, value in headers.items() if name.lower() == "baggage")
+    return using(baggage.read_header(header))
 
 
 def set_outcome(
@@ -225,7 +261,7 @@ def set_outcome(
         raise ValueError(f"outcome must be one of {get_args(Outcome)} and review one of {get_args(Review)}")
     _send_outcome(
         _named(task_type=task_type, task_id=id, tenant=tenant, environment=environment),
-        {**_named(outcome=outcome, review=review, outcome_note=note), NAME_OF["score"]: score},
+        {**_named(outcome=outcome, review=review, outcome_note=note), NAME_OF["score"]: _as_score(score)},
     )
 
 

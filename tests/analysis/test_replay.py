@@ -11,8 +11,10 @@ from thinkmeter_analysis.replay.cases import read_cases
 from thinkmeter_schema.errors import Invalid
 
 MODULE = """
-import httpx2
+import httpx2, thinkmeter
 
+# As in production. A replay is still held to its limit, and billed to nobody.
+@thinkmeter.task("answer", tenant="acme", environment="production", policy="its own")
 def ask(case, policy):
     params = policy.params("openai.responses", model="gpt-5.5")
     return httpx2.post("{url}/v1/responses", json=params | {{"input": case["input"]}}).json()["output"]

@@ -1,40 +1,54 @@
 """Nothing is lost or doubled, whatever happens to the application or the service."""
 
-import os
+import hashlib
 import random
+import shutil
 import signal
-import subprocess
-import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-import thinkmeter
-from tests.library.test_tasks import ask
 from tests.support.servers import PROTOBUF, Process, free_port, local_server, wait_for
-from tests.support.spans import call, request_body
-from thinkmeter.delivery import shipper, spool
+from tests.support.spans import call, pick, request_body
 
-APPLICATION = """
-import httpx2, os, sys, time, thinkmeter
-thinkmeter.instrument()
-answer = {"status": "completed", "output": [], "usage": {"input_tokens": 3, "output_tokens": 1}}
-client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=answer)))
-def work(*_):
-    with thinkmeter.task("work"):
-        client.post("https://api.openai.com/v1/responses", json={"model": "gpt-5.5"})
-"""
+SPOOLS = Path(__file__).parents[1] / "samples" / "spools"
 
 
-def application(url, script, **env):
-    environment = os.environ | {"THINKMETER_ENDPOINT": url} | env
-    return subprocess.Popen(
-        [sys.executable, "-c", APPLICATION + script], env=environment, stdout=subprocess.PIPE, text=True
-    )
+class Front:
+    """Stands before the service, and passes requests on unless it is told to hang or to answer with a status."""
+
+    def __init__(self, programs):
+        self.behaviour, self.headers, self._service, self._over = "pass", [], programs.service, threading.Event()
+
+    def respond(self, handler, body):
+        self.headers.append(handler.headers)
+        if (behaviour := self.behaviour) == "pass":
+            reply = self._service.http.post("/v1/traces", content=body, headers=PROTOBUF | {"content-encoding": "gzip"})
+            return reply.status_code, {}, reply.content
+        if behaviour == "hang":
+            self._over.wait()
+        return 500 if behaviour == "hang" else behaviour, {}, b""
+
+    @contextmanager
+    def serving(self):
+        with local_server(self.respond) as url:
+            yield url
+            self._over.set()
 
 
-def test_kills_under_load_lose_nothing_and_double_nothing(tmp_path):
+@pytest.fixture
+def front(programs):
+    front = Front(programs)
+    with front.serving() as url:
+        programs.environment["THINKMETER_ENDPOINT"] = url
+        yield front
+
+
+def test_kills_under_load_lose_nothing_and_double_nothing(programs, tmp_path):
     service, stop = Process("--data", tmp_path / "data").start(), tmp_path / "stop"
     load = f"""
 made = 0
@@ -45,7 +59,7 @@ while not os.path.exists({str(stop)!r}):
 assert thinkmeter.flush(120)
 print(made)
 """
-    apps = [application(service.url, load) for _ in range(2)]
+    apps = [programs.script(load, THINKMETER_ENDPOINT=service.url) for _ in range(2)]
     pause = random.Random(5).uniform
     try:
         with ThreadPoolExecutor() as pool:
@@ -58,7 +72,7 @@ print(made)
                 service.start()
         stop.touch()
         made = sum(int(app.communicate()[0]) for app in apps)
-        expected = {"calls": made, "tasks": made, "input_tokens": 3 * made}
+        expected = {"calls": made, "tasks": made, "input_tokens": 1000 * made}
         assert made > 400
         assert service.total("calls,tasks,input_tokens") == expected
         # A filter on the user is answered from the rows, not from the rollups.
@@ -68,70 +82,198 @@ print(made)
         service.kill()
 
 
-def test_calls_made_during_an_outage_are_delivered_by_the_next_run(tmp_path):
-    service = Process("--data", tmp_path / "data")
-    assert application(service.url, "work(); work(); assert not thinkmeter.flush(); work()").wait() == 0
-    with service:
-        assert application(service.url, "work()").wait() == 0
-        assert service.total("calls,tasks") == {"calls": 4, "tasks": 4}
+def test_calls_made_during_an_outage_are_delivered_by_the_next_run(programs, front):
+    front.behaviour = 502
+    assert programs.script("work(); work(); assert not thinkmeter.flush(); work()").wait() == 0
+    front.behaviour = "pass"
+    assert programs.script("work('b')").wait() == 0
+    assert programs.calls_by() == {"a": 3, "b": 1}
+    assert [path for path in programs.spool.rglob("*") if path.is_file()] == []
 
 
-def test_forked_children_and_exit_without_flush(service):
+def test_forked_children_that_leave_without_a_word_as_in_rq(programs):
     script = """
-import multiprocessing
-work()
-if not (child := os.fork()):
-    work()
-    sys.exit()
-os.waitpid(child, 0)
-process = multiprocessing.get_context("fork").Process(target=work)
-process.start()
-process.join()
-with multiprocessing.get_context("fork").Pool(2) as pool:
-    pool.map(work, range(4))
+for tenant in "abbb" * 5:
+    if not (child := os.fork()):
+        work(tenant)
+        os._exit(0) if tenant == "b" else os.kill(os.getpid(), signal.SIGKILL)
+    os.waitpid(child, 0)
+assert thinkmeter.flush()
+os._exit(0)
 """
-    assert application(service.url, script).wait() == 0
-    assert application(service.url, "assert thinkmeter.flush()").wait() == 0
-    assert service.total("calls,tasks") == {"calls": 7, "tasks": 7}
+    assert programs.script(script).wait() == 0
+    assert programs.calls_by() == {"a": 5, "b": 15}
 
 
-def test_the_applications_own_exporter_settings_are_not_used(service):
-    seen = []
-    with local_server(lambda handler, body: seen.append(handler.headers) or (200, {}, b"")) as url:
-        theirs = {"OTEL_EXPORTER_OTLP_ENDPOINT": service.url, "OTEL_EXPORTER_OTLP_HEADERS": "x-key=theirs"}
-        assert application(url, "work()", THINKMETER_TOKEN="ours", **theirs).wait() == 0
-    assert [(headers["authorization"], headers["x-key"]) for headers in seen] == [("Bearer ours", None)]
-    assert service.total("calls") == {"calls": 0}
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_a_process_that_is_ended_while_the_service_hangs_loses_nothing(programs, front, end):
+    front.behaviour = "hang"
+    app = programs.script(
+        "[work() for _ in range(50)]; input(); [work() for _ in range(50)]; print(flush=True); input()"
+    )
+    wait_for(lambda: front.headers)
+    print(file=app.stdin, flush=True)
+    app.stdout.readline()
+    app.send_signal(end)
+    assert app.wait() == -end
+    front.behaviour = "pass"
+    # It makes no call, does not flush and does not exit. Its name is not put on the other's spans.
+    programs.script("input()", THINKMETER_SERVICE="another")
+    wait_for(lambda: not [path for path in programs.spool.rglob("*") if path.is_file()])
+    assert programs.calls_by() == {"a": 100}
 
 
-def test_what_must_be_dropped_is_counted_and_reported(recording, monkeypatch):
-    with monkeypatch.context() as outage:
-        outage.setattr(shipper, "MAX_QUEUED_SPANS", 5)
-        outage.setattr(spool, "MAX_SPOOL_BYTES", 0)
-        outage.setattr(shipper.Shipper, "_post", lambda *_: False)
-        for _ in range(40):
-            ask()
-        assert not thinkmeter.flush()
-    assert thinkmeter.flush()
-    (loss,) = recording.get("quality")["losses"]
-    assert loss["reason"] == "dropped by the library"
-    assert 0 < loss["spans"] == 40 - recording.total("calls")["calls"]
+def test_threads_and_processes_that_write_and_send_at_once_deliver_each_call_once(programs):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+def busy(tenant):
+    for number in range(100):
+        work(tenant)
+        assert number % 20 or thinkmeter.flush()
+list(ThreadPoolExecutor(3).map(busy, "abb"))
+"""
+    assert [app.wait() for app in [programs.script(script) for _ in range(3)]] == [0, 0, 0]
+    assert (programs.calls_by(), programs.losses()) == ({"a": 300, "b": 600}, [])
 
 
-def test_what_is_lost_at_exit_is_reported_by_the_next_run(serve, tmp_path):
-    port, home = free_port(), {"THINKMETER_SPOOL_DIR": str(tmp_path)}
-    full = "from thinkmeter.delivery import spool; spool.MAX_SPOOL_BYTES = 0; work(); work()"
-    assert application(f"http://127.0.0.1:{port}", full, **home).wait() == 0
-    service = serve(port=port)
-    assert application(service.url, "work()", **home).wait() == 0
-    assert [loss["spans"] for loss in service.get("quality")["losses"]] == [4]
+def test_only_the_first_child_waits_for_a_service_that_hangs(programs, front):
+    front.behaviour = "hang"
+    script = """
+import multiprocessing, threading
+def watched():
+    work()
+    wait = threading.Event.wait
+    threading.Event.wait = lambda event, timeout=None: print(timeout, flush=True) or wait(event, timeout)
+for _ in range(5):
+    (child := multiprocessing.get_context("fork").Process(target=watched)).start()
+    child.join()
+os._exit(0)
+"""
+    assert programs.script(script).communicate()[0].split() == ["0.25"]
+    front.behaviour = "pass"
+    assert programs.script("").wait() == 0
+    assert programs.calls_by() == {"a": 5}
 
 
-def test_a_service_that_hangs_does_not_hold_up_the_application_or_its_exit(tmp_path):
-    with local_server(lambda *_: time.sleep(60)) as url:
-        app = application(url, "work(); time.sleep(1); work()", THINKMETER_SPOOL_DIR=str(tmp_path))
-        assert app.wait(50) == 0
-    assert sum(spool.Spool.spans_in(file) for file in tmp_path.rglob("*.otlp")) == 4
+def test_a_stream_that_is_still_open_at_exit_is_a_call(programs):
+    script = """
+import httpx2
+answer = lambda request: httpx2.Response(200, content=iter([b"data: {}\\n\\n"]))
+client = httpx2.Client(transport=httpx2.MockTransport(answer))
+request = client.build_request("POST", "https://api.openai.com/v1/responses", json={"model": "m", "stream": True})
+unread = client.send(request, stream=True)
+if not os.fork():
+    sys.exit()
+os.wait()
+"""
+    assert programs.script(script).wait() == 0
+    assert programs.calls_by("finish") == {"cancelled": 1}
+
+
+def test_the_spools_of_every_version_are_delivered(programs, service):
+    """Each file holds a task with one call, for the tenant in its folder's name."""
+    folder = programs.spool / hashlib.sha256(service.url.encode()).hexdigest()[:16]
+    for sample in SPOOLS.iterdir():
+        shutil.copytree(sample, folder, dirs_exist_ok=True)
+    assert programs.script("assert thinkmeter.flush()", THINKMETER_ENDPOINT=service.url).wait() == 0
+    rows = service.rows("tasks,calls,cost_usd", group_by="service,tenant")
+    assert {pick(row, "service", "tenant"): pick(row, "tasks", "calls", "cost_usd") for row in rows} == {
+        ("sample", sample.name): (1, 1, "0.012") for sample in SPOOLS.iterdir()
+    }
+
+
+def test_a_damaged_line_is_counted_and_the_rest_are_delivered(programs, front):
+    front.behaviour = "hang"
+    assert programs.script("work(); work(); os._exit(0)").wait() == 0
+    (file,) = [path for path in programs.spool.rglob("*") if path.is_file()]
+    file.write_bytes(file.read_bytes().replace(b'"is_call"', b"\xff\0", 1))
+    front.behaviour = "pass"
+    assert programs.script("assert not thinkmeter.flush()").wait() == 0
+    assert (programs.calls_by(), programs.losses()) == ({"a": 1}, [1])
+
+
+def test_what_a_full_spool_drops_is_reported_by_the_next_run(programs, front):
+    front.behaviour = 502
+    full = "from thinkmeter.delivery import spool; spool.MAX_SPOOL_BYTES = 0; work(); thinkmeter.flush(); work()"
+    assert programs.script(full).wait() == 0
+    front.behaviour = "pass"
+    assert programs.script("work('b')").wait() == 0
+    assert (programs.calls_by(), programs.losses()) == ({"b": 1}, [4])
+
+
+def test_a_spool_that_cannot_be_written_gives_way_to_the_temporary_folder(programs):
+    programs.spool.touch()
+    assert programs.script("work(); os._exit(0)").wait() == 0
+    assert programs.script("work('b')").wait() == 0
+    assert programs.calls_by() == {"a": 1, "b": 1}
+
+
+def test_with_no_disk_at_all_spans_wait_in_memory_and_the_excess_is_counted(programs, front):
+    programs.spool.touch()
+    front.behaviour = 502
+    script = """
+from thinkmeter.delivery import shipper
+os.environ["TMPDIR"], shipper.MAX_SPANS_IN_MEMORY = os.environ["THINKMETER_SPOOL_DIR"], 5
+[ask() for _ in range(40)]
+print(thinkmeter.flush(), flush=True)
+input()
+"""
+    app = programs.script(script)
+    assert app.stdout.readline() == "False\n"
+    front.behaviour = "pass"
+    app.communicate("\n")
+    assert (programs.calls_by(), programs.losses()) == ({None: 5}, [35])
+
+
+def test_the_applications_own_exporter_settings_are_not_used(programs, front):
+    theirs = {"OTEL_EXPORTER_OTLP_ENDPOINT": programs.service.url, "OTEL_EXPORTER_OTLP_HEADERS": "x-key=theirs"}
+    front.behaviour = 200
+    assert programs.script("work()", THINKMETER_TOKEN="ours", **theirs).wait() == 0
+    assert {(headers["authorization"], headers["x-key"]) for headers in front.headers} == {("Bearer ours", None)}
+    assert programs.calls_by() == {}
+
+
+def test_the_stock_grpc_exporter_carries_calls_tasks_and_those_of_children(programs, tmp_path):
+    port = free_port()
+    script = f"""
+import multiprocessing
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+thinkmeter.instrument(exporter=OTLPSpanExporter("127.0.0.1:{port}", insecure=True))
+for method in ("fork", "spawn"):
+    with multiprocessing.get_context(method).Pool(1) as pool, thinkmeter.task("pooled", tenant=method):
+        pool.map(ask, range(2))
+work()
+"""
+    with Process("--data", tmp_path / "data", grpc_port=port) as service:
+        assert programs.script(script).wait() == 0
+        rows = service.rows("tasks,calls,output_tokens", group_by="tenant", service=programs.name)
+    assert {row["tenant"]: pick(row, "tasks", "calls", "output_tokens") for row in rows} == {
+        **{"fork": (1, 2, 2000), "spawn": (1, 2, 2000)},
+        "a": (1, 1, 1000),
+    }
+    assert programs.calls_by() == {}
+
+
+def test_with_an_endpoint_too_the_spans_also_stand_in_the_applications_own_trace(programs):
+    script = """
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+class FailsOnce(InMemorySpanExporter):
+    def export(self, spans):
+        self.export = super().export
+        raise OSError
+thinkmeter.instrument(os.environ["THINKMETER_ENDPOINT"], exporter=(exporter := FailsOnce()))
+with TracerProvider().get_tracer("app").start_as_current_span("request") as request:
+    work()
+thinkmeter.flush()
+assert thinkmeter.flush()
+call, task = exporter.get_finished_spans()
+assert (task.name, task.parent.span_id) == ("work", request.context.span_id)
+assert (call.context.trace_id, call.parent.span_id) == (request.context.trace_id, task.context.span_id)
+assert call.attributes["gen_ai.usage.output_tokens"] == 1000
+"""
+    assert programs.script(script).wait() == 0
+    assert programs.calls_by() == {"a": 1}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])

@@ -272,6 +272,17 @@ def test_it_stops_before_a_further_call_could_pass_the_cost_limit(recording, run
     assert_has(recording.get("tasks/1"), outcome="failure", review="needed", cost_usd="0.07")
 
 
+def test_a_task_inside_a_run_cannot_escape_its_cost_limit(recording):
+    script = Script(EMPTY)
+
+    @thinkmeter.task("inner", tenant="another", policy="its own")
+    def attempt(chosen):
+        return script.openai().responses.create(**chosen.params("openai.responses", model="gpt-5.5"), input="x")
+
+    chosen = policy(max_generated_tokens=1000, max_cost_usd="0.04", fallback=[{"effort": "low"}])
+    assert (chosen.run(attempt).failure, len(script.requests)) == ("max_cost", 1)
+
+
 def test_a_cut_off_parse_falls_back_and_any_other_exception_is_the_applications(recording):
     class Verdict(pydantic.BaseModel):
         risk: str

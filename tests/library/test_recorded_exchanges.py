@@ -37,9 +37,13 @@ def exchanges():
         return [json.loads(line) for line in lines]
 
 
+def body_of(response):
+    return base64.b64decode(response["body"]) if response.get("body_base64") else response["body"].encode()
+
+
 def answer_of(exchange, chunk_bytes, compressed):
     response = exchange["response"]
-    body, headers = response["body"].encode(), {"content-type": response["content_type"]}
+    body, headers = body_of(response), {"content-type": response["content_type"]}
     if compressed:
         body, headers["content-encoding"] = gzip.compress(body), "gzip"
     chunks = [body[start : start + chunk_bytes] for start in range(0, len(body), chunk_bytes)]
@@ -59,7 +63,7 @@ def through_sdk(exchange, script, is_async):
         if api == "responses":
             return client.responses.create(stream=stream, extra_body=body)
         return client.chat.completions.create(model="", messages=[], stream=stream, extra_body=body)
-    if "enum-encoding" in url:
+    if "enum-encoding" in url or api == "converse":
         return None
     client = script.gemini(vertexai=exchange["provider"] == "vertex")
     script.keep_alive = client
@@ -87,10 +91,9 @@ async def replay(exchange, is_async, chunk_bytes, compressed):
 
 def replay_converse(exchange, client):
     response = exchange["response"]
-    body = base64.b64decode(response["body"]) if response.get("body_base64") else response["body"].encode()
 
     def answer(request, **_):
-        raw = urllib3.HTTPResponse(io.BytesIO(body), preload_content=False)
+        raw = urllib3.HTTPResponse(io.BytesIO(body_of(response)), preload_content=False)
         return AWSResponse(request.url, response["status"], {"content-type": response["content_type"]}, raw)
 
     client.meta.events.register("before-send", answer, unique_id="replay")
@@ -132,7 +135,7 @@ def check(recording, replayed):
     ("is_async", "chunk_bytes", "compressed"), [(False, 10**9, False), (True, 37, False), (False, 101, True)]
 )
 def test_every_exchange_comes_out_of_the_api_with_its_expected_values(recording, is_async, chunk_bytes, compressed):
-    replayed = [exchange for exchange in exchanges() if exchange["api"] != "converse"]
+    replayed = exchanges()
     for exchange in replayed:
         with thinkmeter.task("replay", id=exchange["id"]):
             asyncio.run(replay(exchange, is_async, chunk_bytes, compressed))

@@ -1,25 +1,17 @@
-"""Tasks in the application: where they reach, and how they end."""
+"""Tasks in the application: how they nest, and how they end."""
 
-import asyncio
 import random
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.pool import ThreadPool
+from decimal import Decimal
+from fractions import Fraction
 
-import httpx2
 import pytest
-from opentelemetry import baggage, context, propagate
 
 import thinkmeter
-from tests.support.providers import Script, response
-from tests.support.spans import assert_has, pick
-
-
-def ask(answer=None, script=None):
-    script = script or Script(answer or response())
-    return httpx2.Client(transport=script).post("https://api.openai.com/v1/responses", json={"model": "house-model"})
+from tests.support.providers import ask, response
+from tests.support.spans import assert_has, call, pick, task
 
 
 def test_a_nested_task_is_a_step_with_its_own_policy(recording):
@@ -39,60 +31,59 @@ def test_a_nested_task_is_a_step_with_its_own_policy(recording):
     assert [step["step"] for step in recording.get("tasks/1")["steps"]] == ["summary"]
 
 
-def test_tasks_follow_asyncio_and_thread_pools(recording):
-    @thinkmeter.task("async")
-    async def work():
-        await asyncio.gather(asyncio.to_thread(ask), asyncio.get_running_loop().run_in_executor(None, ask))
-
-    async def both():
-        await asyncio.gather(work(), work())
-
-    asyncio.run(both())
-    with ThreadPoolExecutor(1) as pool, ThreadPool(1) as older_pool:
-        with thinkmeter.task("pooled"):
-            list(pool.map(lambda _: ask(), range(2)))
-            older_pool.map(lambda _: ask(), range(1))
-        pool.submit(ask).result()
-    thinkmeter.flush()
-    assert recording.rows("tasks,calls", group_by="task_type") == [
-        {"task_type": "async", "tasks": 2, "calls": 4},
-        {"task_type": "pooled", "tasks": 1, "calls": 3},
-        {"task_type": None, "tasks": 0, "calls": 1},
-    ]
-
-
-def test_a_decorated_generator_does_not_claim_its_consumers_calls(recording):
-    @thinkmeter.task("streaming")
-    def answers():
-        yield ask()
-        yield ask()
-
-    for _ in answers():
+def test_a_task_that_names_another_tenant_or_environment_is_its_own(recording):
+    with thinkmeter.task("nightly", id="n", team="ops", environment="staging"):
         ask()
-    assert [row["task_type"] for row in recording.recorded()] == ["streaming", None, "streaming", None]
-    assert recording.total("successful_tasks") == {"successful_tasks": 1}
-
-
-def test_baggage_carries_a_task_to_another_service_but_never_to_a_provider(recording):
-    script, headers = Script(response()), {}
-    token = context.attach(baggage.set_baggage("theirs", "kept"))
-    with thinkmeter.task("review", id="案件 1", tenant="a,b=c"):
-        propagate.inject(headers)
-        assert "thinkmeter.tenant" in thinkmeter.task_headers()["baggage"]
-        script.openai(default_headers=headers).responses.create(model="house-model", input="x")
-    context.detach(token)
-    assert script.requests[0].headers["baggage"] == "theirs=kept"
-    token = context.attach(propagate.extract(headers))
-    ask()
-    context.detach(token)
-    with thinkmeter.continue_task({"Baggage": headers["baggage"]}), thinkmeter.task("remote"):
+        with thinkmeter.task("report", id="a", tenant="acme", user="user-1"):
+            ask()
+            with thinkmeter.task("chart", tenant="acme", environment="staging"):
+                ask()
+            with thinkmeter.task("report", id="b", tenant="globex"):
+                ask()
+            with thinkmeter.task("check", id="c", environment="test"):
+                ask()
         ask()
-    assert [pick(row, "task_id", "tenant", "step") for row in recording.recorded()] == [
-        ("案件 1", "a,b=c", None),
-        ("案件 1", "a,b=c", None),
-        ("案件 1", "a,b=c", "remote"),
+    assert [pick(row, "task_id", "step", "tenant", "environment", "user") for row in recording.recorded()] == [
+        ("n", None, None, "staging", None),
+        ("a", None, "acme", "staging", "user-1"),
+        ("a", "chart", "acme", "staging", "user-1"),
+        ("b", None, "globex", "staging", None),
+        ("c", None, "acme", "test", None),
+        ("n", None, None, "staging", None),
     ]
-    assert recording.total("tasks") == {"tasks": 1}
+    assert {
+        row["tenant"]: pick(row, "tasks", "cost_usd") for row in recording.rows("tasks,cost_usd", group_by="tenant")
+    } == {
+        None: (1, "0.024"),
+        "acme": (2, "0.036"),
+        "globex": (1, "0.012"),
+    }
+
+
+class Unprintable:
+    def __str__(self):
+        raise RuntimeError
+
+
+def test_a_value_that_cannot_be_encoded_costs_only_that_value(recording):
+    scores = [(0.5, [1]), 10**5000, Unprintable(), float("nan"), "good", Decimal("0.25"), Fraction(1, 2)]
+    for number, score in enumerate(scores):
+        with thinkmeter.task("review", id=number, user="cut \ud83d", tags={"odd": Unprintable()}) as running:
+            ask()
+            running.fail(Unprintable(), score=score)
+    assert thinkmeter.flush()
+    assert recording.total("calls,finished_tasks,mean_score") == {"calls": 7, "finished_tasks": 7, "mean_score": 0.375}
+    assert recording.get("quality")["losses"] == []
+
+
+def test_data_quality_names_a_task_type_whose_tasks_mostly_have_no_calls(service):
+    tasks = {name: [task(f"{name}{number}", name) for number in range(4)] for name in ("stream", "half")}
+    service.send(*tasks["stream"], *tasks["half"])
+    assert [gap["coverage"] for gap in service.get("quality")["gaps"]] == [0, 0]
+    service.send(call(parent=tasks["stream"][0]), call(parent=tasks["half"][0]), call(parent=tasks["half"][1]))
+    (gap,) = [gap for gap in service.get("quality")["gaps"] if gap["task_type"]]
+    assert_has(gap, service="app", task_type="stream", coverage=0.25)
+    assert gap["advice"].startswith("3 of 4 stream tasks have no calls")
 
 
 @pytest.mark.parametrize(
@@ -110,11 +101,11 @@ def test_baggage_carries_a_task_to_another_service_but_never_to_a_provider(recor
     ],
 )
 def test_outcomes(recording, answers, action, outcome):
-    with suppress(ZeroDivisionError), thinkmeter.task("review", id="1") as task:
+    with suppress(ZeroDivisionError), thinkmeter.task("review", id="1") as running:
         for answer in answers:
             ask(answer)
         if action:
-            action(task)
+            action(running)
     thinkmeter.flush()
     assert recording.get("tasks/1")["outcome"] == outcome
 

@@ -15,9 +15,8 @@ from playwright.sync_api import expect
 
 import thinkmeter
 from tests.collector.test_otlp import EXPORT
-from tests.library.test_tasks import ask
 from tests.support.browser import browsing, drawn, needs_browser, redrawn
-from tests.support.providers import JSON
+from tests.support.providers import JSON, ask
 from tests.support.servers import PROTOBUF, Api, Process, free_port, local_server
 from tests.support.spans import call, request_body, task
 

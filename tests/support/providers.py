@@ -1,6 +1,8 @@
 """Answers in each provider's wire format, and real SDK clients that receive them in process."""
 
 import json
+import struct
+import zlib
 
 import anthropic
 import httpx2
@@ -74,6 +76,35 @@ def candidate(prompt, visible, thoughts=None, finish="STOP"):
     }
 
 
+CONVERSE_ANSWER = {
+    "output": {"message": {"role": "assistant", "content": [{"text": "ok"}]}},
+    "stopReason": "end_turn",
+    "usage": {"inputTokens": 1000, "outputTokens": 1000, "totalTokens": 2000},
+}
+
+
+def aws_event(headers, payload):
+    packed = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    body = json.dumps(payload).encode()
+    message = struct.pack(">II", 16 + len(packed) + len(body), len(packed))
+    message += struct.pack(">I", zlib.crc32(message)) + packed + body
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+def converse_events():
+    events = {
+        "messageStart": {"role": "assistant"},
+        "contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": "ok"}},
+        "contentBlockStop": {"contentBlockIndex": 0},
+        "messageStop": {"stopReason": "end_turn"},
+        "metadata": {"usage": CONVERSE_ANSWER["usage"], "metrics": {"latencyMs": 1}},
+    }
+    return [aws_event({":event-type": name, ":message-type": "event"}, event) for name, event in events.items()]
+
+
 class Chunks(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     def __init__(self, chunks):
         self._chunks = chunks
@@ -129,3 +160,9 @@ class Script(httpx2.MockTransport):
             "httpx_async_client": httpx2.AsyncClient(transport=self),
         }
         return genai.Client(api_key="SECRET-KEY", http_options=clients, **options)
+
+
+def ask(answer=None):
+    """One call, which costs $0.012 at the test prices."""
+    client = httpx2.Client(transport=Script(answer or response()))
+    return client.post("https://api.openai.com/v1/responses", json={"model": "house-model"})

@@ -17,11 +17,12 @@ import msgspec
 
 import thinkmeter
 from thinkmeter.call import Call
-from thinkmeter.context import Scope, current_scope, using
+from thinkmeter.context import current_scope, using
 from thinkmeter.policies import Policy, PolicyError
 from thinkmeter.policies.runner import Stopped, trouble_with
 from thinkmeter.policies.spending import cost_usd, most_usd
 from thinkmeter.pricing import PriceBook
+from thinkmeter.scope import Scope
 from thinkmeter_analysis.replay.cases import Case
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import REPLAY
@@ -146,7 +147,9 @@ class Replay:
             trial.scoring_cost_usd += limit.pay(call)
 
         with thinkmeter.task(policy.task_type or policy.id, policy=policy, environment=REPLAY) as task:
-            scope, began = replace(current_scope() or Scope({}), before_call=limit.hold), time.perf_counter()
+            scope = current_scope() or Scope({})
+            scope = replace(scope, check_policy=None, before_call=limit.hold, keeps_inner_tasks=True)
+            began = time.perf_counter()
             try:
                 with using(replace(scope, after_call=after_call)):
                     answer, error = _attempt(self.function, dict(case), policy)

@@ -33,7 +33,6 @@ def _attempt(send: Callable[..., Any], endpoint: Any, args: tuple[Any, ...], kwa
 
 def _follow(exchange: Exchange, response: Any, parsed: dict[str, Any]) -> None:
     exchange.responded(response.status_code, response.headers)
-    exchange.call.response_id = response.headers.get("x-amzn-requestid")
     if "stream" not in parsed:
         exchange.feed_parsed(parsed)
         exchange.finish()

@@ -1,6 +1,9 @@
 """One HTTP request to a provider, from sending to the last byte. Nothing here raises, but a policy's refusal."""
 
+import os
+import weakref
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from time import perf_counter_ns, time_ns
 from typing import Any
@@ -13,7 +16,7 @@ from thinkmeter.capture.apis.batches import read_batch_line
 from thinkmeter.capture.apis.reader import Json
 from thinkmeter.capture.framing import Answer, JsonLines
 from thinkmeter.capture.routes import Route, find_route
-from thinkmeter.context import current_scope, is_capturing, parent_ids
+from thinkmeter.context import current_scope, parent_ids
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
 from thinkmeter.faults import contained
 from thinkmeter.finish import read_finish
@@ -36,6 +39,15 @@ class _Settings:
 
 
 SETTINGS = _Settings()
+is_capturing = ContextVar("thinkmeter_is_capturing", default=False)
+"""Whether an outer HTTP client is already recording this request, as when one client is another's transport."""
+_streams: "weakref.WeakSet[Exchange]" = weakref.WeakSet()
+
+
+def finish_open_streams() -> None:
+    """At exit. They are billed although nobody read them to the end."""
+    for exchange in list(_streams):
+        exchange.finish(abandoned=True)
 
 
 def is_provider(host: str) -> bool:
@@ -47,7 +59,7 @@ def begin(method: str, host: str, path: str, body: Callable[[], Any], headers: A
     exchange = None
     with contained:
         route = find_route(method, path)
-        if route is None or is_capturing():
+        if route is None or is_capturing.get():
             return None
         sent = body() if route.purpose == "call" else None
         settings = Settings() if sent is None else _read_settings(sent)
@@ -92,14 +104,16 @@ class Exchange:
         trace_id, self._parent_id = parent_ids(self._scope)
         self._trace_id = trace_id or new_trace_id()
         self._open = self._reading = True
+        self._pid = os.getpid()
         self._started_ns = time_ns()
         # Durations come from the monotonic clock, so that a step of the wall clock cannot distort them.
         self._clock_ns = self._last_byte_ns = perf_counter_ns()
 
     def check_policy(self) -> None:
-        if self._scope and self._scope.before_call and self._route.purpose == "call":
+        if self._scope and self._route.purpose == "call":
             try:
-                self._scope.before_call(self.call)
+                for check in filter(None, (self._scope.check_policy, self._scope.before_call)):
+                    check(self.call)
             except BaseException:
                 self._open = False
                 raise
@@ -109,6 +123,10 @@ class Exchange:
             self._last_byte_ns = perf_counter_ns()
             call = self.call
             call.http_status = status
+            if call.stream:
+                _streams.add(self)
+            if self.reader.id_header:
+                call.response_id = headers.get(self.reader.id_header)
             if status >= 300:
                 call.error_type, self._reading = str(status), False
             for name in _ACCOUNT_HEADERS.get(call.provider, ()):
@@ -140,7 +158,8 @@ class Exchange:
 
     def finish(self, error: BaseException | None = None, *, abandoned: bool = False) -> None:
         """Record the call, once. `abandoned` means that the application stopped reading before the end."""
-        if not self._open:
+        # A forked child has a copy of its parent's open streams, which are the parent's to record.
+        if not self._open or self._pid != os.getpid():
             return
         self._open = self._reading = False
         if error is not None:
@@ -213,8 +232,8 @@ class Exchange:
                 f"{call.operation} {call.request_model or call.model or ''}".strip(),
                 started_ns,
                 ended_ns,
-                dict(self._scope.stamp) if self._scope else {},
+                {**self._scope.stamp, **call.attributes()} if self._scope else call.attributes(),
                 failed=call.error_type is not None,
-                call=call,
+                is_call=True,
             )
         )

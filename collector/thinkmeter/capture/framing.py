@@ -1,4 +1,4 @@
-"""Cut an answer's bytes into JSON documents: one body, server-sent events or JSON lines."""
+"""Cut an answer's bytes into JSON documents: one body, server-sent events, AWS events or JSON lines."""
 
 import json
 from collections.abc import Callable
@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from thinkmeter.capture.apis.reader import Json, Reader, objects
+from thinkmeter.capture.aws_events import AwsEvents
 from thinkmeter.flags import Flag
 
 # Past this, one body or one event is given up on, and the call is recorded with what is known.
@@ -61,11 +62,18 @@ class Answer:
         self._unfinished = b""
         self._opening = b""
         self._skimming = False
+        self._aws_events: AwsEvents | None = None
         self.is_stream: bool | None = None
         self.notable: Callable[[bytes], object] | None = None
         """When set, a chunk that ends a line and in which this finds nothing need not be fed at all."""
 
     def feed(self, chunk: bytes) -> None:
+        # An AWS event begins with its length, which is below 16 MiB.
+        if self.is_stream is None and not self._opening and chunk[:1] == b"\0":
+            self.is_stream, self._aws_events = True, AwsEvents(self._reader)
+        if self._aws_events is not None:
+            self._aws_events.feed(chunk)
+            return
         if self.is_stream is None:
             chunk = (self._opening + chunk).lstrip()
             if len(chunk) < len(b"event:"):

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from opentelemetry import context as otel
-
-from thinkmeter.capture.exchange import Exchange, is_provider
-from thinkmeter.context import strip_task_baggage, while_capturing
+from thinkmeter.baggage import strip_task
+from thinkmeter.capture.exchange import Exchange, is_capturing, is_provider
 from thinkmeter.faults import contained
 
 
@@ -17,14 +15,15 @@ class Sending:
         self._token = None
         if exchange is not None or is_provider(host):
             with contained:
-                strip_task_baggage(headers)
-                self._token = otel.attach(while_capturing())
+                strip_task(headers)
+                self._token = is_capturing.set(True)
 
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._token is not None:
-            otel.detach(self._token)
+            with contained:
+                is_capturing.reset(self._token)
         if error is not None and self._exchange is not None:
             self._exchange.finish(error)

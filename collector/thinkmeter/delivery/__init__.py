@@ -1,92 +1,93 @@
-"""The process's one route to the service."""
+"""The process's route to the service: each span is written to disk first, and sent later."""
 
-import atexit
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from opentelemetry.sdk.resources import OTELResourceDetector
 from platformdirs import user_state_path
 
-from thinkmeter.delivery.record import Record
+from thinkmeter.delivery import application
+from thinkmeter.delivery.record import Record, to_line
+from thinkmeter.delivery.sender import Sender, ServiceSender
 from thinkmeter.delivery.shipper import Destination, Shipper
+from thinkmeter.faults import contained
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
-_SERVICE, _ENVIRONMENT = "service.name", "deployment.environment.name"
+# At exit: how long to wait for one answer, and how long in all.
+_STOP_WAITS_S = (3, 10)
+_CHILD_WAITS_S = (0.25, 0.25)
 
-_shipper: Shipper | None = None
-_given: dict[str, str | None] = {}
-_application: Mapping[str, object] = {}
+_destinations: Sequence[Destination] = ()
+_shippers_by_pid: dict[int, list[Shipper]] = {}
+_imported_in_pid = os.getpid()
 
 
-def start(
-    endpoint: str | None = None,
-    token: str | None = None,
-    service: str | None = None,
-    environment: str | None = None,
-    spool_dir: str | Path | None = None,
-) -> None:
-    global _shipper
-    _given[_SERVICE] = service or os.environ.get("THINKMETER_SERVICE")
-    _given[_ENVIRONMENT] = environment or os.environ.get("THINKMETER_ENVIRONMENT")
+def service_sender(endpoint: str | None, token: str | None) -> Sender:
     endpoint = endpoint or os.environ.get("THINKMETER_ENDPOINT") or DEFAULT_ENDPOINT
+    return ServiceSender(endpoint.rstrip("/"), token or os.environ.get("THINKMETER_TOKEN"))
+
+
+def destination_for(sender: Sender, spool_dir: str | Path | None = None) -> Destination:
     root = spool_dir or os.environ.get("THINKMETER_SPOOL_DIR") or user_state_path("thinkmeter") / "spool"
-    destination = Destination(
-        endpoint,
-        token or os.environ.get("THINKMETER_TOKEN"),
-        # One directory for each endpoint, so that waiting spans never reach another service.
-        Path(root).absolute() / hashlib.sha256(endpoint.rstrip("/").encode()).hexdigest()[:16],
-    )
-    if _shipper is None or _shipper.destination != destination:
-        previous, _shipper = _shipper, Shipper(destination, _resource)
-        _shipper.start()
-        if previous is not None:
-            previous.close()
+    return Destination(sender, Path(root).absolute() / hashlib.sha256(sender.address.encode()).hexdigest()[:16])
+
+
+def start(destinations: Sequence[Destination]) -> None:
+    global _destinations
+    if destinations != _destinations:
+        deliver_before_exit()
+        _destinations = destinations
+        for shipper in _shippers_by_pid.pop(os.getpid(), []):
+            shipper.stop()
+    _shippers()
 
 
 def is_started() -> bool:
-    return _shipper is not None
+    return bool(_destinations)
 
 
-def describe_application(resource: Mapping[str, object]) -> None:
-    """Take the service's name and environment from the application's own tracing, unless they were given to us."""
-    global _application
-    _application = resource
-
-
-def _resource() -> dict[str, str]:
-    found = _application or OTELResourceDetector().detect().attributes
-    service = _given[_SERVICE] or found.get(_SERVICE)
-    if not service or str(service).startswith("unknown_service"):
-        service = Path(sys.argv[0] if sys.argv else "").stem.lstrip("-") or "python"
-    environment = _given[_ENVIRONMENT] or found.get(_ENVIRONMENT) or found.get("deployment.environment") or ""
-    return {_SERVICE: str(service), _ENVIRONMENT: str(environment)}
+def _shippers() -> list[Shipper]:
+    """A forked child gets its own when it first needs them. Servers that fork in C run no hook to tell us sooner."""
+    pid = os.getpid()
+    if pid not in _shippers_by_pid and _destinations:
+        made = [Shipper(destination, application.resource) for destination in _destinations]
+        # This is atomic, so of several threads one starts them.
+        if _shippers_by_pid.setdefault(pid, made) is made:
+            for shipper in made:
+                shipper.start()
+    return _shippers_by_pid.get(pid, [])
 
 
 def send(record: Record) -> None:
-    if _shipper is not None:
-        _shipper.add(record)
+    """Once this returns, the record outlives the process."""
+    with contained:
+        if shippers := _shippers():
+            record.resource = application.resource()
+            line = to_line(record)
+            for shipper in shippers:
+                shipper.add(line)
 
 
 def flush(timeout: float = 30) -> bool:
-    """Send everything recorded so far, waiting up to `timeout` seconds. True only if all of it was stored."""
-    return _shipper is not None and _shipper.flush(timeout)
+    """Send everything recorded so far, waiting up to `timeout` seconds. True only if all of it was stored.
+
+    That includes what other processes have put in the same spool.
+    """
+    deadline = time.monotonic() + timeout
+    results = [shipper.flush(max(0, deadline - time.monotonic())) for shipper in _shippers()]
+    return bool(results) and all(results)
 
 
-def _after_fork() -> None:
-    """The parent keeps its queue and its connection; the child starts afresh when it has something to send."""
-    global _shipper
-    if _shipper is not None:
-        _shipper = Shipper(_shipper.destination, _resource)
-
-
-@atexit.register
-def _at_exit() -> None:
-    if _shipper is not None:
-        _shipper.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+def deliver_before_exit(*, host_is_stopping: bool = False) -> None:
+    """A child hardly waits, since its parent or the next child delivers what it leaves, unless they all stop."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_child = os.getpid() != _imported_in_pid or bool(multiprocessing and multiprocessing.parent_process())
+    # gunicorn forks before it imports the application.
+    is_worker = is_child or "gunicorn.workers.base" in sys.modules
+    waits_s = _CHILD_WAITS_S if is_child and not host_is_stopping else _STOP_WAITS_S
+    for shipper in _shippers_by_pid.get(os.getpid(), []):
+        with contained:
+            shipper.deliver_before_exit(*waits_s, is_worker=is_worker)

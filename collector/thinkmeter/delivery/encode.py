@@ -7,14 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
 
-from thinkmeter.delivery.record import Record
-
-# Longer than anything the service keeps, and short enough that a batch stays far below its body limit.
-_MAX_TEXT_LENGTH = 4096
-
-
-def _text(value: object) -> str:
-    return str(value)[:_MAX_TEXT_LENGTH].encode(errors="replace").decode()
+from thinkmeter.delivery.record import Record, as_text
 
 
 def _any_value(value: object) -> AnyValue:
@@ -24,18 +17,29 @@ def _any_value(value: object) -> AnyValue:
         return AnyValue(int_value=value)
     if isinstance(value, float):
         return AnyValue(double_value=value)
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return AnyValue(array_value=ArrayValue(values=[_any_value(item) for item in value]))
-    return AnyValue(string_value=_text(value))
+    return AnyValue(string_value=as_text(value))
 
 
-@lru_cache(maxsize=8192, typed=True)
 def _attribute(name: str, value: object) -> bytes:
-    """One attribute as a piece of a Span message. Pieces merge by concatenation, and most recur in every span."""
-    return Span(attributes=[KeyValue(key=_text(name), value=_any_value(value))]).SerializeToString()
+    """One attribute as a piece of a Span message. Pieces merge by concatenation."""
+    return Span(attributes=[KeyValue(key=as_text(name), value=_any_value(value))]).SerializeToString()
+
+
+# Most attributes recur in every span.
+_usual_attribute = lru_cache(maxsize=8192, typed=True)(_attribute)
+
+
+def _piece(name: str, value: object) -> bytes:
+    try:
+        return _usual_attribute(name, tuple(value) if type(value) is list else value)
+    except TypeError:  # It cannot be a key of the cache.
+        return _attribute(name, value)
 
 
 def encode(records: Iterable[Record], resource: Mapping[str, str]) -> bytes:
+    """Requests merge by concatenation too, which is how one body holds several resources."""
     request = ExportTraceServiceRequest()
     group = request.resource_spans.add()
     group.resource.attributes.extend(KeyValue(key=name, value=_any_value(value)) for name, value in resource.items())
@@ -47,18 +51,13 @@ def encode(records: Iterable[Record], resource: Mapping[str, str]) -> bytes:
             trace_id=record.trace_id.to_bytes(16),
             span_id=record.span_id.to_bytes(8),
             parent_span_id=record.parent_id.to_bytes(8) if record.parent_id else b"",
-            name=_text(record.name),
-            kind=Span.SPAN_KIND_CLIENT if record.call else Span.SPAN_KIND_INTERNAL,
+            name=as_text(record.name),
+            kind=Span.SPAN_KIND_CLIENT if record.is_call else Span.SPAN_KIND_INTERNAL,
             start_time_unix_nano=record.started_ns,
             end_time_unix_nano=max(record.ended_ns, record.started_ns),
         )
         if record.failed:
             span.status.code = Status.STATUS_CODE_ERROR
-        attributes = record.attributes | record.call.attributes() if record.call else record.attributes
-        pieces = [
-            _attribute(name, value if isinstance(value, str | int | float | tuple) else str(value))
-            for name, value in attributes.items()
-            if value is not None
-        ]
+        pieces = [_piece(name, value) for name, value in record.attributes.items() if value is not None]
         span.MergeFromString(b"".join(pieces))
     return request.SerializeToString()

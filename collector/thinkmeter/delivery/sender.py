@@ -1,12 +1,12 @@
-"""One OTLP/HTTP request to the service, and what its answer means."""
+"""Where spans go, and the usual place: the service, over OTLP/HTTP."""
 
 # Sockets import this on first use. On our thread, that could leave its import lock held in a forked child.
 import encodings.idna  # noqa: F401
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Protocol
 from urllib.parse import urlsplit
 
-from opentelemetry import context as otel
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from thinkmeter.faults import warn
@@ -25,31 +25,48 @@ class Reply:
     retry_after_s: float | None = None
 
 
-def post(endpoint: str, token: str | None, gzipped: bytes, spans: int) -> Reply:
-    url = endpoint.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
-    headers = {"content-type": "application/x-protobuf", "content-encoding": "gzip"}
-    if token:
-        headers["authorization"] = f"Bearer {token.strip()}"
-    suppressed = otel.attach(otel.set_value(otel._SUPPRESS_INSTRUMENTATION_KEY, True))
-    try:
-        with _opener(url).open(urllib.request.Request(url, gzipped, headers), timeout=_TIMEOUT_S) as response:
-            status, retry_after = response.status, response.headers.get("retry-after", "")
-            # Something that answers 200 in another language, such as a sign-in page, has stored nothing.
-            partial = ExportTraceServiceResponse.FromString(response.read() if status == 200 else b"").partial_success
-    except Exception as error:
-        warn("The Thinkmeter service is unreachable (%s); spans wait on disk", type(error).__name__)
-        return Reply(answered=False)
-    finally:
-        otel.detach(suppressed)
-    if 200 <= status < 300:
-        if partial.rejected_spans:
-            warn("Thinkmeter rejected %d spans: %s", partial.rejected_spans, partial.error_message)
-        return Reply(answered=True, rejected_spans=partial.rejected_spans)
-    if status in _NEVER_ACCEPTED:
-        warn("Thinkmeter refused %d spans with HTTP %d", spans, status)
-        return Reply(answered=True, rejected_spans=spans, is_refused_whole=True)
-    warn("The Thinkmeter service answered HTTP %d; spans wait on disk", status)
-    return Reply(answered=False, retry_after_s=int(retry_after) if retry_after.isdigit() else None)
+class Sender(Protocol):
+    @property
+    def address(self) -> str:
+        """Spans that wait for one address never go to another."""
+
+    def works_in_this_process(self) -> bool: ...
+
+    def send(self, gzipped: bytes, spans: int) -> Reply:
+        """Send one OTLP request. It does not raise."""
+
+
+@dataclass(frozen=True)
+class ServiceSender:
+    address: str
+    token: str | None = field(repr=False)
+
+    def works_in_this_process(self) -> bool:
+        return True
+
+    def send(self, gzipped: bytes, spans: int) -> Reply:
+        url = self.address.removesuffix("/v1/traces") + "/v1/traces"
+        headers = {"content-type": "application/x-protobuf", "content-encoding": "gzip"}
+        if self.token:
+            headers["authorization"] = f"Bearer {self.token.strip()}"
+        try:
+            with _opener(url).open(urllib.request.Request(url, gzipped, headers), timeout=_TIMEOUT_S) as response:
+                status, retry_after = response.status, response.headers.get("retry-after", "")
+                # Something that answers 200 in another language, such as a sign-in page, has stored nothing.
+                answer = ExportTraceServiceResponse.FromString(response.read() if status == 200 else b"")
+        except Exception as error:
+            warn("The Thinkmeter service is unreachable (%s); spans wait on disk", type(error).__name__)
+            return Reply(answered=False)
+        if 200 <= status < 300:
+            partial = answer.partial_success
+            if partial.rejected_spans:
+                warn("Thinkmeter rejected %d spans: %s", partial.rejected_spans, partial.error_message)
+            return Reply(answered=True, rejected_spans=partial.rejected_spans)
+        if status in _NEVER_ACCEPTED:
+            warn("Thinkmeter refused %d spans with HTTP %d", spans, status)
+            return Reply(answered=True, rejected_spans=spans, is_refused_whole=True)
+        warn("The Thinkmeter service answered HTTP %d; spans wait on disk", status)
+        return Reply(answered=False, retry_after_s=int(retry_after) if retry_after.isdigit() else None)
 
 
 def _opener(url: str) -> urllib.request.OpenerDirector:

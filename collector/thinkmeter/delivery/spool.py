@@ -1,40 +1,182 @@
-"""Requests that wait on disk for the service. Processes may share the directory: a span sent twice counts once."""
+"""Spans on disk, from the moment that they end until they are delivered. Any number of processes share a spool.
 
+A process appends lines to an `.open` file of its own. Whoever is going to send them first renames it to `.sealed`.
+What the service does not take is kept as a compressed request, in an `.otlp` file. A file is removed only after its
+spans are delivered or kept, so a process may die at any point: at worst a span is sent twice, and counts once.
+"""
+
+import os
+import sys
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
+from typing import BinaryIO
+
+if sys.platform != "win32":
+    import fcntl
 
 MAX_SPOOL_BYTES = 256 * 2**20
-# So that a full spool still has room to say what was lost.
-_NOTICE_BYTES = 2**16
+# With spans of the usual size, this stays far below the 4 MiB that a Collector takes over gRPC.
+BATCH_SPANS = 1000
+_FILES_AT_ONCE = 64
+_MAX_FILE_BYTES = 4 * 2**20
+# A live process sends its own file sooner than this.
+_LEFT_BEHIND_NS = 10**9
+_SILENCE_S = 60
 
 
 class Spool:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._own_file = ""
+        self._own_bytes = 0
 
-    def add(self, body: bytes, spans: int, *, is_notice: bool = False) -> bool:
-        """False if the spool is full or cannot be written."""
-        try:
-            self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            room = MAX_SPOOL_BYTES + is_notice * _NOTICE_BYTES
-            if sum(int(file.stem.split("-")[2]) for file in self.files()) + len(body) > room:
-                return False
-            # Counts are in the name, so a long spool costs one directory listing and no stat calls.
-            draft = self._directory / f"{time.time_ns()}-{spans}-{len(body)}-{uuid.uuid4().hex}.draft"
-            draft.write_bytes(body)
-            draft.replace(draft.with_suffix(".otlp"))
-        except OSError:
-            return False
-        return True
+    # Writing, on the application's threads
 
-    def files(self) -> list[Path]:
-        """Oldest first."""
+    def append(self, line: bytes) -> bool:
+        """False if nothing can be written. It takes no lock and keeps no file open, so any thread may call it."""
+        self._own_bytes += len(line)
+        if self._own_bytes <= _MAX_FILE_BYTES and _append_to(self._own_file, line):
+            return True
+        created = self._create(f"{time.time_ns()}-{uuid.uuid4().hex}.open", line)
+        self._own_file, self._own_bytes = str(created or ""), len(line)
+        return created is not None
+
+    def _create(self, name: str, content: bytes) -> Path | None:
+        for directory in self._directories(for_writing=True):
+            draft = directory / f"{name}.draft"
+            try:
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+                draft.write_bytes(content)
+                return draft.replace(directory / name)
+            except OSError:
+                with suppress(OSError):
+                    draft.unlink()
+        return None
+
+    def _directories(self, *, for_writing: bool = False) -> Iterator[Path]:
+        """The second is for a process with no home, a read-only root, or privileges that it has dropped."""
+        yield self._directory
         with suppress(OSError):
-            return sorted(self._directory.glob("*-*-*-*.otlp"))
-        return []
+            user = os.getuid() if hasattr(os, "getuid") else 0
+            # Not from `tempfile`, whose lock a fork could copy while our thread holds it.
+            spare = Path(os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp", f"thinkmeter-{user}")
+            if for_writing:
+                spare.mkdir(mode=0o700, exist_ok=True)
+            # Anyone may make a folder of this name.
+            if spare.lstat().st_uid == user:
+                yield spare / self._directory.name
 
-    @staticmethod
-    def spans_in(file: Path) -> int:
-        return int(file.stem.split("-")[1])
+    # Sending
+
+    def new_lines(self, *, of_everyone: bool) -> Iterator[list[bytes]]:
+        """Batches of our own lines and of those left behind. Asking for the next says that one is dealt with."""
+        for path in self._files(".open"):
+            age_ns = time.time_ns() - int(path.name.split("-")[0])
+            if of_everyone or str(path) == self._own_file or abs(age_ns) > _LEFT_BEHIND_NS:
+                with suppress(OSError):
+                    path.rename(path.with_suffix(".sealed"))
+        sealed = iter(self._files(".sealed"))
+        while paths := list(islice(sealed, _FILES_AT_ONCE)):
+            with ExitStack() as open_files:
+                files = [file for path in paths if (file := _claim(path, open_files))]
+                lines = (line for file in files for line in _read(file).split(b"\n") if line.strip())
+                while batch := list(islice(lines, BATCH_SPANS)):
+                    yield batch
+                for file in files:
+                    _remove(file)
+
+    def kept_requests(self) -> Iterator[tuple[bytes, int]]:
+        """Each with its number of spans, oldest first. Asking for the next says that one is dealt with."""
+        for path in self._files(".otlp"):
+            with ExitStack() as open_files:
+                if file := _claim(path, open_files):
+                    if body := _read(file):
+                        yield body, int(path.name.split("-")[1])
+                    _remove(file)
+
+    def has_room_for(self, body: bytes) -> bool:
+        # Sizes are in the names, so a long spool costs one directory listing and no stat calls.
+        return sum(int(path.name.split("-")[2]) for path in self._files(".otlp")) + len(body) <= MAX_SPOOL_BYTES
+
+    def keep(self, body: bytes, spans: int) -> bool:
+        return self._create(f"{time.time_ns()}-{spans}-{len(body)}-{uuid.uuid4().hex}.otlp", body) is not None
+
+    def files_of_lines(self) -> set[str]:
+        """By a name that stays the same when one is sealed."""
+        return {path.stem for path in self._files(".open", ".sealed")}
+
+    def has_kept_requests(self) -> bool:
+        return bool(self._files(".otlp"))
+
+    def _files(self, *suffixes: str) -> list[Path]:
+        found: list[Path] = []
+        for directory in self._directories():
+            with suppress(OSError):
+                names = sorted(os.listdir(directory))  # noqa: PTH208, to make a Path only of those that match
+                found += [directory / name for name in names if name.endswith(suffixes) and name[0].isdigit()]
+        return found
+
+    # What one worker learns of the service, for the others
+
+    def note_silence(self, waited_s: float) -> None:
+        self._create(f"silent-for-{waited_s}", b"")
+
+    def was_silent_for(self, wait_s: float) -> bool:
+        """Whether a process has lately waited this long in vain, and none has had an answer since."""
+        for directory in self._directories():
+            with suppress(OSError):
+                return time.time() - (directory / f"silent-for-{wait_s}").stat().st_mtime < _SILENCE_S
+        return False
+
+    def forget_silence(self) -> None:
+        for directory in self._directories():
+            with suppress(OSError):
+                for note in directory.glob("silent-for-*"):
+                    note.unlink()
+
+
+def _append_to(path: str, line: bytes) -> bool:
+    try:
+        file = os.open(path, os.O_WRONLY | os.O_APPEND)
+        try:
+            is_whole = os.write(file, line) == len(line)
+        finally:
+            os.close(file)
+    except OSError:
+        return False
+    # If it has been sealed meanwhile, the sender may have read it before this line came.
+    return is_whole and os.access(path, os.F_OK)
+
+
+def _read(file: BinaryIO) -> bytes:
+    """In one go and from the start, since a forked child shares the position in the file."""
+    file.seek(0)
+    return file.read()
+
+
+def _claim(path: Path, open_files: ExitStack) -> BinaryIO | None:
+    """None if another process is sending it. The lock only saves sending twice, and ends with its process."""
+    try:
+        file = open_files.enter_context(path.open("r+b", buffering=0))
+    except OSError:
+        return None
+    try:
+        if sys.platform != "win32":
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return None
+    except OSError:
+        pass  # This file system has no locks.
+    return file
+
+
+def _remove(file: BinaryIO) -> None:
+    # Emptied first, for a process that has opened it and gets the lock next.
+    file.truncate(0)
+    file.close()
+    with suppress(OSError):
+        Path(file.name).unlink()

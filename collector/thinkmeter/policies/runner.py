@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from thinkmeter import delivery
 from thinkmeter.call import Call
-from thinkmeter.context import Scope, current_scope, using
+from thinkmeter.context import current_scope, using
 from thinkmeter.policies.errors import PolicyError
 from thinkmeter.policies.rules import Rules
 from thinkmeter.policies.spending import bound_usd, cost_usd, total_usd
+from thinkmeter.scope import Scope
 from thinkmeter.tasks import Task
 
 if TYPE_CHECKING:

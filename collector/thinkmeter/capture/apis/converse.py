@@ -1,4 +1,4 @@
-"""Bedrock's Converse API, as botocore parses it."""
+"""Bedrock's Converse API, as JSON or as botocore parses it."""
 
 from thinkmeter.capture.apis.reader import Json, Reader, is_text, objects
 from thinkmeter.flags import Flag
@@ -7,6 +7,7 @@ from thinkmeter.knobs import dig, first_count, first_word
 
 class ConverseReader(Reader):
     vendor = "aws.bedrock"
+    id_header = "x-amzn-requestid"
 
     def body(self, answer: Json) -> None:
         call = self.call
