@@ -7,6 +7,7 @@ from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.losses import loss_totals, set_aside_totals
+from thinkmeter_schema.reads.tasks import types_mostly_without_calls
 from thinkmeter_schema.times import from_microseconds
 
 COVERAGE = ("usage_coverage", "reasoning_coverage", "effort_coverage", "task_coverage", "price_coverage")
@@ -47,9 +48,15 @@ _ADVICE = {
     ),
     "price_coverage": (("", "Add [[prices]] or [[aliases]] to the config. The Cost page has the lines to paste."),),
 }
+_NO_CALLS_ADVICE = (
+    "{empty:,} of {tasks:,} {task_type} tasks have no calls, so they cost $0 and lower the cost per task. If the calls "
+    "come after the task has ended, as in a streamed response, use thinkmeter.ASGIMiddleware or WSGIMiddleware. If a "
+    "worker or another service makes them, send it thinkmeter.task_headers() and use continue_task() there. If this "
+    "work needs no model, do not make it a task."
+)
 _LOSS_ADVICE = {
-    "dropped by the library": "The service was unreachable for longer than the spool could hold. Check the "
-    "application's log, and that THINKMETER_SPOOL_DIR is writable.",
+    "dropped by the library": "The service was unreachable for longer than the spool could hold, or the "
+    "spool was damaged. Check the application's log, and that THINKMETER_SPOOL_DIR is writable.",
 }
 _SET_ASIDE_ADVICE = "These spans are stored, and are tried again every ten minutes. The service's log has the details."
 
@@ -61,6 +68,8 @@ class Gap:
     gap: str
     coverage: float
     advice: str
+    task_type: str | None = None
+    """Set for a task type whose tasks mostly have no calls."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,19 @@ class Quality:
 def data_quality(workspace: Workspace, query: Query) -> Quality:
     coverage = workspace.rows(query.ask("calls", *COVERAGE, "merged_reports", by=("service", "instrumentation")))
     gaps = [_gap(row, metric) for row in coverage for metric in COVERAGE if row[metric] is not None and row[metric] < 1]
+    gaps += [
+        Gap(
+            service=found.service or None,
+            instrumentation=None,
+            gap="Tasks with calls",
+            coverage=found.tasks_with_calls / found.tasks,
+            advice=_NO_CALLS_ADVICE.format(
+                empty=found.tasks - found.tasks_with_calls, tasks=found.tasks, task_type=found.task_type
+            ),
+            task_type=found.task_type,
+        )
+        for found in types_mostly_without_calls(workspace.reader, query)
+    ]
     losses = [
         LostSpans(
             service=loss.service or None,

@@ -16,12 +16,22 @@ def _cards(view: View) -> list[Node]:
     quality = data_quality(view.workspace, view.query)
     source = [dimension_column(view, "service"), dimension_column(view, "instrumentation")]
     coverage = [*source, *map(metric_column, ("calls", *COVERAGE, "merged_reports"))]
+    of_calls = [gap for gap in quality.gaps if gap.task_type is None]
+    of_tasks = [gap for gap in quality.gaps if gap.task_type is not None]
+    service: Column[Gap] = filter_column(view, "service", lambda gap: gap.service)
+    advice: Column[Gap] = Column("advice", lambda gap: gap.advice, "What to change")
     gaps: list[Column[Gap]] = [
-        filter_column(view, "service", lambda gap: gap.service),
+        service,
         filter_column(view, "instrumentation", lambda gap: gap.instrumentation),
         Column("gap", lambda gap: gap.gap),
         Column("coverage", lambda gap: gap.coverage, unit="ratio"),
-        Column("advice", lambda gap: gap.advice, "What to change"),
+        advice,
+    ]
+    task_gaps: list[Column[Gap]] = [
+        service,
+        filter_column(view, "task_type", lambda gap: gap.task_type),
+        Column("coverage", lambda gap: gap.coverage, "Tasks with calls", unit="ratio"),
+        advice,
     ]
     losses: list[Column[LostSpans]] = [
         Column("service", lambda loss: loss.service),
@@ -31,7 +41,8 @@ def _cards(view: View) -> list[Node]:
         Column("advice", lambda loss: loss.advice, "What to change"),
     ]
     return [
-        card("Gaps", table(view, "Gaps", gaps, quality.gaps, nothing="No gaps in this range.")),
+        *([card("Tasks without calls", table(view, "Tasks without calls", task_gaps, of_tasks))] if of_tasks else []),
+        card("Gaps", table(view, "Gaps", gaps, of_calls, nothing="No gaps in the calls of this range.")),
         card("Coverage by source", table(view, "Coverage", coverage, quality.coverage)),
         card(
             "Spans rejected or dropped",
