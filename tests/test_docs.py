@@ -30,11 +30,7 @@ ANSWERS = {
     "completions": providers.completion({"prompt_tokens": 1000, "completion_tokens": 1000}),
     "messages": providers.message({"input_tokens": 1000, "output_tokens": 1000}),
     "generateContent": providers.candidate(1000, 1000),
-    "converse": {
-        "output": {"message": {"role": "assistant", "content": [{"text": "ok"}]}},
-        "stopReason": "end_turn",
-        "usage": {"inputTokens": 1000, "outputTokens": 1000},
-    },
+    "converse": providers.CONVERSE_ANSWER,
 }
 
 
@@ -79,6 +75,8 @@ def test_a_pages_samples_work(page, service, run, tmp_path):
             # Not where the command would find it: the samples name other people's hosts.
             (tmp_path / "sample.toml").write_text(text)
             assert load_config(tmp_path / "sample.toml").model_fields_set
+    if page.stem == "hosts":
+        run(sys.executable, "-c", f"import {', '.join(path.stem for path in tmp_path.glob('*.py'))}")
     if page.stem == "instrumenting":
         assert service.rows("successful_tasks,calls", group_by="task_type") == [
             {"task_type": "claim_triage", "successful_tasks": 1, "calls": 0},
