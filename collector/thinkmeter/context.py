@@ -1,7 +1,7 @@
 """Which task the running code is under. Where that is in doubt it is under none, which is the lesser fault.
 
 The answer is kept in a context variable, but two things make that too little. A generator shares its consumer's
-context, or gets a new one for each item, so a task that it opens is tied to its frame as well. And a context is
+context, or gets a new one for each item, so a task that it opens is tied to its frame instead. And a context is
 copied into threads and asyncio tasks that may outlive the task, so a copy holds only for a time.
 """
 
@@ -34,7 +34,7 @@ class Binding:
 
     scope: Scope | None
     inside: "Binding | None" = None
-    """That of the generator that was running when this one was made."""
+    """The innermost binding that had its frame on the stack when this one was made."""
     outer: "Binding | None" = None
     is_borrowed: bool = False
     """It ends with the task."""
@@ -42,16 +42,10 @@ class Binding:
     """Its block has ended, so whoever still has it holds a copy of that block's context."""
     is_withdrawn: bool = False
     """Its block has ended where the context variable could not be put back."""
-    generator: FrameType | None = None
-    consumer: object = None
-    """The thread or asyncio task that first ran the generator."""
-    has_rival: bool = False
-    """Another generator with a task was waiting in the same context, so a copy could come from either."""
-
-    def is_hidden(self, running: "list[Binding]") -> bool:
-        if self.generator is None or self in running:
-            return self.is_withdrawn
-        return self.has_rival or self.consumer == _thread_or_task()
+    frame: FrameType | None = None
+    """It holds only while this frame, which is usually a generator's, is on the stack."""
+    owner: object = None
+    """The thread or asyncio task that entered its block."""
 
     def has_expired(self) -> bool:
         if self.scope is None:
@@ -63,36 +57,44 @@ class Binding:
 
 
 current: ContextVar[Binding | None] = ContextVar("thinkmeter_task", default=None)
-_in_generators: dict[FrameType, list[Binding]] = {}
+_by_frame: dict[FrameType, list[Binding]] = {}
+_IN_DOUBT = Binding(None)
 
 
 def current_scope() -> Scope | None:
-    binding = _innermost(_running_generators())
+    binding = _innermost(_on_stack())
     return trusted_callers_task() if binding is None else binding.scope
 
 
-def _innermost(running: list[Binding]) -> Binding | None:
+def binding_for_copy() -> Binding | None:
+    """What a copy of this context should hold, since it will not have this stack."""
+    binding = _innermost(_on_stack())
+    return Binding(binding.scope, is_left=True) if binding is not None and binding.frame else binding
+
+
+def _innermost(on_stack: list[Binding]) -> Binding | None:
     binding = current.get()
-    while binding is not None and binding.is_hidden(running):
-        binding = binding.outer
-    if running and (binding is None or binding.inside is not running[0]):
-        return running[0]
+    while binding is not None and (binding.frame or binding.is_withdrawn) and binding not in on_stack:
+        # Anyone else has a copy of the context, which could have been made inside the block or outside it.
+        binding = binding.outer if binding.owner == _thread_or_task() else _IN_DOUBT
+    if on_stack and (binding is None or binding.inside is not on_stack[0]):
+        return on_stack[0]
     return None if binding is None or binding.has_expired() else binding
 
 
-def _running_generators() -> list[Binding]:
-    """The open tasks of the generators that are on the stack, innermost first."""
-    running: list[Binding] = []
-    frame = sys._getframe(1) if _in_generators else None
+def _on_stack() -> list[Binding]:
+    """Those that are tied to a frame on this stack, innermost first."""
+    found: list[Binding] = []
+    frame = sys._getframe(1) if _by_frame else None
     while frame is not None:
-        if frame in _in_generators:
-            running += reversed(_in_generators[frame])
+        if frame in _by_frame:
+            found += reversed(_by_frame[frame])
         frame = frame.f_back
-    return running
+    return found
 
 
-def _running_generator() -> Binding | None:
-    return next(iter(_running_generators()), None)
+def _first_on_stack() -> Binding | None:
+    return next(iter(_on_stack()), None)
 
 
 def _thread_or_task() -> object:
@@ -119,36 +121,39 @@ def _generator_that_enters() -> FrameType | None:
 
 
 class Block:
-    """Puts a `with` block under a scope, wherever the block stands."""
+    """Puts a `with` block under a scope, wherever the block stands.
 
-    def __init__(self, scope: Scope | None) -> None:
-        self._scope = scope
+    Given a frame, the scope also holds in any other context that is entered below that frame.
+    """
+
+    def __init__(self, scope: Scope | None, frame: FrameType | None = None) -> None:
+        self._binding = Binding(scope, frame=frame)
 
     def __enter__(self) -> None:
-        running, before = _running_generators(), current.get()
-        binding = self._binding = Binding(self._scope, running[0] if running else None, _innermost(running))
+        binding, on_stack = self._binding, _on_stack()
+        binding.inside, binding.outer = next(iter(on_stack), None), _innermost(on_stack)
+        binding.frame, binding.owner = binding.frame or _generator_that_enters(), _thread_or_task()
         token = current.set(binding)
-        binding.generator = _generator_that_enters()
-        if binding.generator is None:
+        if binding.frame is None:
             self._token = token
-            return
-        binding.consumer = _thread_or_task()
-        binding.has_rival = before is not None and before.generator is not None and before.is_hidden(running)
-        _in_generators.setdefault(binding.generator, []).append(binding)
+        else:
+            # A token would keep the consumer's context alive, and through that perhaps the generator.
+            _by_frame.setdefault(binding.frame, []).append(binding)
 
     def __exit__(self, *error: object) -> None:
         binding = self._binding
-        if binding.generator is not None:
-            _in_generators[binding.generator].remove(binding)
-            if not _in_generators[binding.generator]:
-                del _in_generators[binding.generator]
-            binding.generator = None
-        elif _innermost(_running_generators()) is binding:
+        if binding.frame is not None:
+            _by_frame[binding.frame].remove(binding)
+            if not _by_frame[binding.frame]:
+                del _by_frame[binding.frame]
+        elif _innermost(_on_stack()) is binding:
             with suppress(ValueError):  # It was entered in another context.
                 current.reset(self._token)
                 binding.is_left, binding.outer = True, None
                 return
-        binding.is_withdrawn = True
+        binding.is_withdrawn, binding.frame = True, None
+        if current.get() is binding:
+            current.set(binding.outer)
 
 
 class Work:
@@ -158,24 +163,22 @@ class Work:
     """
 
     def __init__(self, scope: Scope | None, on_end: Callable[[BaseException | None], None]) -> None:
-        self._first = Binding(scope)
-        self._latest: Binding | None = self._first
+        self._binding = Binding(scope)
         self._on_end = on_end
 
     def __enter__(self) -> None:
-        self._first.inside = _running_generator()
-        self._token = current.set(self._latest)
+        self._binding.inside = _first_on_stack()
+        self._token = current.set(self._binding)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._latest = current.get()
         with suppress(ValueError):  # The garbage collector is closing a coroutine, in some other context.
             current.reset(self._token)
         if error is not None:
             self.end(None if isinstance(error, StopIteration | StopAsyncIteration) else error)
 
     def end(self, error: BaseException | None = None) -> None:
-        if not self._first.is_left:
-            self._first.is_left = True
+        if not self._binding.is_left:
+            self._binding.is_left = True
             self._on_end(error)
 
 
@@ -186,11 +189,11 @@ def work_for(scope: Scope | None) -> Work:
 
 
 @contextmanager
-def using(scope: Scope | None) -> Iterator[None]:
+def using(scope: Scope | None, frame: FrameType | None = None) -> Iterator[None]:
     """The same for one block."""
     life = Life()
     try:
-        with Block(scope and replace(scope, life=life)):
+        with Block(scope and replace(scope, life=life), frame):
             yield
     finally:
         life.end()
@@ -198,7 +201,7 @@ def using(scope: Scope | None) -> Iterator[None]:
 
 def borrow(scope: Scope) -> None:
     """Put the rest of this thread, greenlet or process under a task, until the task ends."""
-    current.set(Binding(scope, _running_generator(), is_borrowed=True))
+    current.set(Binding(scope, _first_on_stack(), is_borrowed=True))
 
 
 def drop_ended_task() -> None:

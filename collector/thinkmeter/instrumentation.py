@@ -15,7 +15,7 @@ from thinkmeter.delivery import application
 from thinkmeter.delivery.exporter import sender_for
 from thinkmeter.delivery.shipper import Destination
 from thinkmeter.faults import contained
-from thinkmeter.hosts import celery, pools, processes, stopping, threads, web
+from thinkmeter.hosts import celery, event_loops, pools, processes, stopping, threads, web
 from thinkmeter.providers import provider_name
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def instrument(
     senders = [delivery.service_sender(endpoint, token)] if endpoint or exporter is None else []
     if exporter is not None:
         application.name(service, environment)
-        senders.append(sender_for(exporter, application.resource()[application.SERVICE]))
+        senders.append(sender_for(exporter, application.resource()))
     if trust_callers is None:
         trust_callers = os.environ.get("THINKMETER_TRUST_CALLERS", "").strip().lower() in ("1", "true", "yes")
     _apply(
@@ -119,8 +119,10 @@ _unapplied_hooks: dict[str, Callable[[Any], None]] = {
     "opentelemetry.baggage.propagation": baggage.hook,
     "threading": threads.hook_threading,
     "gevent": threads.hook_gevent,
-    "asyncio.queues": threads.hook_asyncio_queue,
-    "anyio.to_thread": threads.hook_anyio,
+    "asyncio": event_loops.hook_asyncio,
+    "uvloop": event_loops.hook_uvloop,
+    "anyio.streams.memory": event_loops.hook_anyio_streams,
+    "anyio.to_thread": event_loops.hook_anyio_threads,
     "concurrent.futures.thread": pools.hook_thread_executor,
     "concurrent.futures.process": pools.hook_process_executor,
     "gevent.threadpool": pools.hook_gevent_pool,

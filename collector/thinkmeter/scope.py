@@ -11,6 +11,9 @@ from typing import Any
 
 from thinkmeter.call import Call
 
+REPLAY = "replay"
+"""The environment of replayed cases, whose spend is nobody's bill."""
+
 
 class Life:
     """Whether a task is still going on. Its steps share it."""
@@ -50,8 +53,6 @@ class Scope:
     check_policy: Callable[[Call], None] | None = None
     before_call: Callable[[Call], None] | None = None
     after_call: Callable[[Call], None] | None = None
-    keeps_inner_tasks: bool = False
-    """Every task inside is a step, whatever it names, so that a replay is never billed to a real customer."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The checks cannot go to another process."""

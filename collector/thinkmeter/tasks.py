@@ -17,7 +17,7 @@ from thinkmeter.context import Block, Work, current_scope, parent_ids, using
 from thinkmeter.delivery import application
 from thinkmeter.delivery.record import Record, as_text, new_span_id, new_trace_id
 from thinkmeter.faults import contained, warn
-from thinkmeter.scope import Life, Scope
+from thinkmeter.scope import REPLAY, Life, Scope
 from thinkmeter.streams import async_generators_under, finish_later, generator_under
 from thinkmeter.vocabulary import NAME_OF, TAG_PREFIX
 
@@ -113,7 +113,8 @@ class Task:
 
     def _is_step_of(self, outer: Scope) -> bool:
         theirs = {_ENVIRONMENT: application.resource()[application.ENVIRONMENT], **outer.stamp}
-        return outer.keeps_inner_tasks or all(theirs.get(name) == value for name, value in self._owner.items())
+        # Production code that is being replayed still names its customers.
+        return theirs[_ENVIRONMENT] == REPLAY or all(theirs.get(name) == value for name, value in self._owner.items())
 
     def _stamp(self, outer: Scope | None) -> dict[str, str]:
         if outer is not None and self._is_step:
@@ -149,7 +150,6 @@ class Task:
             check_policy=check_policy,
             before_call=outer.before_call if outer else None,
             after_call=outer.after_call if outer else None,
-            keeps_inner_tasks=outer is not None and outer.keeps_inner_tasks,
         )
         if self._policy and self._policy.require_human_review:
             self.needs_review()

@@ -11,8 +11,9 @@ from typing import Any, Self, TypeVar, get_origin
 import msgspec
 
 from thinkmeter.fields import Work
+from thinkmeter.scope import REPLAY
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_schema.query.dimensions import REPLAY, column
+from thinkmeter_schema.query.dimensions import column
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.settle.progress import Progress

@@ -1,13 +1,16 @@
 import os
+import select
 import signal
 import subprocess
 import sys
+import threading
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
+from tests.support.servers import PROTOBUF, local_server
 from tests.support.spans import TEST_PRICES
 
 APPS = Path(__file__).parent / "apps"
@@ -71,3 +74,39 @@ def programs(shared_service, tmp_path):
     programs = Programs(shared_service, tmp_path)
     yield programs
     programs.close()
+
+
+class Front:
+    """Stands before the service, and passes requests on unless it is told to hang or to answer with a status.
+
+    When slow, it stores nothing for a sender that has not waited.
+    """
+
+    def __init__(self, programs):
+        self.behaviour, self.headers, self._service, self._over = "pass", [], programs.service, threading.Event()
+
+    def respond(self, handler, body):
+        self.headers.append(handler.headers)
+        if (behaviour := self.behaviour) == "slow":
+            has_left, _, _ = select.select([handler.connection], [], [], 0.8)
+            behaviour = 500 if has_left else "pass"
+        if behaviour == "pass":
+            reply = self._service.http.post("/v1/traces", content=body, headers=PROTOBUF | {"content-encoding": "gzip"})
+            return reply.status_code, {}, reply.content
+        if behaviour == "hang":
+            self._over.wait()
+        return 500 if behaviour == "hang" else behaviour, {}, b""
+
+    @contextmanager
+    def serving(self):
+        with local_server(self.respond) as url:
+            yield url
+            self._over.set()
+
+
+@pytest.fixture
+def front(programs):
+    front = Front(programs)
+    with front.serving() as url:
+        programs.environment["THINKMETER_ENDPOINT"] = url
+        yield front

@@ -4,18 +4,24 @@ import asyncio
 import gc
 import queue
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextvars import copy_context
 from multiprocessing.pool import ThreadPool
 
+import anyio
 import pytest
+import uvloop
 from opentelemetry import baggage, propagate
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from starlette.concurrency import iterate_in_threadpool
 
 import thinkmeter
 from tests.support.providers import Script, ask, response
 from thinkmeter import context, task
+from thinkmeter.hosts import threads
 
 
 class Recorded(InMemorySpanExporter):
@@ -102,19 +108,29 @@ def test_an_asyncio_task_keeps_an_ended_task_until_it_turns_to_other_work(record
             call(await places.get())
             places.task_done()
 
+    async def stream_worker(places):
+        async for place in places:
+            with task("job"):
+                call(place)
+
     async def now_and_then():
         call("left to finish")
         monkeypatch.setattr(context, "LINGER_S", 0)
         call("much later")
 
     async def main():
-        places = asyncio.Queue()
+        places, (sending, receiving) = asyncio.Queue(), anyio.create_memory_object_stream()
         async with task("first", tenant="a"):
             await asyncio.gather(asyncio.to_thread(call, "to_thread"), call_soon("gathered"))
             working = asyncio.create_task(worker(places))
+            also_working = asyncio.create_task(stream_worker(receiving))
+            await asyncio.sleep(0)
             await places.put("during")
             await places.join()
         async with task("second", tenant="b"):
+            async with sending:
+                await sending.send("streamed")
+            await also_working
             await places.put("after")
             await places.join()
             unfinished = asyncio.create_task(now_and_then())
@@ -124,7 +140,7 @@ def test_an_asyncio_task_keeps_an_ended_task_until_it_turns_to_other_work(record
     asyncio.run(main())
     assert recorded.tenants() == {
         **{"to_thread": "a", "gathered": "a", "during": "a", "left to finish": "b"},
-        **{"after": None, "much later": None},
+        **{"after": None, "streamed": None, "much later": None},
     }
 
 
@@ -167,6 +183,14 @@ def test_generators_keep_their_own_tasks_and_leave_their_consumers_calls_alone(r
     assert recorded.tasks() == [("stream", None)] * 2
 
 
+async def call_in_every_way(place):
+    call(place)
+    await asyncio.gather(call_soon(place))
+    await asyncio.create_task(call_soon(place), context=copy_context())
+    await asyncio.to_thread(call, place)
+    await anyio.to_thread.run_sync(call, place)
+
+
 async def async_with_block(tenant):
     async with task("stream", tenant=tenant):
         async for item in async_plain(tenant):
@@ -174,9 +198,8 @@ async def async_with_block(tenant):
 
 
 async def async_plain(tenant):
-    for number in range(2):
-        yield await call_soon(f"{tenant}{number}")
-        await asyncio.create_task(call_soon(f"child of {tenant}{number}"))
+    for _ in range(2):
+        yield await call_in_every_way(tenant)
 
 
 def async_decorated(tenant):
@@ -187,24 +210,67 @@ def async_returned(tenant):
     return task("stream", tenant=tenant)(lambda: async_plain(tenant))()
 
 
-@pytest.mark.parametrize("stream", [async_with_block, async_decorated, async_returned])
-def test_async_generators_do_too(recorded, stream):
+def through_starlette(tenant):
+    def stream():
+        with task("stream", tenant=tenant):
+            for _ in range(2):
+                yield asyncio.run(call_in_every_way(tenant))
+
+    return iterate_in_threadpool(stream())
+
+
+@pytest.mark.parametrize("stream", [async_with_block, async_decorated, async_returned, through_starlette])
+@pytest.mark.parametrize(
+    ("run", "consumer"), [(asyncio.run, "consumer"), (uvloop.run, "consumer"), (asyncio.run, None)]
+)
+def test_async_generators_do_too_whichever_way_the_calls_are_made(recorded, stream, run, consumer):
     async def main():
-        async for _ in stream("alone"):
-            call("between")
-        streams = [stream("a"), stream("b")]
-        for _ in range(3):
-            for items in streams:
-                await anext(items, None)
-        call("after")
+        with task("consume", tenant=consumer) if consumer else nullcontext():
+            streams = [stream("a"), stream("b")]
+            for _ in range(3):
+                for items in streams:
+                    await anext(items, None)
+                await call_in_every_way("between")
+
+    run(main())
+    assert Counter(recorded.calls()) == {("a", "a"): 10, ("b", "b"): 10, ("between", consumer): 15}
+    assert recorded.tasks().count(("stream", None)) == 2
+
+
+def test_what_a_generator_leaves_behind_is_never_its_consumers(recorded):
+    async def stream():
+        async with task("stream", tenant="a"):
+            yield asyncio.create_task(call_soon("left running"))
+            asyncio.get_running_loop().call_soon(call, "in doubt")
+
+    async def main():
+        async with task("consume", tenant="b"):
+            await asyncio.gather(*[left async for left in stream()])
 
     asyncio.run(main())
-    expected = {f"{tenant}{number}": tenant for tenant in ("alone", "a", "b") for number in range(2)}
-    # Two blocks that are open in one context leave it in doubt whose a child is.
-    in_doubt = ("a", "b") if stream is async_with_block else ()
-    expected |= {f"child of {place}": None if tenant in in_doubt else tenant for place, tenant in expected.items()}
-    assert recorded.tenants() == expected | {"between": None, "after": None}
-    assert recorded.tasks() == [("stream", None)] * 3
+    assert recorded.tenants() == {"left running": "a", "in doubt": None}
+
+
+def test_a_thread_runs_under_a_library_that_wraps_its_run_as_sentry_does(recorded, monkeypatch):
+    def wrap_run(thread):
+        run = getattr(thread.run, "__func__", thread.run)
+        thread.run = lambda: run(thread)
+        start(thread)
+
+    start = threading.Thread.start.__wrapped__
+    monkeypatch.setattr(threading.Thread, "start", wrap_run)
+    threads.hook_threading(threading)
+    with task("work", tenant="a"):
+        in_thread(call, "thread")
+    assert recorded.tenants() == {"thread": "a"}
+
+
+def test_a_replay_stays_a_replay_in_another_service(recorded):
+    with task("case", environment="replay"):
+        headers = thinkmeter.task_headers()
+    with thinkmeter.continue_task(headers), task("answer", tenant="a", environment="production"):
+        call("remote")
+    assert (recorded.tenants(), recorded.calls("thinkmeter.environment")) == ({"remote": None}, [("remote", "replay")])
 
 
 def test_a_decorated_generator_is_sent_to_thrown_into_and_closed_under_its_task(recorded):

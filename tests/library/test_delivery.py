@@ -4,48 +4,16 @@ import hashlib
 import random
 import shutil
 import signal
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from tests.support.servers import PROTOBUF, Process, free_port, local_server, wait_for
+from tests.support.servers import PROTOBUF, Process, free_port, wait_for
 from tests.support.spans import call, pick, request_body
 
 SPOOLS = Path(__file__).parents[1] / "samples" / "spools"
-
-
-class Front:
-    """Stands before the service, and passes requests on unless it is told to hang or to answer with a status."""
-
-    def __init__(self, programs):
-        self.behaviour, self.headers, self._service, self._over = "pass", [], programs.service, threading.Event()
-
-    def respond(self, handler, body):
-        self.headers.append(handler.headers)
-        if (behaviour := self.behaviour) == "pass":
-            reply = self._service.http.post("/v1/traces", content=body, headers=PROTOBUF | {"content-encoding": "gzip"})
-            return reply.status_code, {}, reply.content
-        if behaviour == "hang":
-            self._over.wait()
-        return 500 if behaviour == "hang" else behaviour, {}, b""
-
-    @contextmanager
-    def serving(self):
-        with local_server(self.respond) as url:
-            yield url
-            self._over.set()
-
-
-@pytest.fixture
-def front(programs):
-    front = Front(programs)
-    with front.serving() as url:
-        programs.environment["THINKMETER_ENDPOINT"] = url
-        yield front
 
 
 def test_kills_under_load_lose_nothing_and_double_nothing(programs, tmp_path):
@@ -199,6 +167,33 @@ def test_what_a_full_spool_drops_is_reported_by_the_next_run(programs, front):
     front.behaviour = "pass"
     assert programs.script("work('b')").wait() == 0
     assert (programs.calls_by(), programs.losses()) == ({"b": 1}, [4])
+
+
+def test_the_spools_limit_holds_when_no_process_outlasts_a_request_that_hangs(programs, front):
+    front.behaviour = "hang"
+    full = "from thinkmeter.delivery import spool; spool.MAX_SPOOL_BYTES = 0; thinkmeter.instrument()"
+    assert programs.script("[work() for _ in range(20)]; os._exit(0)").wait() == 0
+    front.headers.clear()
+    app = programs.start("python", "-c", f"import thinkmeter; {full}; input()")
+    wait_for(lambda: front.headers)
+    app.kill()
+    app.wait()
+    front.behaviour = "pass"
+    assert programs.script("").wait() == 0
+    assert (programs.calls_by(), programs.losses()) == ({}, [40])
+
+
+def test_flush_is_false_if_another_process_sent_the_spans_and_they_were_refused(programs, front):
+    front.behaviour = 400
+    script = """
+work()
+if not os.fork():
+    thinkmeter.flush()
+    os._exit(0)
+os.wait()
+print(thinkmeter.flush())
+"""
+    assert programs.script(script).communicate()[0] == "False\n"
 
 
 def test_a_spool_that_cannot_be_written_gives_way_to_the_temporary_folder(programs):

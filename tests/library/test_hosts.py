@@ -79,6 +79,15 @@ def test_flask_under_gunicorn(programs, command):
     assert {row["tenant"]: pick(row, "tasks", "calls") for row in rows} == {"a": (2, 6), "b": (4, 12), "fixed": (1, 2)}
 
 
+def test_gunicorn_workers_wait_for_a_slow_service_at_a_graceful_stop(programs, front, tmp_path):
+    front.behaviour = "slow"
+    (config := tmp_path / "config.py").write_text(
+        "import thinkmeter\ndef post_fork(_, worker): thinkmeter.instrument()"
+    )
+    serve(programs, f"gunicorn flask_app:app --config {config} --bind 127.0.0.1:{{port}}", ["/stream?tenant=a"] * 5)
+    assert programs.calls_by() == {"a": 15}
+
+
 @pytest.mark.parametrize("instrument_in", ["module", "children"])
 def test_celery_prefork_with_children_that_are_replaced(programs, tmp_path, instrument_in):
     (tmp_path / "messages").mkdir()

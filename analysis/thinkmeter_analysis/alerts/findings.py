@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from thinkmeter.scope import REPLAY
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.finance.forecast import budgets
 from thinkmeter_analysis.words import counted, dollars, duration, figure, named, span_of
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import histograms
-from thinkmeter_schema.query.dimensions import REPLAY, version_order
+from thinkmeter_schema.query.dimensions import version_order
 from thinkmeter_schema.query.measures import middle_of
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query

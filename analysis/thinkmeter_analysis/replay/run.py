@@ -22,10 +22,9 @@ from thinkmeter.policies import Policy, PolicyError
 from thinkmeter.policies.runner import Stopped, trouble_with
 from thinkmeter.policies.spending import cost_usd, most_usd
 from thinkmeter.pricing import PriceBook
-from thinkmeter.scope import Scope
+from thinkmeter.scope import REPLAY, Scope
 from thinkmeter_analysis.replay.cases import Case
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.dimensions import REPLAY
 
 
 class Trial(msgspec.Struct):
@@ -147,8 +146,7 @@ class Replay:
             trial.scoring_cost_usd += limit.pay(call)
 
         with thinkmeter.task(policy.task_type or policy.id, policy=policy, environment=REPLAY) as task:
-            scope = current_scope() or Scope({})
-            scope = replace(scope, check_policy=None, before_call=limit.hold, keeps_inner_tasks=True)
+            scope = replace(current_scope() or Scope({}), check_policy=None, before_call=limit.hold)
             began = time.perf_counter()
             try:
                 with using(replace(scope, after_call=after_call)):

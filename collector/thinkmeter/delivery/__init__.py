@@ -17,12 +17,12 @@ from thinkmeter.faults import contained
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 # At exit: how long to wait for one answer, and how long in all.
-_STOP_WAITS_S = (3, 10)
-_CHILD_WAITS_S = (0.25, 0.25)
+_FULL_WAITS_S = (3, 10)
+_SHORT_WAITS_S = (0.25, 0.25)
 
 _destinations: Sequence[Destination] = ()
 _shippers_by_pid: dict[int, list[Shipper]] = {}
-_imported_in_pid = os.getpid()
+_imported_in_pid = _started_in_pid = os.getpid()
 
 
 def service_sender(endpoint: str | None, token: str | None) -> Sender:
@@ -36,10 +36,10 @@ def destination_for(sender: Sender, spool_dir: str | Path | None = None) -> Dest
 
 
 def start(destinations: Sequence[Destination]) -> None:
-    global _destinations
+    global _destinations, _started_in_pid
     if destinations != _destinations:
         deliver_before_exit()
-        _destinations = destinations
+        _destinations, _started_in_pid = destinations, os.getpid()
         for shipper in _shippers_by_pid.pop(os.getpid(), []):
             shipper.stop()
     _shippers()
@@ -81,13 +81,14 @@ def flush(timeout: float = 30) -> bool:
     return bool(results) and all(results)
 
 
-def deliver_before_exit(*, host_is_stopping: bool = False) -> None:
-    """A child hardly waits, since its parent or the next child delivers what it leaves, unless they all stop."""
-    multiprocessing = sys.modules.get("multiprocessing")
-    is_child = os.getpid() != _imported_in_pid or bool(multiprocessing and multiprocessing.parent_process())
+def deliver_before_exit(*, is_replaced: bool | None = None) -> None:
+    """A worker that `is_replaced` hardly waits, since its parent or the next worker delivers what it leaves."""
+    multiprocessing, pid = sys.modules.get("multiprocessing"), os.getpid()
+    has_parent = pid != _started_in_pid or bool(multiprocessing and multiprocessing.parent_process())
+    if is_replaced is None:
+        is_replaced = has_parent
     # gunicorn forks before it imports the application.
-    is_worker = is_child or "gunicorn.workers.base" in sys.modules
-    waits_s = _CHILD_WAITS_S if is_child and not host_is_stopping else _STOP_WAITS_S
-    for shipper in _shippers_by_pid.get(os.getpid(), []):
+    is_worker = is_replaced or has_parent or pid != _imported_in_pid or "gunicorn.workers.base" in sys.modules
+    for shipper in _shippers_by_pid.get(pid, []):
         with contained:
-            shipper.deliver_before_exit(*waits_s, is_worker=is_worker)
+            shipper.deliver_before_exit(*(_SHORT_WAITS_S if is_replaced else _FULL_WAITS_S), is_worker=is_worker)

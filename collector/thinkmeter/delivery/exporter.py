@@ -1,8 +1,9 @@
 """Send through an OpenTelemetry span exporter of the application's."""
 
 import gzip
+import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -50,10 +51,14 @@ class ExporterSender:
         return Reply(answered=result == "SUCCESS")
 
 
-def sender_for(exporter: "SpanExporter", service: str) -> ExporterSender:
-    # Exporters have no public way to tell where they lead. The stock ones keep it in this attribute.
+def sender_for(exporter: "SpanExporter", resource: Mapping[str, str]) -> ExporterSender:
+    """Only processes of one application with the same backend and key share a spool."""
+    # Exporters have no public way to tell where they lead. The stock ones keep it in these attributes.
+    headers = getattr(exporter, "_headers", None) or getattr(getattr(exporter, "_client", None), "_headers", None)
+    keys = sorted(pair for pair in dict(headers or ()).items() if pair[0].lower() != "user-agent")
     kind, endpoint = type(exporter), getattr(exporter, "_endpoint", "")
-    return ExporterSender(f"{kind.__module__}.{kind.__qualname__} {endpoint} {service}", exporter)
+    address = repr((kind.__module__, kind.__qualname__, str(endpoint), keys, sorted(resource.values())))
+    return ExporterSender(hashlib.sha256(address.encode()).hexdigest(), exporter)
 
 
 def _is_alive(pid: int) -> bool:

@@ -33,6 +33,7 @@ class Destination:
 @dataclass
 class _Flush:
     deadline: float
+    known_losses: object
     done: threading.Event = field(default_factory=lambda: threading.Event())
     delivered: bool = False
 
@@ -47,7 +48,8 @@ class Shipper:
         self._spool = Spool(destination.spool_dir)
         self._unwritten: deque[bytes] = deque()
         self._unreported_drops = 0
-        self._lost_since_flush = False
+        self._losses = 0
+        self._losses_at_last_flush = self._losses_so_far()
         self._answers = 0
         self._waited_in_vain = False
         self._retry_at = 0.0
@@ -74,7 +76,7 @@ class Shipper:
             self._unwritten.append(line)
         else:
             self._unreported_drops += 1
-            self._lost_since_flush = True
+            self._losses += 1
 
     def flush(self, timeout_s: float) -> bool:
         request = self._request(timeout_s)
@@ -97,7 +99,7 @@ class Shipper:
             warn("Thinkmeter loses %d spans at exit: they could be neither sent nor written to disk", lost)
 
     def _request(self, timeout_s: float) -> _Flush:
-        request = _Flush(time.monotonic() + timeout_s)
+        request = _Flush(time.monotonic() + timeout_s, self._losses_at_last_flush)
         self._requests.put(request)
         return request
 
@@ -124,25 +126,33 @@ class Shipper:
             self._ship(of_everyone=True)
             waiting &= self._spool.files_of_lines()
             if not (waiting or self._unwritten or self._spool.has_kept_requests()):
-                request.delivered = not self._lost_since_flush
+                request.delivered = self._losses_so_far() == request.known_losses
                 break
             pause_s = max(self._retry_at - time.monotonic(), _POLL_S)
             has_failed = self._retry_at > 0 and not self._service_is_busy
             if has_failed or time.monotonic() + pause_s >= request.deadline:
                 break
             time.sleep(pause_s)
-        self._lost_since_flush = False
+        self._losses_at_last_flush = self._losses_so_far()
+
+    def _losses_so_far(self) -> object:
+        return self._losses, self._spool.last_loss()
+
+    def _note_loss(self) -> None:
+        self._losses += 1
+        self._spool.note_loss()
 
     def _ship(self, *, of_everyone: bool) -> None:
         if time.monotonic() < self._retry_at or not self.destination.sender.works_in_this_process():
             return
         self._retry_at = 0
+        # Lines pile up where each process ends before a service that hangs has timed out.
+        if self._spool.has_too_many_lines():
+            self._ship_lines(of_everyone=True, may_send=False)
         for body, spans in self._spool.kept_requests():
             if not self._send(body, spans):
                 break
-        for lines in self._spool.new_lines(of_everyone=of_everyone):
-            if not self._deal_with(lines):
-                break
+        self._ship_lines(of_everyone=of_everyone, may_send=True)
         while lines := [self._unwritten[place] for place in range(min(len(self._unwritten), BATCH_SPANS))]:
             if not self._deal_with(lines):
                 return
@@ -152,11 +162,16 @@ class Shipper:
                 self._unreported_drops -= dropped
                 self._report_loss(dropped, self._resource(), "they could be neither sent nor written to disk")
 
-    def _deal_with(self, lines: list[bytes]) -> bool:
+    def _ship_lines(self, *, of_everyone: bool, may_send: bool) -> None:
+        for lines in self._spool.new_lines(of_everyone=of_everyone):
+            if not self._deal_with(lines, may_send=may_send):
+                break
+
+    def _deal_with(self, lines: list[bytes], *, may_send: bool = True) -> bool:
         """Send them, keep them compressed, or count them as lost. False if they must stay where they are."""
         batch = Batch(lines)
         body = batch.gzipped()
-        if batch.spans and not self._send(body, batch.spans):
+        if batch.spans and not (may_send and self._send(body, batch.spans)):
             if not self._spool.has_room_for(body):
                 for resource, spans in batch.losses().items():
                     self._report_loss(spans, dict(resource), "the service is away and the spool is full")
@@ -179,7 +194,8 @@ class Shipper:
         self._answers += 1
         self._backoff_s, self._waited_in_vain = 0, False
         self._spool.forget_silence()
-        self._lost_since_flush |= reply.rejected_spans > 0
+        if reply.rejected_spans:
+            self._note_loss()
         # A proxy may have refused it, so the service may not know. One span alone could be this very notice.
         if reply.is_refused_whole and spans > 1:
             self._report_loss(spans, self._resource(), "they were refused")
@@ -187,7 +203,7 @@ class Shipper:
 
     def _report_loss(self, spans: int, resource: Mapping[str, str], reason: str) -> None:
         warn("Thinkmeter dropped %d spans because %s; the service will be told how many", spans, reason)
-        self._lost_since_flush = True
+        self._note_loss()
         now_ns = time.time_ns()
         notice = Record(new_trace_id(), new_span_id(), 0, "dropped", now_ns, now_ns, {DROPPED: spans})
         notice.resource = resource

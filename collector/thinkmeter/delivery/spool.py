@@ -105,6 +105,13 @@ class Spool:
     def keep(self, body: bytes, spans: int) -> bool:
         return self._create(f"{time.time_ns()}-{spans}-{len(body)}-{uuid.uuid4().hex}.otlp", body) is not None
 
+    def has_too_many_lines(self) -> bool:
+        size = 0
+        for path in self._files(".open", ".sealed"):
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+        return size > MAX_SPOOL_BYTES // 8
+
     def files_of_lines(self) -> set[str]:
         """By a name that stays the same when one is sealed."""
         return {path.stem for path in self._files(".open", ".sealed")}
@@ -115,12 +122,24 @@ class Spool:
     def _files(self, *suffixes: str) -> list[Path]:
         found: list[Path] = []
         for directory in self._directories():
-            with suppress(OSError):
+            # Any other failure must not pass for an empty spool.
+            with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 names = sorted(os.listdir(directory))  # noqa: PTH208, to make a Path only of those that match
                 found += [directory / name for name in names if name.endswith(suffixes) and name[0].isdigit()]
         return found
 
-    # What one worker learns of the service, for the others
+    # What one process learns, for the others
+
+    def note_loss(self) -> None:
+        self._create("last-loss", uuid.uuid4().bytes)
+
+    def last_loss(self) -> bytes:
+        """It changes whenever a process loses spans of this spool."""
+        notes = b""
+        for directory in self._directories():
+            with suppress(OSError):
+                notes += (directory / "last-loss").read_bytes()
+        return notes
 
     def note_silence(self, waited_s: float) -> None:
         self._create(f"silent-for-{waited_s}", b"")

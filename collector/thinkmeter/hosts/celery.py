@@ -42,4 +42,4 @@ def _end_job(task: Any, **_: object) -> None:
 
 
 def _end_child(exitcode: object = None, **_: object) -> None:
-    before_exit(host_is_stopping=exitcode != _RECYCLED)
+    before_exit(is_replaced=exitcode == _RECYCLED)

@@ -1,12 +1,13 @@
 """Pools of threads and processes. Each job takes its task along, and the workers themselves have none."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import wrapt
 
-from thinkmeter.context import Block, current_scope, work_for
+from thinkmeter.context import Block, binding_for_copy, current, current_scope, using
 from thinkmeter.scope import Scope
 
 
@@ -16,21 +17,21 @@ class _Job:
 
     function: Callable[..., Any]
     scope: Scope
+    overrules_copies: bool
+    """A job often runs in a copy of its sender's context, and under a generator's task that copy is not right."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        work = work_for(self.scope)
-        with work:
-            result = self.function(*args, **kwargs)
-        work.end()
-        return result
+        with using(self.scope, sys._getframe() if self.overrules_copies else None):
+            return self.function(*args, **kwargs)
 
 
 def _submit(submit: Callable[..., Any], pool: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    scope = current_scope()
-    if scope is not None and args:
-        args = (_Job(args[0], scope), *args[1:])
-    elif scope is not None and "func" in kwargs:
-        kwargs = kwargs | {"func": _Job(kwargs["func"], scope)}
+    if scope := current_scope():
+        overrules_copies = binding_for_copy() is not current.get()
+        if args:
+            args = (_Job(args[0], scope, overrules_copies), *args[1:])
+        elif "func" in kwargs:
+            kwargs = kwargs | {"func": _Job(kwargs["func"], scope, overrules_copies)}
     # An executor starts its workers as jobs come.
     return _outside_any_task(submit, pool, args, kwargs)
 

@@ -15,7 +15,9 @@ from thinkmeter.scope import Scope
 class _Run:
     """Stands in for a process's `run`. A class, so that it can be pickled."""
 
-    run: Callable[[], None]
+    process: Any
+    own_run: Callable[[], None] | None
+    """One that the application has set on the process, in place of its class's."""
     start_recording: Callable[[], None]
     scope: Scope | None = None
 
@@ -24,13 +26,17 @@ class _Run:
             self.start_recording()
             if self.scope:
                 context.borrow(self.scope)
-        self.run()
+        if self.own_run:
+            self.own_run()
+        else:
+            type(self.process).run(self.process)
 
 
 def hook_process(module: Any, how_to_record: Callable[[], Callable[[], None]]) -> None:
     def start_process(start: Callable[..., None], process: Any, args: Any, kwargs: Any) -> None:
+        own_run = vars(process).get("run")
         with contained:
-            run = process.run = _Run(process.run, how_to_record())
+            run = process.run = _Run(process, own_run, how_to_record())
             if scope := context.current_scope():
                 scope.life.show_to_children()
                 run.scope = scope
@@ -40,5 +46,7 @@ def hook_process(module: Any, how_to_record: Callable[[], Callable[[], None]]) -
                 start(*args, **kwargs)
         finally:
             vars(process).pop("run", None)
+            if own_run:
+                process.run = own_run
 
     wrapt.wrap_function_wrapper(module, "BaseProcess.start", start_process)

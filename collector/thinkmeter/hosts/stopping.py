@@ -1,6 +1,7 @@
 """Deliver at a graceful stop, since a container's disk goes with it. Any other end leaves the spans in the spool."""
 
 import atexit
+import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -12,20 +13,28 @@ from thinkmeter.faults import contained
 
 
 @atexit.register
-def before_exit(*, host_is_stopping: bool = False) -> None:
+def before_exit(*, is_replaced: bool | None = None) -> None:
     with contained:
         finish_open_streams()
-    delivery.deliver_before_exit(host_is_stopping=host_is_stopping)
+    delivery.deliver_before_exit(is_replaced=is_replaced)
 
 
 def hook_multiprocessing(util: Any) -> None:
     """Its children leave through `os._exit`. In a parent, this runs after the children have been joined."""
 
     def register(_: object = None) -> None:
-        util.Finalize(None, before_exit, exitpriority=-100)
+        util.Finalize(None, _before_child_exits, exitpriority=-100)
 
     register()
     util.register_after_fork(util, register)
+
+
+def _before_child_exits() -> None:
+    # This can run before the child's threads are joined, and one of them may be reading a stream.
+    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+        delivery.deliver_before_exit()
+    else:
+        before_exit()
 
 
 def hook_uvicorn(server: Any) -> None:
@@ -39,4 +48,4 @@ async def _shut_down(shutdown: Callable[..., Awaitable[None]], server: Any, args
     finally:
         # Without a signal the process goes on, or exits in the usual way.
         if getattr(server, "_captured_signals", None):
-            before_exit(host_is_stopping=True)
+            before_exit(is_replaced=False)

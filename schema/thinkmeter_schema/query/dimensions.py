@@ -33,7 +33,6 @@ DIMENSIONS = {
     "instrumentation": "The library that reported the call.",
 }
 TAG_PREFIX = "tag."
-REPLAY = "replay"
 
 LEVELS = (
     *("off", "none", "minimal", "budget 0-2k", "low", "budget 2k-8k", "medium", "budget 8k-32k", "high"),

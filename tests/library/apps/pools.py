@@ -14,10 +14,18 @@ def serve(connection):
         connection.send(ask())
 
 
+def unnamed(function):
+    return lambda *arguments: function(*arguments)
+
+
+class Worker(multiprocessing.Process):
+    run = unnamed(multiprocessing.Process.run)
+
+
 if __name__ == "__main__":
     thinkmeter.instrument()
-    processes = multiprocessing.get_context(sys.argv[1])
-    for make in (processes.Pool, lambda size: ProcessPoolExecutor(size, processes)):
+    multiprocessing.set_start_method(sys.argv[1])
+    for make in (multiprocessing.Pool, ProcessPoolExecutor):
         with thinkmeter.task("first", tenant="a"):
             pool = make(1)
             list(pool.map(ask, range(1)))
@@ -26,9 +34,9 @@ if __name__ == "__main__":
                 list(pool.map(ask, range(5)))
             list(pool.map(ask, range(2)))
 
-    ours, theirs = processes.Pipe()
+    ours, theirs = multiprocessing.Pipe()
     with thinkmeter.task("third", tenant="c"):
-        processes.Process(target=serve, args=[theirs], daemon=True).start()
+        Worker(target=serve, args=[theirs], daemon=True).start()
         ours.send(True)
         ours.recv()
     ours.send(True)
