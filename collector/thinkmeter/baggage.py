@@ -3,7 +3,7 @@
 Our members are never in OpenTelemetry's context, whose baggage any caller can write and any host may be sent.
 """
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,12 @@ def write_header(scope: Scope) -> str:
     headers: dict[str, str] = {}
     W3CBaggagePropagator().inject(headers, context)
     return headers.get("baggage", "")
+
+
+def header_in(headers: Iterable[tuple[str | bytes, str | bytes]]) -> str:
+    """ASGI and message brokers give bytes."""
+    values = [value for name, value in headers if value and name.lower() in ("baggage", b"baggage")]
+    return ",".join(value.decode("latin-1") if isinstance(value, bytes) else value for value in values)
 
 
 def read_header(header: str | None) -> Scope | None:

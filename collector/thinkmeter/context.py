@@ -52,8 +52,12 @@ class Binding:
             return False
         if self.is_borrowed:
             return self.scope.life.is_over()
-        ended_s = self.scope.life.ended_s
-        return self.is_left and ended_s is not None and time.monotonic() - ended_s > LINGER_S
+        life = self.scope.life
+        return (
+            self.is_left
+            and life.ended_s is not None
+            and (life.left_a_worker or time.monotonic() - life.ended_s > LINGER_S)
+        )
 
 
 current: ContextVar[Binding | None] = ContextVar("thinkmeter_task", default=None)
@@ -205,10 +209,10 @@ def borrow(scope: Scope) -> None:
 
 
 def drop_ended_task() -> None:
-    """For an asyncio task that turns to new work."""
+    """For an asyncio task that turns to new work. It may be waiting on behalf of another, so all copies drop it."""
     binding = current.get()
     if binding is not None and binding.is_left and binding.scope and binding.scope.life.is_over():
-        current.set(None)
+        binding.scope.life.left_a_worker = True
 
 
 def parent_ids(scope: Scope | None) -> tuple[int, int]:

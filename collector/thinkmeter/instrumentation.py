@@ -132,6 +132,9 @@ _unapplied_hooks: dict[str, Callable[[Any], None]] = {
     "uvicorn.server": stopping.hook_uvicorn,
     "uvicorn.protocols.http.h11_impl": web.hook_uvicorn_protocol,
     "uvicorn.protocols.http.httptools_impl": web.hook_uvicorn_protocol,
-    "starlette.responses": web.hook_starlette,
+    "starlette.responses": partial(web.hook_response, "StreamingResponse"),
+    "sse_starlette.sse": partial(web.hook_response, "EventSourceResponse"),
+    "werkzeug.wrappers.response": partial(web.hook_response, "Response"),
+    "django.http.response": partial(web.hook_response, "StreamingHttpResponse"),
     "celery.signals": celery.hook,
 }

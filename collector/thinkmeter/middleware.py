@@ -82,8 +82,7 @@ class ASGIMiddleware(_Middleware):
         task_type = await _awaited_value_for(scope, "task_type", self._task_type)
         wanted = self._labels if task_type is not None else {}
         labels = {name: await _awaited_value_for(scope, name, source) for name, source in wanted.items()}
-        header = b",".join(value for name, value in scope.get("headers", ()) if name == b"baggage")
-        work = _begin(scope, header.decode("latin-1"), task_type, labels)
+        work = _begin(scope, baggage.header_in(scope.get("headers", ())), task_type, labels)
         with work:
             await self._app(scope, receive, send_and_note)
         work.end()

@@ -20,6 +20,7 @@ class Life:
 
     def __init__(self) -> None:
         self.ended_s: float | None = None
+        self.left_a_worker = False
         self._sign: Path | None = None
 
     def is_over(self) -> bool:

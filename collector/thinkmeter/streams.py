@@ -14,32 +14,33 @@ def finish_later(result: Any, work: Work) -> Any:
     """What to return in place of `result`. The work ends now, unless part of it is still to be run."""
     with contained:
         if inspect.isgenerator(result) or inspect.isasyncgen(result):
-            return stream_under(result, work)
+            return _stream_under(result, work)
         if inspect.iscoroutine(result):
             return _ended_if_dropped(_await_under(result, work), work)
-        if body := _streamed_body(result):
-            setattr(result, body, stream_under(getattr(result, body), work))
+        if body := streamed_body(result):
+            setattr(result, body, _stream_under(getattr(result, body), work))
             return result
     work.end()
     return result
 
 
-def _streamed_body(result: Any) -> str | None:
-    """The name of the attribute that holds it."""
-    if _is_a(result, "starlette.responses", "Response") and hasattr(result, "body_iterator"):
+def streamed_body(result: Any) -> str | None:
+    """The name of the attribute that holds it, if this is a response with a body that is yet to be made."""
+    if is_a(result, "starlette.responses", "Response") and hasattr(result, "body_iterator"):
         return "body_iterator"
-    if _is_a(result, "werkzeug.wrappers", "Response") and result.is_streamed and not result.direct_passthrough:
+    if is_a(result, "werkzeug.wrappers", "Response") and inspect.isgenerator(result.response):
         return "response"
-    if _is_a(result, "django.http", "StreamingHttpResponse") and not hasattr(result, "file_to_stream"):
+    if is_a(result, "django.http", "StreamingHttpResponse") and not hasattr(result, "file_to_stream"):
         return "streaming_content"
     return None
 
 
-def _is_a(value: object, module: str, class_name: str) -> bool:
+def is_a(value: object, module: str, class_name: str) -> bool:
+    """Without importing a module that the application does not use."""
     return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
 
 
-def stream_under(items: Iterable[Any] | AsyncIterable[Any], work: Work) -> Any:
+def _stream_under(items: Iterable[Any] | AsyncIterable[Any], work: Work) -> Any:
     if isinstance(items, AsyncIterable):
         asynchronous = items if isinstance(items, AsyncGenerator) else _as_async_generator(items)
         return _ended_if_dropped(async_generators_under(lambda: (asynchronous, work))(), work)

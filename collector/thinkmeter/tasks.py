@@ -76,6 +76,8 @@ class Task:
         tags: Mapping[str, object] | None = None,
         environment: str | None = None,
     ) -> None:
+        if inspect.isfunction(task_type):
+            raise TypeError('A task needs a type: write @task("name"), not @task')
         self.type = as_text(task_type)
         self.id = "" if id is None else as_text(id)
         self._policy = None if isinstance(policy, str) else policy
@@ -239,10 +241,12 @@ def task_headers() -> dict[str, str]:
     return {"baggage": baggage.write_header(scope)} if scope else {}
 
 
-def continue_task(headers: Mapping[str, str]) -> AbstractContextManager[None]:
+def continue_task(headers: Mapping[str, str | bytes] | None) -> AbstractContextManager[None]:
     """Put the calls in this block under the task that the `baggage` header names. The caller is believed."""
-    header = ",".join(value for name, value in headers.items() if name.lower() == "baggage")
-    return using(baggage.read_header(header))
+    scope = None
+    with contained:
+        scope = baggage.read_header(baggage.header_in((headers or {}).items()))
+    return using(scope)
 
 
 def set_outcome(

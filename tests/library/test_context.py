@@ -11,11 +11,13 @@ from contextvars import copy_context
 from multiprocessing.pool import ThreadPool
 
 import anyio
+import flask
 import pytest
 import uvloop
 from opentelemetry import baggage, propagate
 from opentelemetry import context as otel
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from sse_starlette import EventSourceResponse
 from starlette.concurrency import iterate_in_threadpool
 
 import thinkmeter
@@ -105,7 +107,7 @@ def test_each_job_of_a_pool_has_the_task_that_gave_it(recorded):
 def test_an_asyncio_task_keeps_an_ended_task_until_it_turns_to_other_work(recorded, monkeypatch):
     async def worker(places):
         while True:
-            call(await places.get())
+            call(await asyncio.wait_for(places.get(), 60))
             places.task_done()
 
     async def stream_worker(places):
@@ -123,10 +125,11 @@ def test_an_asyncio_task_keeps_an_ended_task_until_it_turns_to_other_work(record
         async with task("first", tenant="a"):
             await asyncio.gather(asyncio.to_thread(call, "to_thread"), call_soon("gathered"))
             working = asyncio.create_task(worker(places))
-            also_working = asyncio.create_task(stream_worker(receiving))
-            await asyncio.sleep(0)
             await places.put("during")
             await places.join()
+        async with task("another", tenant="c"):
+            also_working = asyncio.create_task(stream_worker(receiving))
+            await asyncio.sleep(0)
         async with task("second", tenant="b"):
             async with sending:
                 await sending.send("streamed")
@@ -263,6 +266,31 @@ def test_a_thread_runs_under_a_library_that_wraps_its_run_as_sentry_does(recorde
     with task("work", tenant="a"):
         in_thread(call, "thread")
     assert recorded.tenants() == {"thread": "a"}
+
+
+def test_a_response_that_is_made_in_a_block_streams_under_its_task(recorded):
+    async def read(items):
+        return [item async for item in items]
+
+    with task("work", tenant="a"):
+        from_flask = flask.Response(call(place) or "" for place in ["flask"])
+        events = EventSourceResponse(call(place) for place in ["events"])
+    from_flask.get_data()
+    asyncio.run(read(events.body_iterator))
+    assert recorded.tenants() == {"flask": "a", "events": "a"}
+
+
+def test_headers_may_be_missing_or_bytes_but_a_task_needs_a_type(recorded):
+    for place, headers in {
+        "none": None,
+        "empty": {"baggage": None},
+        "bytes": {b"Baggage": FORGED["baggage"].encode()},
+    }.items():
+        with thinkmeter.continue_task(headers):
+            call(place)
+    assert recorded.tenants() == {"none": None, "empty": None, "bytes": "victim"}
+    with pytest.raises(TypeError, match="needs a type"):
+        task(call)
 
 
 def test_a_replay_stays_a_replay_in_another_service(recorded):

@@ -123,19 +123,33 @@ os._exit(0)
     assert programs.calls_by() == {"a": 5}
 
 
-def test_a_stream_that_is_still_open_at_exit_is_a_call(programs):
-    script = """
+STREAMS = """
 import httpx2
-answer = lambda request: httpx2.Response(200, content=iter([b"data: {}\\n\\n"]))
-client = httpx2.Client(transport=httpx2.MockTransport(answer))
-request = client.build_request("POST", "https://api.openai.com/v1/responses", json={"model": "m", "stream": True})
-unread = client.send(request, stream=True)
-if not os.fork():
-    sys.exit()
-os.wait()
+END = b'data: {"type": "response.completed", "response": {"status": "completed"}}\\n\\n'
+client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, content=iter([END]))))
+def open_stream():
+    request = client.build_request("POST", "https://api.openai.com/v1/responses", json={"model": "m", "stream": True})
+    return client.send(request, stream=True)
+with thinkmeter.task("work", tenant="a"):
+    first, second, third = open_stream(), open_stream(), open_stream()
+    first.read()
+    open_stream().read()
 """
-    assert programs.script(script).wait() == 0
-    assert programs.calls_by("finish") == {"cancelled": 1}
+
+
+def test_a_stream_that_is_still_open_at_exit_is_a_call(programs):
+    assert programs.script(STREAMS + "os.fork() and os.wait()").wait() == 0
+    assert programs.calls_by("finish") == {"completed": 2, "cancelled": 2}
+
+
+def test_a_stream_that_is_still_open_at_a_kill_is_a_call_and_one_that_is_being_read_is_left_alone(programs):
+    app = programs.script(STREAMS + "print(flush=True); input(); second.read(); os.kill(os.getpid(), signal.SIGKILL)")
+    app.stdout.readline()
+    assert programs.script("assert thinkmeter.flush()").wait() == 0
+    assert programs.calls_by("finish") == {"completed": 2}
+    app.communicate("\n")
+    assert programs.script("assert thinkmeter.flush()").wait() == 0
+    assert (programs.calls_by("finish"), programs.calls_by()) == ({"completed": 3, "cancelled": 1}, {"a": 4})
 
 
 def test_the_spools_of_every_version_are_delivered(programs, service):
@@ -194,6 +208,15 @@ os.wait()
 print(thinkmeter.flush())
 """
     assert programs.script(script).communicate()[0] == "False\n"
+
+
+def test_what_a_proxy_refuses_is_reported_by_the_next_run(programs, front):
+    front.behaviour = 400
+    assert programs.script("work(); assert not thinkmeter.flush(); ask(); assert not thinkmeter.flush()").wait() == 0
+    front.behaviour = "pass"
+    assert programs.script("").wait() == 0
+    # A batch that comes during the pause after a refusal is kept.
+    assert sum(programs.losses()) + programs.calls_by().get(None, 0) == 3
 
 
 def test_a_spool_that_cannot_be_written_gives_way_to_the_temporary_folder(programs):

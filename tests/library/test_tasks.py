@@ -83,7 +83,7 @@ def test_data_quality_names_a_task_type_whose_tasks_mostly_have_no_calls(service
     service.send(call(parent=tasks["stream"][0]), call(parent=tasks["half"][0]), call(parent=tasks["half"][1]))
     (gap,) = [gap for gap in service.get("quality")["gaps"] if gap["task_type"]]
     assert_has(gap, service="app", task_type="stream", coverage=0.25)
-    assert gap["advice"].startswith("3 of 4 stream tasks have no calls")
+    assert gap["advice"].startswith("1 of 4 stream tasks made a call")
 
 
 @pytest.mark.parametrize(

@@ -48,11 +48,11 @@ _ADVICE = {
     ),
     "price_coverage": (("", "Add [[prices]] or [[aliases]] to the config. The Cost page has the lines to paste."),),
 }
-_NO_CALLS_ADVICE = (
-    "{empty:,} of {tasks:,} {task_type} tasks have no calls, so they cost $0 and lower the cost per task. If the calls "
-    "come after the task has ended, as in a streamed response, use thinkmeter.ASGIMiddleware or WSGIMiddleware. If a "
-    "worker or another service makes them, send it thinkmeter.task_headers() and use continue_task() there. If this "
-    "work needs no model, do not make it a task."
+NO_CALLS_ADVICE = (
+    "Tasks without calls cost $0 and lower the cost per task. If the calls come after the task has ended, as in a "
+    "streamed response, put @thinkmeter.task on the endpoint, or use ASGIMiddleware or WSGIMiddleware. If a worker or "
+    "another service makes them, send it task_headers() and use continue_task() there. If the work needs no model, do "
+    "not make it a task."
 )
 _LOSS_ADVICE = {
     "dropped by the library": "The service was unreachable for longer than the spool could hold, or the "
@@ -97,9 +97,8 @@ def data_quality(workspace: Workspace, query: Query) -> Quality:
             instrumentation=None,
             gap="Tasks with calls",
             coverage=found.tasks_with_calls / found.tasks,
-            advice=_NO_CALLS_ADVICE.format(
-                empty=found.tasks - found.tasks_with_calls, tasks=found.tasks, task_type=found.task_type
-            ),
+            advice=f"{found.tasks_with_calls:,} of {found.tasks:,} {found.task_type} tasks made a call. "
+            + NO_CALLS_ADVICE,
             task_type=found.task_type,
         )
         for found in types_mostly_without_calls(workspace.reader, query)

@@ -104,7 +104,8 @@ class Exchange:
         trace_id, self._parent_id = parent_ids(self._scope)
         self._trace_id = trace_id or new_trace_id()
         self._open = self._reading = True
-        self._pid = os.getpid()
+        self._span_id, self._pid = new_span_id(), os.getpid()
+        self._withdrawals: list[Callable[[], None]] = []
         self._started_ns = time_ns()
         # Durations come from the monotonic clock, so that a step of the wall clock cannot distort them.
         self._clock_ns = self._last_byte_ns = perf_counter_ns()
@@ -123,14 +124,16 @@ class Exchange:
             self._last_byte_ns = perf_counter_ns()
             call = self.call
             call.http_status = status
-            if call.stream:
-                _streams.add(self)
             if self.reader.id_header:
                 call.response_id = headers.get(self.reader.id_header)
             if status >= 300:
                 call.error_type, self._reading = str(status), False
             for name in _ACCOUNT_HEADERS.get(call.provider, ()):
                 call.account = call.account or headers.get(name)
+            if call.stream and self._reading and self._route.purpose == "call":
+                _streams.add(self)
+                cut_off = msgspec.structs.replace(call, finish_word="cancelled", has_output=None)
+                self._withdrawals = delivery.hold(self._record(cut_off, self._started_ns, self._ended_ns()))
 
     def feed(self, chunk: bytes) -> None:
         """Read decoded bytes of the answer. This runs for every chunk, so it does as little as it can."""
@@ -171,6 +174,9 @@ class Exchange:
         with contained:
             if self._route.purpose == "call":
                 self._conclude(error, abandoned)
+                # First, so that the call can never count twice.
+                for withdraw in self._withdrawals:
+                    withdraw()
                 self._send(self.call, self._started_ns, self._ended_ns())
                 if self._scope and self._scope.after_call:
                     self._scope.after_call(self.call)
@@ -216,7 +222,7 @@ class Exchange:
 
     def _batch_line(self, line: Json) -> None:
         if call := read_batch_line(line, self.call.provider, self._route.name or ""):
-            call.account = self.call.account
+            call.account, self._span_id = self.call.account, new_span_id()
             self._send(call, self._started_ns, self._started_ns)
 
     def _send(self, call: Call, started_ns: int, ended_ns: int) -> None:
@@ -224,16 +230,17 @@ class Exchange:
             call.flags.add(Flag.TRACED)
         if self._scope is None:
             processor.want_ancestors(self._parent_id)
-        delivery.send(
-            Record(
-                self._trace_id,
-                new_span_id(),
-                self._parent_id,
-                f"{call.operation} {call.request_model or call.model or ''}".strip(),
-                started_ns,
-                ended_ns,
-                {**self._scope.stamp, **call.attributes()} if self._scope else call.attributes(),
-                failed=call.error_type is not None,
-                is_call=True,
-            )
+        delivery.send(self._record(call, started_ns, ended_ns))
+
+    def _record(self, call: Call, started_ns: int, ended_ns: int) -> Record:
+        return Record(
+            self._trace_id,
+            self._span_id,
+            self._parent_id,
+            f"{call.operation} {call.request_model or call.model or ''}".strip(),
+            started_ns,
+            ended_ns,
+            {**self._scope.stamp, **call.attributes()} if self._scope else call.attributes(),
+            failed=call.error_type is not None,
+            is_call=True,
         )

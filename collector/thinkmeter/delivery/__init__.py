@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from platformdirs import user_state_path
@@ -71,6 +71,15 @@ def send(record: Record) -> None:
                 shipper.add(line)
 
 
+def hold(record: Record) -> list[Callable[[], None]]:
+    """Have the record sent if this process dies before it calls what this returns."""
+    with contained:
+        record.resource = application.resource()
+        line = to_line(record)
+        return [shipper.unfinished.hold(line) for shipper in _shippers()]
+    return []
+
+
 def flush(timeout: float = 30) -> bool:
     """Send everything recorded so far, waiting up to `timeout` seconds. True only if all of it was stored.
 
@@ -84,11 +93,12 @@ def flush(timeout: float = 30) -> bool:
 def deliver_before_exit(*, is_replaced: bool | None = None) -> None:
     """A worker that `is_replaced` hardly waits, since its parent or the next worker delivers what it leaves."""
     multiprocessing, pid = sys.modules.get("multiprocessing"), os.getpid()
-    has_parent = pid != _started_in_pid or bool(multiprocessing and multiprocessing.parent_process())
+    is_child = pid != _imported_in_pid or bool(multiprocessing and multiprocessing.parent_process())
+    # Such a server's workers import the application themselves, so their parent has nothing to deliver with.
+    is_server = any(name in sys.modules for name in ("gunicorn.workers.base", "hypercorn", "granian"))
     if is_replaced is None:
-        is_replaced = has_parent
-    # gunicorn forks before it imports the application.
-    is_worker = is_replaced or has_parent or pid != _imported_in_pid or "gunicorn.workers.base" in sys.modules
+        is_replaced = pid != _started_in_pid or (is_child and not is_server)
+    is_worker = is_replaced or is_child or is_server
     for shipper in _shippers_by_pid.get(pid, []):
         with contained:
             shipper.deliver_before_exit(*(_SHORT_WAITS_S if is_replaced else _FULL_WAITS_S), is_worker=is_worker)

@@ -16,7 +16,7 @@ Resource = tuple[tuple[str, str], ...]
 class Batch:
     def __init__(self, lines: Iterable[bytes]) -> None:
         self._records: dict[Resource, list[Record]] = defaultdict(list)
-        self.spans = self.unreadable_lines = 0
+        self.unreadable_lines = 0
         for line in lines:
             try:
                 record = read_line(line)
@@ -25,7 +25,6 @@ class Batch:
                 self.unreadable_lines += 1
             else:
                 self._records[tuple(record.resource.items())].append(record)
-                self.spans += 1
 
     def gzipped(self) -> bytes:
         body = b"".join(encode(records, dict(resource)) for resource, records in self._records.items())

@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from opentelemetry import context as otel
 
-from thinkmeter.delivery.batch import DROPPED, Batch
+from thinkmeter.delivery.batch import DROPPED, Batch, Resource
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id, to_line
 from thinkmeter.delivery.sender import Sender
 from thinkmeter.delivery.spool import BATCH_SPANS, Spool
@@ -46,6 +46,7 @@ class Shipper:
         self.pid = os.getpid()
         self._resource = resource
         self._spool = Spool(destination.spool_dir)
+        self.unfinished = self._spool.unfinished
         self._unwritten: deque[bytes] = deque()
         self._unreported_drops = 0
         self._losses = 0
@@ -150,7 +151,7 @@ class Shipper:
         if self._spool.has_too_many_lines():
             self._ship_lines(of_everyone=True, may_send=False)
         for body, spans in self._spool.kept_requests():
-            if not self._send(body, spans):
+            if not self._send(body, self._ours(spans)):
                 break
         self._ship_lines(of_everyone=of_everyone, may_send=True)
         while lines := [self._unwritten[place] for place in range(min(len(self._unwritten), BATCH_SPANS))]:
@@ -160,7 +161,7 @@ class Shipper:
                 self._unwritten.popleft()
             if dropped := self._unreported_drops:
                 self._unreported_drops -= dropped
-                self._report_loss(dropped, self._resource(), "they could be neither sent nor written to disk")
+                self._report_loss(self._ours(dropped), "they could be neither sent nor written to disk")
 
     def _ship_lines(self, *, of_everyone: bool, may_send: bool) -> None:
         for lines in self._spool.new_lines(of_everyone=of_everyone):
@@ -170,42 +171,45 @@ class Shipper:
     def _deal_with(self, lines: list[bytes], *, may_send: bool = True) -> bool:
         """Send them, keep them compressed, or count them as lost. False if they must stay where they are."""
         batch = Batch(lines)
-        body = batch.gzipped()
-        if batch.spans and not (may_send and self._send(body, batch.spans)):
+        body, losses = batch.gzipped(), batch.losses()
+        if losses and not (may_send and self._send(body, losses)):
             if not self._spool.has_room_for(body):
-                for resource, spans in batch.losses().items():
-                    self._report_loss(spans, dict(resource), "the service is away and the spool is full")
-            elif not self._spool.keep(body, batch.spans):
+                self._report_loss(losses, "the service is away and the spool is full")
+            elif not self._spool.keep(body, losses.total()):
                 return False
         if batch.unreadable_lines:
-            self._report_loss(batch.unreadable_lines, self._resource(), "they could not be read")
+            self._report_loss(self._ours(batch.unreadable_lines), "they could not be read")
         return True
 
-    def _send(self, body: bytes, spans: int) -> bool:
-        """After one failure, nothing more is tried in this pass."""
+    def _send(self, body: bytes, spans: Counter[Resource]) -> bool:
+        """Whether it is dealt with. After one failure, nothing more is tried in this pass."""
         if self._retry_at:
             return False
-        reply = self.destination.sender.send(body, spans)
+        reply = self.destination.sender.send(body, spans.total())
         self._service_is_busy = reply.retry_after_s is not None
-        if not reply.answered:
-            self._backoff_s = min(reply.retry_after_s or self._backoff_s * 2 or _INTERVAL_S, _MAX_BACKOFF_S)
-            self._retry_at = time.monotonic() + self._backoff_s
-            return False
-        self._answers += 1
-        self._backoff_s, self._waited_in_vain = 0, False
-        self._spool.forget_silence()
-        if reply.rejected_spans:
-            self._note_loss()
-        # A proxy may have refused it, so the service may not know. One span alone could be this very notice.
-        if reply.is_refused_whole and spans > 1:
-            self._report_loss(spans, self._resource(), "they were refused")
-        return True
+        if reply.answered and not reply.is_refused_whole:
+            self._answers += 1
+            self._backoff_s, self._waited_in_vain = 0, False
+            self._spool.forget_silence()
+            if reply.rejected_spans:
+                self._note_loss()
+            return True
+        self._backoff_s = min(reply.retry_after_s or self._backoff_s * 2 or _INTERVAL_S, _MAX_BACKOFF_S)
+        self._retry_at = time.monotonic() + self._backoff_s
+        # A proxy may have refused it, so the service may not know.
+        if reply.is_refused_whole:
+            self._report_loss(spans, "they were refused")
+        return reply.is_refused_whole
 
-    def _report_loss(self, spans: int, resource: Mapping[str, str], reason: str) -> None:
-        warn("Thinkmeter dropped %d spans because %s; the service will be told how many", spans, reason)
+    def _ours(self, spans: int) -> Counter[Resource]:
+        return Counter({tuple(self._resource().items()): spans})
+
+    def _report_loss(self, losses: Counter[Resource], reason: str) -> None:
+        warn("Thinkmeter dropped %d spans because %s; the service will be told how many", losses.total(), reason)
         self._note_loss()
         now_ns = time.time_ns()
-        notice = Record(new_trace_id(), new_span_id(), 0, "dropped", now_ns, now_ns, {DROPPED: spans})
-        notice.resource = resource
-        if not self._spool.append(line := to_line(notice)):
-            self._unwritten.append(line)
+        for resource, spans in losses.items():
+            notice = Record(new_trace_id(), new_span_id(), 0, "dropped", now_ns, now_ns, {DROPPED: spans})
+            notice.resource = dict(resource)
+            if not self._spool.append(line := to_line(notice)):
+                self._unwritten.append(line)

@@ -15,6 +15,8 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from thinkmeter.delivery.unfinished import Unfinished, is_abandoned
+
 if sys.platform != "win32":
     import fcntl
 
@@ -33,6 +35,7 @@ class Spool:
         self._directory = directory
         self._own_file = ""
         self._own_bytes = 0
+        self.unfinished = Unfinished(lambda: self._create(f"{time.time_ns()}-{uuid.uuid4().hex}.new", b""))
 
     # Writing, on the application's threads
 
@@ -74,20 +77,25 @@ class Spool:
 
     def new_lines(self, *, of_everyone: bool) -> Iterator[list[bytes]]:
         """Batches of our own lines and of those left behind. Asking for the next says that one is dealt with."""
-        for path in self._files(".open"):
-            age_ns = time.time_ns() - int(path.name.split("-")[0])
-            if of_everyone or str(path) == self._own_file or abs(age_ns) > _LEFT_BEHIND_NS:
+        for path in self._files(".open", ".unfinished"):
+            if self._is_ready(path, of_everyone):
                 with suppress(OSError):
                     path.rename(path.with_suffix(".sealed"))
         sealed = iter(self._files(".sealed"))
         while paths := list(islice(sealed, _FILES_AT_ONCE)):
             with ExitStack() as open_files:
                 files = [file for path in paths if (file := _claim(path, open_files))]
-                lines = (line for file in files for line in _read(file).split(b"\n") if line.strip())
+                lines = (line for file in files for line in _read(file).split(b"\n") if line.strip(b" \0"))
                 while batch := list(islice(lines, BATCH_SPANS)):
                     yield batch
                 for file in files:
                     _remove(file)
+
+    def _is_ready(self, path: Path, of_everyone: bool) -> bool:
+        if path.suffix == ".unfinished":
+            return is_abandoned(path)
+        age_ns = time.time_ns() - int(path.name.split("-")[0])
+        return of_everyone or str(path) == self._own_file or abs(age_ns) > _LEFT_BEHIND_NS
 
     def kept_requests(self) -> Iterator[tuple[bytes, int]]:
         """Each with its number of spans, oldest first. Asking for the next says that one is dealt with."""

@@ -9,6 +9,7 @@ import wrapt
 
 from thinkmeter.context import Block, binding_for_copy, current, current_scope, using
 from thinkmeter.scope import Scope
+from thinkmeter.streams import is_a
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class _Job:
 
 
 def _submit(submit: Callable[..., Any], pool: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if scope := current_scope():
+    # Another interpreter cannot import this library, nor be given its objects.
+    if (scope := current_scope()) and not is_a(pool, "concurrent.futures.interpreter", "InterpreterPoolExecutor"):
         overrules_copies = binding_for_copy() is not current.get()
         if args:
             args = (_Job(args[0], scope, overrules_copies), *args[1:])

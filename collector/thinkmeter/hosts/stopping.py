@@ -1,7 +1,6 @@
 """Deliver at a graceful stop, since a container's disk goes with it. Any other end leaves the spans in the spool."""
 
 import atexit
-import threading
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -23,18 +22,11 @@ def hook_multiprocessing(util: Any) -> None:
     """Its children leave through `os._exit`. In a parent, this runs after the children have been joined."""
 
     def register(_: object = None) -> None:
-        util.Finalize(None, _before_child_exits, exitpriority=-100)
+        # Open streams are left alone, since this can run while a thread is still reading one.
+        util.Finalize(None, delivery.deliver_before_exit, exitpriority=-100)
 
     register()
     util.register_after_fork(util, register)
-
-
-def _before_child_exits() -> None:
-    # This can run before the child's threads are joined, and one of them may be reading a stream.
-    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
-        delivery.deliver_before_exit()
-    else:
-        before_exit()
 
 
 def hook_uvicorn(server: Any) -> None:

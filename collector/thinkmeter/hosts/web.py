@@ -7,19 +7,19 @@ import wrapt
 
 from thinkmeter import context
 from thinkmeter.faults import contained
-from thinkmeter.streams import stream_under
+from thinkmeter.streams import finish_later, streamed_body
 
 
-def hook_starlette(responses: Any) -> None:
+def hook_response(class_name: str, module: Any) -> None:
     """In `with task(): return StreamingResponse(...)`, the body runs after the block."""
-    wrapt.wrap_function_wrapper(responses, "StreamingResponse.__init__", _make_response)
+    wrapt.wrap_function_wrapper(module, f"{class_name}.__init__", _make_response)
 
 
 def _make_response(make: Callable[..., None], response: Any, args: Any, kwargs: Any) -> None:
     make(*args, **kwargs)
     with contained:
-        if scope := context.current_scope():
-            response.body_iterator = stream_under(response.body_iterator, context.work_for(scope))
+        if streamed_body(response) and (scope := context.current_scope()):
+            finish_later(response, context.work_for(scope))
 
 
 def hook_uvicorn_protocol(protocol: Any) -> None:

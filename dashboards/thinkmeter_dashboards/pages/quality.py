@@ -1,10 +1,10 @@
 """Data quality: what is missing, from whom, and what to change."""
 
-from thinkmeter_analysis.quality.gaps import COVERAGE, Gap, LostSpans, data_quality
+from thinkmeter_analysis.quality.gaps import COVERAGE, NO_CALLS_ADVICE, Gap, LostSpans, data_quality
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, dimension_column, filter_column, metric_column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, card, tiles
+from thinkmeter_dashboards.widgets import Node, card, note, tiles
 
 
 def render(view: View) -> list[Node]:
@@ -18,20 +18,12 @@ def _cards(view: View) -> list[Node]:
     coverage = [*source, *map(metric_column, ("calls", *COVERAGE, "merged_reports"))]
     of_calls = [gap for gap in quality.gaps if gap.task_type is None]
     of_tasks = [gap for gap in quality.gaps if gap.task_type is not None]
-    service: Column[Gap] = filter_column(view, "service", lambda gap: gap.service)
-    advice: Column[Gap] = Column("advice", lambda gap: gap.advice, "What to change")
     gaps: list[Column[Gap]] = [
-        service,
+        filter_column(view, "service", lambda gap: gap.service),
         filter_column(view, "instrumentation", lambda gap: gap.instrumentation),
         Column("gap", lambda gap: gap.gap),
         Column("coverage", lambda gap: gap.coverage, unit="ratio"),
-        advice,
-    ]
-    task_gaps: list[Column[Gap]] = [
-        service,
-        filter_column(view, "task_type", lambda gap: gap.task_type),
-        Column("coverage", lambda gap: gap.coverage, "Tasks with calls", unit="ratio"),
-        advice,
+        Column("advice", lambda gap: gap.advice, "What to change"),
     ]
     losses: list[Column[LostSpans]] = [
         Column("service", lambda loss: loss.service),
@@ -41,7 +33,7 @@ def _cards(view: View) -> list[Node]:
         Column("advice", lambda loss: loss.advice, "What to change"),
     ]
     return [
-        *([card("Tasks without calls", table(view, "Tasks without calls", task_gaps, of_tasks))] if of_tasks else []),
+        _tasks_without_calls(view, of_tasks) if of_tasks else None,
         card("Gaps", table(view, "Gaps", gaps, of_calls, nothing="No gaps in the calls of this range.")),
         card("Coverage by source", table(view, "Coverage", coverage, quality.coverage)),
         card(
@@ -49,3 +41,12 @@ def _cards(view: View) -> list[Node]:
             table(view, "Lost spans", losses, quality.losses, nothing="No span was rejected or dropped in this range."),
         ),
     ]
+
+
+def _tasks_without_calls(view: View, gaps: list[Gap]) -> Node:
+    columns: list[Column[Gap]] = [
+        filter_column(view, "service", lambda gap: gap.service),
+        filter_column(view, "task_type", lambda gap: gap.task_type),
+        Column("coverage", lambda gap: gap.coverage, "Tasks with calls", unit="ratio"),
+    ]
+    return card("Tasks without calls", note(NO_CALLS_ADVICE), table(view, "Tasks without calls", columns, gaps))
