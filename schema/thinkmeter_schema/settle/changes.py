@@ -18,7 +18,17 @@ from thinkmeter_schema.times import HOUR_US, from_microseconds
 
 _CHANGES_OF = {CALLS_TABLE: "call_changes", TASKS_TABLE: "task_changes"}
 _ROW_ID = "(round, trace_id, span_id, task_id, toString(task_type), toString(tenant), toString(environment))"
-_ALL_CHANGES = "(SELECT started_us FROM call_changes UNION ALL SELECT started_us FROM task_changes)"
+_EXTENTS = " UNION ALL ".join(
+    f"SELECT '{table}', groupUniqArray(intDiv(started_us, {HOUR_US})), countIf(sign < 0) FROM {staged}"
+    for table, staged in _CHANGES_OF.items()
+)
+
+
+class _Extent(msgspec.Struct):
+    """Of a round's changes to one table."""
+
+    hours: list[int]
+    rows_taken_back: int
 
 
 class Journal(msgspec.Struct):
@@ -43,27 +53,32 @@ class ChangeWriter:
         self.write("INSERT INTO span_index SELECT * FROM index_changes")
         self.write("INSERT INTO llm_reasoning_policy SELECT * FROM policy_changes")
         revisits.add_filed_under(self._session, crowded_keys, cause)
-        self._write_journal(round_number)
-        for table, staged in _CHANGES_OF.items():
+        extents = {table: _Extent(*extent) for table, *extent in self._session.rows(_EXTENTS)}
+        self._write_journal(round_number, extents)
+        # Most of a small round's time goes to planning its statements, which takes as long when they have no rows.
+        changes = {table: staged for table, staged in _CHANGES_OF.items() if extents[table].hours}
+        for table, staged in changes.items():
             self.write(f"INSERT INTO {table} SELECT * FROM {staged}")
         self.write(
             "INSERT INTO task_minutes SELECT id_hash, identity_hash, minute, calls, is_start FROM minute_changes"
         )
-        for statement in rollups.additions(self._zone, _CHANGES_OF[CALLS_TABLE], _CHANGES_OF[TASKS_TABLE]):
+        for statement in rollups.additions(self._zone, changes.get(CALLS_TABLE), changes.get(TASKS_TABLE)):
             self.write(statement)
         self.write("TRUNCATE TABLE journal")
         staging.clear(self._session)
 
-    def _write_journal(self, round_number: int) -> None:
+    def _write_journal(self, round_number: int, extents: dict[str, _Extent]) -> None:
         session = self._session
         minutes = (
             "SELECT id_hash, identity_hash, minute, calls_before AS calls, was_start AS is_start FROM minute_changes"
         )
         journal = Journal(
             round_number,
-            session.value(f"SELECT groupUniqArray(intDiv(started_us, {HOUR_US})) FROM {_ALL_CHANGES}"),
+            sorted({hour for extent in extents.values() for hour in extent.hours}),
             {
                 table: session.raw(f"SELECT * FROM {staged} WHERE sign < 0", "Native")
+                if extents[table].rows_taken_back
+                else b""
                 for table, staged in _CHANGES_OF.items()
             },
             session.raw(minutes, "Native"),

@@ -82,7 +82,7 @@ def _distributions(rows: dict[str, str], zone: ZoneInfo) -> str:
     dimensions, _ = columns("distributions")
     selects = []
     for rollup in ROLLUPS:
-        if rollup.of in BINS:
+        if rollup.of in BINS and BINS[rollup.of][0] in rows:
             table, bin_sql = BINS[rollup.of]
             values = ", ".join(name if name in rollup.dimensions else "''" for name in dimensions[:-1])
             selects.append(
@@ -92,13 +92,12 @@ def _distributions(rows: dict[str, str], zone: ZoneInfo) -> str:
     return " UNION ALL ".join(selects)
 
 
-def additions(zone: ZoneInfo, calls: str, tasks: str, *, replacing: date | None = None) -> list[str]:
+def additions(zone: ZoneInfo, calls: str | None, tasks: str | None, *, replacing: date | None = None) -> list[str]:
     """Statements that add signed rows of calls and tasks, and take back all that was held for the day `replacing`."""
-    selects = {
-        "call_totals": _totals("calls", calls, zone),
-        "task_totals": _totals("tasks", tasks, zone),
-        "distributions": _distributions({"calls": calls, "tasks": tasks}, zone),
-    }
+    rows = {of: source for of, source in (("calls", calls), ("tasks", tasks)) if source}
+    selects = {_TABLES[of]: _totals(of, source, zone) for of, source in rows.items()}
+    if rows:
+        selects["distributions"] = _distributions(rows, zone)
     statements = []
     for table, select in selects.items():
         dimensions, sums = columns(table)

@@ -134,10 +134,10 @@ class Rounds:
         self._settle_related(spans[: len(spans) // 2], cause)
         self._settle_related(spans[len(spans) // 2 :], cause, is_last_try=len(spans) == 1)
 
-    def _stage_tasks(self, round_number: int) -> None:
+    def _stage_tasks(self, round_number: int, *, even_if_none: bool = False) -> None:
         self._session.run(_POLICIES)
-        task_context.read(self._session, self._horizon_us)
-        task_rows.change(self._session, round_number, self._horizon_us)
+        if task_context.read(self._session, self._horizon_us) or even_if_none:
+            task_rows.change(self._session, round_number, self._horizon_us)
 
     def _discard_round(self, error: Exception) -> None:
         """Until it is committed, a round has written nothing that lasts."""
@@ -145,7 +145,7 @@ class Rounds:
         if isinstance(error, Unavailable):
             # If a round of no spans fails too, the store itself is failing, and no span is to blame.
             self._session.rows("SELECT key FROM span_index LIMIT 1")
-            self._stage_tasks(_new_round_number())
+            self._stage_tasks(_new_round_number(), even_if_none=True)
 
 
 def _new_round_number() -> int:

@@ -97,18 +97,19 @@ def id_hash(task_id: str) -> int:
     return xxh64_intdigest(task_id.encode())
 
 
-def read(session: Session, horizon_us: int) -> None:
-    """For the tasks in `call_changes` and `task_spans`, fill `stored_tasks` and `neighbours`."""
+def read(session: Session, horizon_us: int) -> bool:
+    """For the tasks in `call_changes` and `task_spans`, fill `stored_tasks` and `neighbours`. Whether there are any."""
     session.stage("changed_tasks", _CHANGED_TASKS)
     session.stage("known_minutes", _KNOWN_MINUTES)
     has_row = f"is_start AND minute >= {horizon_us // MINUTE_US}"
-    any_has_row, any_waits = session.rows(
-        f"SELECT max({has_row}), countIf(minute = {OUTCOME_WAITS}) FROM known_minutes"
+    any_has_row, any_waits, tasks = session.rows(
+        f"SELECT max({has_row}), countIf(minute = {OUTCOME_WAITS}), (SELECT count() FROM changed_tasks) "
+        "FROM known_minutes"
     )[0]
     if any_waits:
         session.run(_WAITING_OUTCOMES)
     if not any_has_row:
-        return
+        return bool(tasks)
     session.run(
         f"""INSERT INTO stored_tasks
         SELECT *, {TASK} AS task, (task, calls_ended_us) IN (SELECT {TASK}, ended_us FROM call_changes WHERE sign < 0)
@@ -120,3 +121,4 @@ def read(session: Session, horizon_us: int) -> None:
     )
     session.stage("wanted_minutes", _WANTED_MINUTES)
     session.run(_NEIGHBOURS)
+    return True
