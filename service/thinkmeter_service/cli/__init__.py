@@ -1,5 +1,6 @@
 """The `thinkmeter` command. All but `serve` talk to a running service, because only one process can open its store."""
 
+import gc
 import socket
 from importlib.metadata import version
 from pathlib import Path
@@ -51,6 +52,8 @@ def serve(
     ] = False,
 ) -> None:
     """Take spans, and serve the pages and the API."""
+    # Loading the server makes a great many objects and next to no garbage. Looking for it took a fifth of the start.
+    gc.set_threshold(50_000)
     from thinkmeter_service import serve as server
 
     try:
