@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import thinkmeter
 from tests.support.clickhouse_server import clickhouse_server, new_database
+from tests.support.databases import SpareDatabases
 from tests.support.servers import InProcess, Process
 from tests.support.spans import TEST_PRICES
 from thinkmeter_schema.store.connection import Store
@@ -34,6 +35,11 @@ def pytest_generate_tests(metafunc):
     if (is_of_the_store or marked("on_server")) and not (marked("embedded_only") or marked("embedded_by_default")):
         engines = ["embedded", "server"] if marked("on_server") else ["server"]
         metafunc.parametrize("engine", engines, indirect=True, scope="session")
+
+
+def pytest_sessionstart():
+    # Importing the SDKs makes millions of objects and next to no garbage.
+    gc.set_threshold(50_000)
 
 
 def pytest_collection_finish():
@@ -91,18 +97,29 @@ def start_service(open_store):
     return start
 
 
+@pytest.fixture(scope="session")
+def spare_databases(open_store):
+    with closing(open_store()) as store:
+        yield SpareDatabases(store)
+
+
 @pytest.fixture
-def serve(start_service):
-    """Starts services that last for one test."""
+def serve(start_service, spare_databases):
+    """Starts services that last for one test. Unless it is named, a service's database is empty."""
     started = []
 
     def start(database=None, **config):
-        started.append(start_service(database, **config))
+        started.append(start_service(database or spare_databases.take(), **config))
+        spare_databases.note_migrated(started[-1].store.database)
         return started[-1]
 
     yield start
     for service in started:
         service.close()
+    # A background job that is slow to end can outlast its service.
+    in_use = {service.store.database for service in started if service.service.jobs._threads}
+    for database in {service.store.database for service in started} - in_use:
+        spare_databases.give_back(database)
 
 
 @pytest.fixture
