@@ -16,6 +16,8 @@ from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.settle.progress import Progress
 from thinkmeter_schema.upkeep.retention import expire
 
+# On one worker, so that `expired` is made once.
+pytestmark = pytest.mark.xdist_group("notices")
 NOW = datetime.now(UTC)
 OLD = NOW - timedelta(80)
 FILTERED = [name for name, page in PAGES.items() if page.has_filters]
