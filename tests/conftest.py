@@ -64,6 +64,14 @@ def pytest_runtest_setup(item):
         pytest.skip("It needs an embedded store")
 
 
+def pytest_runtest_teardown(item):
+    # The demo would go on making and settling traffic for the rest of the run.
+    if "demo" in (item.funcargs or ()):
+        last = next(other for other in reversed(item.session.items) if "demo" in other.fixturenames)
+        if item is last:
+            item.funcargs["demo"].stop()
+
+
 @pytest.fixture(scope="session")
 def clickhouse(tmp_path_factory):
     """A server of our own, with the users that `clickhouse_server.py` lists."""

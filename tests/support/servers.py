@@ -140,12 +140,15 @@ class Process(Api):
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(60)
+
     def __enter__(self):
         return self.start()
 
     def __exit__(self, *error):
-        self.process.terminate()
-        self.process.wait(60)
+        self.stop()
 
 
 @contextmanager
