@@ -20,7 +20,7 @@ from benchmarks.common import report, thinkmeter
 
 _VARIANTS = ("bare", "official", "thinkmeter")
 _CALLS = {"responses": 200, "chat": 200, "stream": 10, "large_prompt": 10}
-_ROUNDS = 21
+_ROUNDS = 61
 _USAGE = {"prompt_tokens": 1300, "completion_tokens": 850, "completion_tokens_details": {"reasoning_tokens": 600}}
 _HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-5.5", "service_tier": "default"}
 _TEXT = "The clause limits liability. " * 20

@@ -64,8 +64,9 @@ def _task(draw: random.Random, now_ns: int) -> list[Record]:
         call.output_tokens, call.reasoning_tokens = output, int(output * draw.random())
         call.finish_word, call.has_output = "length" if draw.random() < 0.03 else "stop", True
         started_ns = ended_ns - output * 12_000_000
-        span_id, attributes = draw.getrandbits(64), stamp | call.attributes()
-        records.append(Record(trace_id, span_id, task_span_id, "chat", started_ns, ended_ns, attributes, is_call=True))
+        records.append(
+            Record(trace_id, draw.getrandbits(64), task_span_id, "chat", started_ns, ended_ns, stamp, call=call)
+        )
         ended_ns = started_ns
     own = stamp | {NAME_OF["kind"]: "task", NAME_OF["outcome"]: "success"}
     return [*records[::-1], Record(trace_id, task_span_id, 0, "task", ended_ns, now_ns, own)]
@@ -83,7 +84,7 @@ def templates(spans: int, batch_spans: int = BATCH_SPANS, seed: int = 1) -> list
     records = [record for _, record in sorted(placed, key=lambda pair: pair[0])][:spans]
     batches = [records[start : start + batch_spans] for start in range(0, spans, batch_spans)]
     resource = {"service.name": "bench", "deployment.environment.name": "production"}
-    return [Template(encode(batch, resource), sum(record.is_call for record in batch)) for batch in batches]
+    return [Template(encode(batch, resource), sum(record.call is not None for record in batch)) for batch in batches]
 
 
 class Stream:

@@ -47,8 +47,9 @@ class Work:
         call.finish_word = "length" if _draw.random() < 0.03 else "stop"
         started_ns, span_id = self.began_ns + number * self.step_ns, _draw.getrandbits(64)
         self.calls += 1
-        ended_ns, attributes = started_ns + _SECOND_NS, self.stamp | call.attributes()
-        return Record(self.trace_id, span_id, self.root_id, "chat", started_ns, ended_ns, attributes, is_call=True)
+        return Record(
+            self.trace_id, span_id, self.root_id, "chat", started_ns, started_ns + _SECOND_NS, self.stamp, call=call
+        )
 
     def step(self) -> Record:
         started_ns = self.began_ns + self.calls * self.step_ns

@@ -7,7 +7,9 @@ from thinkmeter.flags import Flag, write_flags
 from thinkmeter.vocabulary import NAME_OF
 
 
-class Call(msgspec.Struct, gc=False):
+class Call(msgspec.Struct, gc=False, omit_defaults=True):
+    """The spool holds these by the names of their fields, so keep each name and its default."""
+
     operation: str
     provider: str
     request_model: str | None = None
@@ -53,8 +55,7 @@ class Call(msgspec.Struct, gc=False):
         self.flags.add(output)
 
     def attributes(self) -> dict[str, object]:
-        values = msgspec.structs.astuple(self)
-        attributes = {name: value for name, value in zip(_NAMES, values, strict=False) if value is not None}
+        attributes = dict(zip(_NAMES, msgspec.structs.astuple(self), strict=False))
         # For Google's hosts, the level attribute means the thinking level unless we say otherwise.
         flags = self.flags | {Flag.EFFORT} if self.effort and self.provider.startswith("gcp.") else self.flags
         attributes[NAME_OF["flags"]] = write_flags(flags) or None

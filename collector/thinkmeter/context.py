@@ -16,6 +16,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import FrameType
 
+from opentelemetry import context as otel
 from opentelemetry import trace
 
 from thinkmeter.baggage import trusted_callers_task
@@ -66,6 +67,9 @@ _IN_DOUBT = Binding(None)
 
 
 def current_scope() -> Scope | None:
+    binding = current.get()
+    if not _by_frame and binding is not None and not (binding.is_left or binding.is_withdrawn or binding.is_borrowed):
+        return binding.scope  # The usual case.
     binding = _innermost(_on_stack())
     return trusted_callers_task() if binding is None else binding.scope
 
@@ -217,6 +221,8 @@ def drop_ended_task() -> None:
 
 def parent_ids(scope: Scope | None) -> tuple[int, int]:
     """`(trace id, span id)` of whichever began last, the application's span or the task. Zeros if neither."""
+    if not otel.get_current():
+        return (scope.trace_id, scope.span_id) if scope else (0, 0)
     span = trace.get_current_span().get_span_context()
     if scope is not None and scope.span_id and span.span_id in (0, scope.outer_span_id):
         return scope.trace_id, scope.span_id

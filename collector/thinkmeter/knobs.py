@@ -68,18 +68,17 @@ def first_word(*values: Any) -> str | None:
 
 def read_knobs(settings: Settings) -> Knobs:
     knobs = Knobs(
-        effort=first_word(
-            dig(settings.reasoning, "effort"), settings.reasoning_effort, dig(settings.output_config, "effort")
-        ),
-        budget_tokens=first_count(dig(settings.thinking, "budget_tokens"), dig(settings.reasoning, "max_tokens")),
+        effort=first_word(settings.reasoning_effort),
         max_output_tokens=first_count(settings.max_output_tokens, settings.max_completion_tokens, settings.max_tokens),
     )
+    if settings.output_config:
+        knobs.effort = knobs.effort or first_word(dig(settings.output_config, "effort"))
+    if settings.reasoning is not None or settings.thinking or settings.include_reasoning is not None:
+        _read_reasoning(settings, knobs)
     if settings.generationConfig or settings.generation_config or settings.thinking_config:
         _read_gemini(settings, knobs)
     if settings.inferenceConfig or settings.additionalModelRequestFields or settings.outputConfig:
         _read_converse(settings, knobs)
-    if settings.reasoning or settings.thinking or settings.include_reasoning is not None:
-        knobs.flags = _request_flags(settings)
     return knobs
 
 
@@ -108,17 +107,23 @@ def _read_converse(settings: Settings, knobs: Knobs) -> None:
     knobs.max_output_tokens = first_count(dig(settings.inferenceConfig, "maxTokens"))
 
 
-def _request_flags(settings: Settings) -> list[Flag]:
-    reasoning = settings.reasoning
-    flags = {
-        Flag.THINKING_OFF: dig(settings.thinking, "type") == "disabled" or dig(reasoning, "enabled") is False,
-        Flag.DISPLAY_OMITTED: dig(settings.thinking, "display") == "omitted",
-        Flag.REASONING_EXCLUDED: dig(reasoning, "exclude") is True,
-        Flag.MODE_PRO: dig(reasoning, "mode") == "pro",
-        Flag.CONTEXT_SET: dig(reasoning, "context") not in (None, "auto"),
-        Flag.LEGACY_INCLUDE: settings.include_reasoning is True,
-        Flag.LEGACY_EXCLUDE: settings.include_reasoning is False,
-        Flag.LEGACY_CONFLICT: reasoning is not None
-        and settings.include_reasoning is (dig(reasoning, "exclude") is True),
-    }
-    return [flag for flag, present in flags.items() if present]
+def _read_reasoning(settings: Settings, knobs: Knobs) -> None:
+    reasoning = settings.reasoning if type(settings.reasoning) is dict else {}
+    thinking = settings.thinking if type(settings.thinking) is dict else {}
+    knobs.effort = first_word(reasoning.get("effort"), knobs.effort)
+    knobs.budget_tokens = first_count(thinking.get("budget_tokens"), reasoning.get("max_tokens"))
+    flags, is_excluded = knobs.flags, reasoning.get("exclude") is True
+    if thinking.get("type") == "disabled" or reasoning.get("enabled") is False:
+        flags.append(Flag.THINKING_OFF)
+    if thinking.get("display") == "omitted":
+        flags.append(Flag.DISPLAY_OMITTED)
+    if is_excluded:
+        flags.append(Flag.REASONING_EXCLUDED)
+    if reasoning.get("mode") == "pro":
+        flags.append(Flag.MODE_PRO)
+    if reasoning.get("context") not in (None, "auto"):
+        flags.append(Flag.CONTEXT_SET)
+    if type(included := settings.include_reasoning) is bool:
+        flags.append(Flag.LEGACY_INCLUDE if included else Flag.LEGACY_EXCLUDE)
+        if settings.reasoning is not None and included is is_excluded:
+            flags.append(Flag.LEGACY_CONFLICT)

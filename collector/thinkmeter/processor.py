@@ -43,7 +43,8 @@ def application_traces() -> bool:
 
 def attach_to_application() -> None:
     """Join the application's tracer provider, which may be set up before or after us."""
-    if not _in_use and delivery.is_started():
+    # Asking in the public way reads the environment, which is too slow to do for every call.
+    if not _in_use and getattr(trace, "_TRACER_PROVIDER", True) is not None and delivery.is_started():
         provider = trace.get_tracer_provider()
         if isinstance(provider, sdk.TracerProvider):
             application.describe(provider.resource.attributes)
@@ -75,7 +76,7 @@ class SpanProcessor(sdk.SpanProcessor):
                 if scope is None:
                     want_ancestors(record.parent_id)
                 elif is_call:
-                    record.attributes.update(scope.stamp)
+                    record.attributes = {**record.attributes, **scope.stamp}
                 delivery.send(record)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:

@@ -163,13 +163,13 @@ class Task:
         record.ended_ns = time.time_ns()
         with contained:
             kind = "step" if self._is_step else "task"
-            record.attributes = {**self._scope.stamp, **self._result, NAME_OF["kind"]: kind}
+            attributes = record.attributes = {**self._scope.stamp, **self._result, NAME_OF["kind"]: kind}
             if self._policy:
-                record.attributes[NAME_OF["policy_definition"]] = self._policy.definition
+                attributes[NAME_OF["policy_definition"]] = self._policy.definition
             clean_exit = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)
             if error is not None and not clean_exit:
                 record.failed = True
-                record.attributes[NAME_OF["error_type"]] = type(error).__name__
+                attributes[NAME_OF["error_type"]] = type(error).__name__
             delivery.send(record)
             if not self._shares_life:
                 self._scope.life.end()

@@ -168,7 +168,7 @@ def test_a_damaged_line_is_counted_and_the_rest_are_delivered(programs, front):
     front.behaviour = "hang"
     assert programs.script("work(); work(); os._exit(0)").wait() == 0
     (file,) = [path for path in programs.spool.rglob("*") if path.is_file()]
-    file.write_bytes(file.read_bytes().replace(b'"is_call"', b"\xff\0", 1))
+    file.write_bytes(file.read_bytes().replace(b'"call"', b"\xff\0", 1))
     front.behaviour = "pass"
     assert programs.script("assert not thinkmeter.flush()").wait() == 0
     assert (programs.calls_by(), programs.losses()) == ({"a": 1}, [1])

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import chain
 from time import perf_counter_ns, time_ns
 from typing import Any
 
@@ -14,7 +15,7 @@ from thinkmeter import delivery, processor
 from thinkmeter.call import Call
 from thinkmeter.capture.apis.batches import read_batch_line
 from thinkmeter.capture.apis.reader import Json
-from thinkmeter.capture.framing import Answer, JsonLines
+from thinkmeter.capture.framing import Answer, JsonLines, read_body
 from thinkmeter.capture.routes import Route, find_route
 from thinkmeter.context import current_scope, parent_ids
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
@@ -30,6 +31,8 @@ _ACCOUNT_HEADERS = {
     "openai": ("openai-project", "openai-organization"),
     "anthropic": ("anthropic-organization-id",),
 }
+_RETRIES_HEADER, _AWS_ID_HEADER = "x-stainless-retry-count", "x-amzn-requestid"
+HEADERS_READ = (_RETRIES_HEADER, _AWS_ID_HEADER, *chain.from_iterable(_ACCOUNT_HEADERS.values()))
 
 
 @dataclass
@@ -67,7 +70,7 @@ def begin(method: str, host: str, path: str, body: Callable[[], Any], headers: A
         if route.purpose == "call" and not (settings.model or settings.agent or route.name or is_provider(host)):
             return None
         exchange = Exchange(route, host, settings, headers)
-        if isinstance(sent, bytes | str):
+        if isinstance(sent, (bytes, str)):
             exchange.call.request_bytes = len(sent)
             if exchange.call.provider == "openrouter" and isinstance(sent, bytes):
                 exchange.reader.inspect(sent)
@@ -78,7 +81,7 @@ def begin(method: str, host: str, path: str, body: Callable[[], Any], headers: A
 
 def _read_settings(body: Any) -> Settings:
     try:
-        return decode_settings(body) if isinstance(body, bytes | str) else msgspec.convert(body, Settings)
+        return decode_settings(body) if isinstance(body, (bytes, str)) else msgspec.convert(body, Settings)
     except (msgspec.DecodeError, UnicodeError):
         return Settings()
 
@@ -90,13 +93,11 @@ class Exchange:
         self.call = Call(route.reader.operation, provider, stream=route.stream, account=SETTINGS.account)
         self.reader = route.reader(self.call)
         self._route = route
-        self._answer: Answer | JsonLines = (
-            JsonLines(self._batch_line) if route.purpose == "batch" else Answer(self.reader)
-        )
+        self._answer: Answer | JsonLines | None = None
         if route.purpose == "call":
             self.reader.request(settings)
             self.call.request_model = route.name or self.call.request_model
-            if (retries := headers.get("x-stainless-retry-count")) and retries.isdigit():
+            if (retries := headers.get(_RETRIES_HEADER)) and retries.isdigit():
                 self.call.attempt += int(retries)
         else:
             self.call.kind = "result"
@@ -104,40 +105,63 @@ class Exchange:
         trace_id, self._parent_id = parent_ids(self._scope)
         self._trace_id = trace_id or new_trace_id()
         self._open = self._reading = True
-        self._span_id, self._pid = new_span_id(), os.getpid()
+        self._span_id = new_span_id()
+        self._streaming_in_pid = 0
         self._withdrawals: list[Callable[[], None]] = []
         self._started_ns = time_ns()
         # Durations come from the monotonic clock, so that a step of the wall clock cannot distort them.
         self._clock_ns = self._last_byte_ns = perf_counter_ns()
 
     def check_policy(self) -> None:
-        if self._scope and self._route.purpose == "call":
+        if (scope := self._scope) and self._route.purpose == "call":
             try:
-                for check in filter(None, (self._scope.check_policy, self._scope.before_call)):
-                    check(self.call)
+                if scope.check_policy:
+                    scope.check_policy(self.call)
+                if scope.before_call:
+                    scope.before_call(self.call)
             except BaseException:
                 self._open = False
                 raise
 
     def responded(self, status: int, headers: Any) -> None:
+        """The headers have come, and the body is still to be read."""
         with contained:
-            self._last_byte_ns = perf_counter_ns()
-            call = self.call
-            call.http_status = status
-            if self.reader.id_header:
-                call.response_id = headers.get(self.reader.id_header)
-            if status >= 300:
-                call.error_type, self._reading = str(status), False
-            for name in _ACCOUNT_HEADERS.get(call.provider, ()):
-                call.account = call.account or headers.get(name)
-            if call.stream and self._reading and self._route.purpose == "call":
+            self._read_head(status, headers)
+            self._streaming_in_pid = os.getpid()
+            if self.call.stream and self._reading and self._route.purpose == "call":
                 _streams.add(self)
-                cut_off = msgspec.structs.replace(call, finish_word="cancelled", has_output=None)
+                cut_off = msgspec.structs.replace(self.call, finish_word="cancelled", has_output=None)
                 self._withdrawals = delivery.hold(self._record(cut_off, self._started_ns, self._ended_ns()))
+
+    def read_whole(self, status: int, headers: Any, body: bytes) -> None:
+        """The usual case, which needs none of the work of following a stream."""
+        self._read_head(status, headers)
+        if self._route.purpose == "batch" or not body.startswith(b"{"):
+            self.feed(body)
+        elif self._reading:
+            with contained:
+                read_body(self.reader, body)
+            if self.call.stream:
+                self._progress()
+        self.finish()
+
+    def _read_head(self, status: int, headers: Any) -> None:
+        self._last_byte_ns = perf_counter_ns()
+        call = self.call
+        call.http_status = status
+        if status >= 300:
+            call.error_type, self._reading = str(status), False
+        for name in _ACCOUNT_HEADERS.get(call.provider, ()):
+            call.account = call.account or headers.get(name)
+        # Converse has no id in its body.
+        if self.reader.vendor == "aws.bedrock":
+            call.response_id = headers.get(_AWS_ID_HEADER)
 
     def feed(self, chunk: bytes) -> None:
         """Read decoded bytes of the answer. This runs for every chunk, so it does as little as it can."""
         self._last_byte_ns = perf_counter_ns()
+        if self._answer is None:
+            self._answer = JsonLines(self._batch_line) if self._route.purpose == "batch" else Answer(self.reader)
         notable = self._answer.notable
         if self._reading and (notable is None or notable(chunk) or chunk[-1:] != b"\n"):
             with contained:
@@ -162,13 +186,14 @@ class Exchange:
     def finish(self, error: BaseException | None = None, *, abandoned: bool = False) -> None:
         """Record the call, once. `abandoned` means that the application stopped reading before the end."""
         # A forked child has a copy of its parent's open streams, which are the parent's to record.
-        if not self._open or self._pid != os.getpid():
+        if not self._open or (self._streaming_in_pid and self._streaming_in_pid != os.getpid()):
             return
         self._open = self._reading = False
         if error is not None:
             self._last_byte_ns = perf_counter_ns()
-        with contained:
-            self._answer.close()
+        if self._answer is not None:
+            with contained:
+                self._answer.close()
         with contained:
             self.reader.close()
         with contained:
@@ -240,7 +265,7 @@ class Exchange:
             f"{call.operation} {call.request_model or call.model or ''}".strip(),
             started_ns,
             ended_ns,
-            {**self._scope.stamp, **call.attributes()} if self._scope else call.attributes(),
+            self._scope.stamp if self._scope else {},
             failed=call.error_type is not None,
-            is_call=True,
+            call=call,
         )

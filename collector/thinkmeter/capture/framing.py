@@ -91,19 +91,7 @@ class Answer:
         if self.is_stream:
             self._events(rest)
         elif rest:
-            self._body(rest)
-
-    def _body(self, body: bytes) -> None:
-        try:
-            if self._reader.operation == "embeddings":
-                document = msgspec.structs.asdict(msgspec.json.decode(body, type=_Embeddings))
-            else:
-                document = _decode(body)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            document = _decode_leniently(body)
-        # Without alt=sse, a Gemini stream is one array of chunks.
-        for answer in [document] if type(document) is dict else objects(document):
-            self._reader.body(answer)
+            read_body(self._reader, rest)
 
     def _events(self, lines: bytes) -> None:
         reader = self._reader
@@ -133,6 +121,19 @@ class Answer:
         elif len(data) < 2**20:
             # An event's data may go on over several lines.
             self._unfinished = data
+
+
+def read_body(reader: Reader, body: bytes) -> None:
+    try:
+        if reader.operation == "embeddings":
+            document = msgspec.structs.asdict(msgspec.json.decode(body, type=_Embeddings))
+        else:
+            document = _decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        document = _decode_leniently(body)
+    # Without alt=sse, a Gemini stream is one array of chunks.
+    for answer in [document] if type(document) is dict else objects(document):
+        reader.body(answer)
 
 
 def _decode_leniently(data: bytes) -> Any:

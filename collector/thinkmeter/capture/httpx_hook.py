@@ -4,10 +4,12 @@ import functools
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from thinkmeter.capture.exchange import Exchange, begin
+from thinkmeter.capture.exchange import HEADERS_READ, Exchange, begin
 from thinkmeter.capture.sending import Sending
 from thinkmeter.capture.tap import tap, tap_async
 from thinkmeter.faults import contained
+
+_HEADERS = {name.encode(): name for name in ("baggage", *HEADERS_READ)}
 
 
 class _TappedStream:
@@ -66,20 +68,31 @@ def hook(httpx: Any) -> None:
 
 
 def _begin(request: Any) -> tuple[Exchange | None, Sending]:
-    url, headers = request.url, request.headers
+    url, headers = request.url, _read_headers(request.headers)
     host = url.host
     # A body that is itself a stream cannot be read without taking it from the request.
     exchange = begin(request.method, host, url.path, lambda: getattr(request, "_content", b""), headers)
-    return exchange, Sending(exchange, host, headers)
+    return exchange, Sending(exchange, host, request.headers if "baggage" in headers else None)
+
+
+def _read_headers(headers: Any) -> Any:
+    """httpx goes through all of them for each one that it is asked for, which is slow."""
+    if (listed := getattr(headers, "_list", None)) is None:
+        return headers
+    found = {}
+    for _, name, value in listed:
+        if name in _HEADERS:
+            found[_HEADERS[name]] = value.decode("latin-1")
+    return found
 
 
 def _follow(exchange: Exchange, response: Any, tapped_stream: type) -> None:
     with contained:
-        exchange.responded(response.status_code, response.headers)
         if hasattr(response, "_content"):
-            exchange.feed(response.content)
-            exchange.finish()
-        elif response.status_code >= 300:
+            exchange.read_whole(response.status_code, _read_headers(response.headers), response._content)
+            return
+        exchange.responded(response.status_code, _read_headers(response.headers))
+        if response.status_code >= 300:
             exchange.finish()
         else:
             response.stream = tapped_stream(response.stream, _decoding(exchange, response), exchange)

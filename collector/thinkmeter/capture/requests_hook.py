@@ -22,11 +22,10 @@ def _send(send: Callable[..., Any], session: Any, args: tuple[Any, ...], kwargs:
         response = send(*args, **kwargs)
     if exchange is not None:
         with contained:
-            exchange.responded(response.status_code, response.headers)
             if response._content is not False or response.status_code >= 300:
-                exchange.feed(response._content or b"")
-                exchange.finish()
+                exchange.read_whole(response.status_code, response.headers, response._content or b"")
             else:
+                exchange.responded(response.status_code, response.headers)
                 # Every way of reading a requests body goes through this method, which gives decoded bytes.
                 chunks = response.raw.stream
                 response.raw.stream = lambda *args, **kwargs: tap(chunks(*args, **kwargs), exchange.feed, exchange)

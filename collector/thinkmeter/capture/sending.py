@@ -14,16 +14,19 @@ class Sending:
         self._exchange = exchange
         self._token = None
         if exchange is not None or is_provider(host):
-            with contained:
-                strip_task(headers)
-                self._token = is_capturing.set(True)
+            self._token = is_capturing.set(True)
+            if headers:
+                with contained:
+                    strip_task(headers)
 
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._token is not None:
-            with contained:
+            try:  # noqa: SIM105, since `suppress` is slow and this runs for every call
                 is_capturing.reset(self._token)
+            except ValueError:
+                pass  # The garbage collector is closing a coroutine, in some other context.
         if error is not None and self._exchange is not None:
             self._exchange.finish(error)

@@ -21,7 +21,7 @@ class Batch:
             try:
                 record = read_line(line)
                 _require_encodable(record)
-            except (ValueError, RecursionError):
+            except Exception:
                 self.unreadable_lines += 1
             else:
                 self._records[tuple(record.resource.items())].append(record)

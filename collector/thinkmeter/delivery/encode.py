@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
@@ -31,11 +32,11 @@ def _attribute(name: str, value: object) -> bytes:
 _usual_attribute = lru_cache(maxsize=8192, typed=True)(_attribute)
 
 
-def _piece(name: str, value: object) -> bytes:
+def _pieces(attributes: Mapping[str, Any]) -> list[bytes]:
     try:
-        return _usual_attribute(name, tuple(value) if type(value) is list else value)
-    except TypeError:  # It cannot be a key of the cache.
-        return _attribute(name, value)
+        return [_usual_attribute(name, value) for name, value in attributes.items() if value is not None]
+    except TypeError:  # An array cannot be a key of the cache.
+        return [_attribute(name, value) for name, value in attributes.items() if value is not None]
 
 
 def encode(records: Iterable[Record], resource: Mapping[str, str]) -> bytes:
@@ -52,12 +53,12 @@ def encode(records: Iterable[Record], resource: Mapping[str, str]) -> bytes:
             span_id=record.span_id.to_bytes(8),
             parent_span_id=record.parent_id.to_bytes(8) if record.parent_id else b"",
             name=as_text(record.name),
-            kind=Span.SPAN_KIND_CLIENT if record.is_call else Span.SPAN_KIND_INTERNAL,
+            kind=Span.SPAN_KIND_CLIENT if record.call else Span.SPAN_KIND_INTERNAL,
             start_time_unix_nano=record.started_ns,
             end_time_unix_nano=max(record.ended_ns, record.started_ns),
         )
         if record.failed:
             span.status.code = Status.STATUS_CODE_ERROR
-        pieces = [_piece(name, value) for name, value in record.attributes.items() if value is not None]
+        pieces = _pieces(record.attributes) + (_pieces(record.call.attributes()) if record.call else [])
         span.MergeFromString(b"".join(pieces))
     return request.SerializeToString()

@@ -1,11 +1,15 @@
 """A finished span, and the line of JSON that holds it in the spool."""
 
 import os
+import random
 from collections.abc import Mapping
-from contextlib import suppress
+from copy import copy
+from time import time_ns
+from typing import Any
 
 import msgspec
 
+from thinkmeter.call import Call
 from thinkmeter.faults import warn
 
 # Longer than anything the service keeps, and short enough that a batch stays far below its body limit.
@@ -22,28 +26,52 @@ class Record(msgspec.Struct, gc=False, omit_defaults=True):
     name: str
     started_ns: int
     ended_ns: int = 0
-    attributes: dict[str, object] = {}
+    attributes: Mapping[str, object] = {}
     failed: bool = False
     instrumentation: str = "thinkmeter"
-    is_call: bool = False
+    call: Call | None = None
+    """Turned into attributes on the delivery thread."""
     resource: Mapping[str, str] = {}
     """Of the process that made it, since another may be the one to send it."""
 
 
+class _StoredRecord(Record):
+    call: Any = None
+    """Unchecked, so that an odd value from a provider, or a flag of a later version, does not cost the call."""
+
+
 _encode = msgspec.json.Encoder(enc_hook=str).encode
-read_line = msgspec.json.Decoder(Record).decode
+_decode = msgspec.json.Decoder(_StoredRecord).decode
+_CALL_FIELDS = frozenset(Call.__struct_fields__)
+
+
+def read_line(line: bytes) -> Record:
+    """It raises if the line is damaged."""
+    record = _decode(line)
+    if (fields := record.call) is not None:
+        for name in fields.keys() - _CALL_FIELDS:
+            del fields[name]
+        fields["flags"] = set(fields.get("flags", ()))
+        record.call = Call(**fields)
+    return record
 
 
 def to_line(record: Record) -> bytes:
     """The line break comes first, so that a line cut short by a full disk does not spoil the next."""
-    with suppress(Exception):
+    try:
         if len(line := _encode(record)) <= _MAX_LINE_BYTES:
             return b"\n" + line
+    except Exception:
+        pass  # A value cannot be encoded as it is.
+    call = record.call and copy(record.call)
+    for name in _CALL_FIELDS - {"flags"} if call else ():
+        setattr(call, name, _plain(getattr(call, name)))
     plain = msgspec.structs.replace(
         record,
         name=as_text(record.name),
         instrumentation=as_text(record.instrumentation),
         attributes={as_text(name): _plain(value) for name, value in record.attributes.items()},
+        call=call,
         resource={name: as_text(value) for name, value in record.resource.items()},
     )
     return b"\n" + _encode(plain)
@@ -66,10 +94,16 @@ def as_text(value: object) -> str:
         return ""
 
 
-# Ids come from the system. A generator of our own would repeat them in forked workers, and repeats count once.
+# An application that seeds the shared generator would otherwise repeat ids, and repeats count once.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+# The time is mixed in for servers that fork in C, whose workers all go on from one state of the generator.
 def new_trace_id() -> int:
-    return int.from_bytes(os.urandom(16)) or 1
+    return (_random.getrandbits(128) ^ time_ns()) or 1
 
 
 def new_span_id() -> int:
-    return int.from_bytes(os.urandom(8)) or 1
+    return (_random.getrandbits(64) ^ time_ns()) or 1

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
@@ -30,23 +30,45 @@ _LEFT_BEHIND_NS = 10**9
 _SILENCE_S = 60
 
 
+class _OwnFile:
+    """It is closed when no thread holds it any more, so that none writes to a descriptor that has been reused."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self.path, self._descriptor, self._bytes = bytes(path), descriptor, 0
+
+    def append(self, line: bytes) -> bool:
+        self._bytes += len(line)
+        try:
+            is_written = self._bytes <= _MAX_FILE_BYTES and os.write(self._descriptor, line) == len(line)
+        except OSError:
+            return False
+        # If it has been sealed meanwhile, the sender may have read it before this line came.
+        return is_written and os.access(self.path, os.F_OK)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        # `os` itself may be gone by now.
+        close(self._descriptor)
+
+
 class Spool:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._own_file = ""
-        self._own_bytes = 0
+        self._own_file: _OwnFile | None = None
         self.unfinished = Unfinished(lambda: self._create(f"{time.time_ns()}-{uuid.uuid4().hex}.new", b""))
 
     # Writing, on the application's threads
 
     def append(self, line: bytes) -> bool:
-        """False if nothing can be written. It takes no lock and keeps no file open, so any thread may call it."""
-        self._own_bytes += len(line)
-        if self._own_bytes <= _MAX_FILE_BYTES and _append_to(self._own_file, line):
+        """False if nothing can be written. It takes no lock, so a finaliser or a signal handler may call it."""
+        file = self._own_file
+        if file is not None and file.append(line):
             return True
-        created = self._create(f"{time.time_ns()}-{uuid.uuid4().hex}.open", line)
-        self._own_file, self._own_bytes = str(created or ""), len(line)
-        return created is not None
+        path = self._create(f"{time.time_ns()}-{uuid.uuid4().hex}.open", line)
+        self._own_file = None
+        if path is not None:
+            with suppress(OSError):  # It has been sealed already.
+                self._own_file = _OwnFile(path, os.open(path, os.O_WRONLY | os.O_APPEND))
+        return path is not None
 
     def _create(self, name: str, content: bytes) -> Path | None:
         for directory in self._directories(for_writing=True):
@@ -77,8 +99,9 @@ class Spool:
 
     def new_lines(self, *, of_everyone: bool) -> Iterator[list[bytes]]:
         """Batches of our own lines and of those left behind. Asking for the next says that one is dealt with."""
+        own_file, self._own_file = self._own_file and self._own_file.path, None
         for path in self._files(".open", ".unfinished"):
-            if self._is_ready(path, of_everyone):
+            if bytes(path) == own_file or _is_ready(path, of_everyone):
                 with suppress(OSError):
                     path.rename(path.with_suffix(".sealed"))
         sealed = iter(self._files(".sealed"))
@@ -90,12 +113,6 @@ class Spool:
                     yield batch
                 for file in files:
                     _remove(file)
-
-    def _is_ready(self, path: Path, of_everyone: bool) -> bool:
-        if path.suffix == ".unfinished":
-            return is_abandoned(path)
-        age_ns = time.time_ns() - int(path.name.split("-")[0])
-        return of_everyone or str(path) == self._own_file or abs(age_ns) > _LEFT_BEHIND_NS
 
     def kept_requests(self) -> Iterator[tuple[bytes, int]]:
         """Each with its number of spans, oldest first. Asking for the next says that one is dealt with."""
@@ -166,17 +183,10 @@ class Spool:
                     note.unlink()
 
 
-def _append_to(path: str, line: bytes) -> bool:
-    try:
-        file = os.open(path, os.O_WRONLY | os.O_APPEND)
-        try:
-            is_whole = os.write(file, line) == len(line)
-        finally:
-            os.close(file)
-    except OSError:
-        return False
-    # If it has been sealed meanwhile, the sender may have read it before this line came.
-    return is_whole and os.access(path, os.F_OK)
+def _is_ready(path: Path, of_everyone: bool) -> bool:
+    if path.suffix == ".unfinished":
+        return is_abandoned(path)
+    return of_everyone or abs(time.time_ns() - int(path.name.split("-")[0])) > _LEFT_BEHIND_NS
 
 
 def _read(file: BinaryIO) -> bytes:

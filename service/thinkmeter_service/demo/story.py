@@ -169,9 +169,9 @@ class Story:
             for attempt in (1, 2):
                 call, latency_s = self._call(work, level, cap, place, 7 if in_incident else 1)
                 call.attempt, started_ns, clock_ns = attempt, clock_ns, clock_ns + int(latency_s * 1e9)
-                attributes = stamp | {NAME_OF["step"]: step or None} | call.attributes()
+                attributes = stamp | {NAME_OF["step"]: step or None}
                 record = Record(trace_id, draw.getrandbits(64), task_span_id, "chat", started_ns, clock_ns, attributes)
-                record.is_call, record.failed = True, call.error_type is not None
+                record.call, record.failed = call, call.error_type is not None
                 records.append(record)
                 if answered := call.finish_word == "stop":
                     break

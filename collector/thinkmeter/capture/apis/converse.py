@@ -7,7 +7,6 @@ from thinkmeter.knobs import dig, first_count, first_word
 
 class ConverseReader(Reader):
     vendor = "aws.bedrock"
-    id_header = "x-amzn-requestid"
 
     def body(self, answer: Json) -> None:
         call = self.call

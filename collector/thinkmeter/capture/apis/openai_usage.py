@@ -7,25 +7,32 @@ from thinkmeter.call import Call
 from thinkmeter.capture.apis.reader import Json
 from thinkmeter.knobs import dig, first_count
 
+_DETAILS_OF = {f"{name}_tokens": f"{name}_tokens_details" for name in ("input", "output", "prompt", "completion")}
+
 
 def read_usage(call: Call, usage: Json, input_name: str, output_name: str) -> None:
-    tokens_in, tokens_out = first_count(usage.get(input_name)), first_count(usage.get(output_name))
-    if tokens_in is None and tokens_out is None:
-        return
-    details = usage.get(f"{input_name}_details")
-    call.reasoning_tokens = first_count(dig(usage.get(f"{output_name}_details"), "reasoning_tokens"))
+    tokens_in, tokens_out = usage.get(input_name), usage.get(output_name)
+    if type(tokens_in) is not int or type(tokens_out) is not int:
+        tokens_in, tokens_out = first_count(tokens_in), first_count(tokens_out)
+        if tokens_in is None and tokens_out is None:
+            return
+    details, output_details = usage.get(_DETAILS_OF[input_name]), usage.get(_DETAILS_OF[output_name])
+    details = details if type(details) is dict else {}
+    call.reasoning_tokens = (
+        first_count(output_details.get("reasoning_tokens")) if type(output_details) is dict else None
+    )
     total = first_count(usage.get("total_tokens"))
     if total is not None and tokens_in is not None and total > tokens_in + (tokens_out or 0):
         # The total decides. Mistral leaves audio out of the input; xAI's and Gemini's Chat leave reasoning out.
-        if total == tokens_in + (tokens_out or 0) + (first_count(dig(details, "audio_tokens")) or 0):
+        if total == tokens_in + (tokens_out or 0) + (first_count(details.get("audio_tokens")) or 0):
             tokens_in = total - (tokens_out or 0)
         else:
             tokens_out = total - tokens_in
     call.input_tokens, call.output_tokens = tokens_in, tokens_out
     call.cache_read_tokens = first_count(
-        dig(details, "cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("num_cached_tokens"), 0
+        details.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), usage.get("num_cached_tokens"), 0
     )
-    call.cache_write_tokens = first_count(dig(details, "cache_write_tokens"), 0)
+    call.cache_write_tokens = first_count(details.get("cache_write_tokens"), 0)
     if "cost" in usage or "cost_in_usd_ticks" in usage:
         call.reported_cost_usd = _reported_cost_usd(usage)
         call.web_searches = first_count(

@@ -24,8 +24,6 @@ class Reader:
     operation: ClassVar[str] = "chat"
     vendor: ClassVar[str] = "openai"
     """The provider assumed for a host that we do not know."""
-    id_header: ClassVar[str | None] = None
-    """The header that has the answer's id, where the body has none."""
     notable: ClassVar[re.Pattern[bytes]] = re.compile(b"")
     """Between the first text and the finish, stream lines that do not match this are passed over unparsed.
 
