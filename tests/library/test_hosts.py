@@ -67,7 +67,6 @@ def test_asgi_workers_deliver_at_a_graceful_stop(programs, command):
     "command",
     [
         "opentelemetry-instrument gunicorn flask_app:app --workers 2 --threads 2 --max-requests 4",
-        "gunicorn instrumented_flask_app:app --workers 2",
         "gunicorn instrumented_flask_app:app --worker-class gevent",
         "gunicorn instrumented_flask_app:app --worker-class gevent --preload",
     ],

@@ -7,7 +7,6 @@ import zlib
 import anthropic
 import httpx2
 import openai
-from google import genai
 
 JSON, SSE = {"content-type": "application/json"}, {"content-type": "text/event-stream"}
 HELLO = [{"role": "user", "content": "SECRET-PROMPT"}]
@@ -155,6 +154,9 @@ class Script(httpx2.MockTransport):
         return anthropic.AsyncAnthropic(api_key="SECRET-KEY", http_client=httpx2.AsyncClient(transport=self))
 
     def gemini(self, **options):
+        # It takes seconds, which programs that use the other clients need not wait for.
+        from google import genai
+
         clients = {
             "httpx_client": httpx2.Client(transport=self),
             "httpx_async_client": httpx2.AsyncClient(transport=self),
