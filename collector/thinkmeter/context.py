@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from types import FrameType
+from typing import Any
 
 from opentelemetry import context as otel
 from opentelemetry import trace
@@ -94,10 +95,13 @@ def _on_stack() -> list[Binding]:
     """Those that are tied to a frame on this stack, innermost first."""
     found: list[Binding] = []
     frame = sys._getframe(1) if _by_frame else None
+    # Above an asyncio task's own frame is whoever runs the loop, and the loop may hold anyone's work.
+    task = frame and _asyncio_task()
+    last = task and getattr(task.get_coro(), "cr_frame", None)
     while frame is not None:
         if frame in _by_frame:
             found += reversed(_by_frame[frame])
-        frame = frame.f_back
+        frame = None if frame is last else frame.f_back
     return found
 
 
@@ -105,12 +109,16 @@ def _first_on_stack() -> Binding | None:
     return next(iter(_on_stack()), None)
 
 
-def _thread_or_task() -> object:
+def _asyncio_task() -> Any:
     asyncio = sys.modules.get("asyncio")
-    with suppress(RuntimeError):  # No loop is running.
-        if asyncio and (task := asyncio.current_task()):
-            return weakref.ref(task)
-    return threading.get_ident()
+    with suppress(RuntimeError, AttributeError):  # No loop is running, or asyncio is still being imported.
+        return asyncio and asyncio.current_task()
+    return None
+
+
+def _thread_or_task() -> object:
+    task = _asyncio_task()
+    return weakref.ref(task) if task else threading.get_ident()
 
 
 def _generator_that_enters() -> FrameType | None:

@@ -65,8 +65,12 @@ def _as_generator(items: Iterable[Any]) -> Generator[Any, Any, Any]:
 
 
 async def _as_async_generator(items: AsyncIterable[Any]) -> AsyncGenerator[Any, Any]:
-    async for item in items:
-        yield item
+    try:
+        async for item in items:
+            yield item
+    finally:
+        if hasattr(items, "aclose"):
+            await items.aclose()
 
 
 def generator_under(items: Generator[Any, Any, Any], work: Work) -> Generator[Any, Any, Any]:

@@ -6,7 +6,7 @@ import queue
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, nullcontext
 from contextvars import copy_context
 from multiprocessing.pool import ThreadPool
 
@@ -291,6 +291,42 @@ def test_headers_may_be_missing_or_bytes_but_a_task_needs_a_type(recorded):
     assert recorded.tenants() == {"none": None, "empty": None, "bytes": "victim"}
     with pytest.raises(TypeError, match="needs a type"):
         task(call)
+
+
+def test_a_generator_that_runs_a_shared_loop_leaves_the_loops_other_work_alone(recorded):
+    async def other():
+        async with task("other", tenant="b"):
+            await go.wait()
+            call("other")
+
+    async def own():
+        go.set()
+        await running
+        call("own")
+
+    def stream():
+        with task("stream", tenant="a"):
+            yield loop.run_until_complete(own())
+
+    with closing(asyncio.new_event_loop()) as loop:
+        go, running = asyncio.Event(), loop.create_task(other())
+        loop.run_until_complete(asyncio.sleep(0))
+        list(stream())
+    assert recorded.tenants() == {"other": "b", "own": "a"}
+
+
+def test_closing_a_responses_body_closes_the_channel_behind_it(recorded):
+    async def main():
+        sending, receiving = anyio.create_memory_object_stream(1)
+        with task("work"), sending:
+            body = EventSourceResponse(receiving).body_iterator
+            await sending.send("first")
+            await anext(body)
+            await body.aclose()
+            with pytest.raises(anyio.BrokenResourceError):
+                sending.send_nowait("second")
+
+    asyncio.run(main())
 
 
 def test_a_replay_stays_a_replay_in_another_service(recorded):

@@ -130,7 +130,7 @@ client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Res
 def open_stream():
     request = client.build_request("POST", "https://api.openai.com/v1/responses", json={"model": "m", "stream": True})
     return client.send(request, stream=True)
-with thinkmeter.task("work", tenant="a"):
+with thinkmeter.task("work", tenant="a", tags={number: "long" * 50 for number in range(20)}):
     first, second, third = open_stream(), open_stream(), open_stream()
     first.read()
     open_stream().read()
@@ -150,6 +150,26 @@ def test_a_stream_that_is_still_open_at_a_kill_is_a_call_and_one_that_is_being_r
     app.communicate("\n")
     assert programs.script("assert thinkmeter.flush()").wait() == 0
     assert (programs.calls_by("finish"), programs.calls_by()) == ({"completed": 3, "cancelled": 1}, {"a": 4})
+
+
+def test_a_stream_that_a_forked_child_reads_counts_once(programs):
+    with_usage = STREAMS.replace('"completed"}', '"completed", "usage": {"input_tokens": 1, "output_tokens": 1}}')
+    assert programs.script(with_usage + "os.wait() if os.fork() else second.read()").wait() == 0
+    assert programs.calls_by("finish") == {"completed": 3, "cancelled": 1}
+
+
+def test_a_host_that_closes_all_its_files_and_opens_others_is_not_written_to(programs, tmp_path):
+    script = f"""
+work()
+assert thinkmeter.flush()
+work()
+os.closerange(3, 1024)
+with open({str(tmp_path / "theirs")!r}, "w") as theirs:
+    work()
+    theirs.write("theirs")
+"""
+    assert programs.script(script).wait() == 0
+    assert ((tmp_path / "theirs").read_text(), programs.calls_by()) == ("theirs", {"a": 3})
 
 
 def test_the_spools_of_every_version_are_delivered(programs, service):

@@ -185,8 +185,9 @@ class Exchange:
 
     def finish(self, error: BaseException | None = None, *, abandoned: bool = False) -> None:
         """Record the call, once. `abandoned` means that the application stopped reading before the end."""
-        # A forked child has a copy of its parent's open streams, which are the parent's to record.
-        if not self._open or (self._streaming_in_pid and self._streaming_in_pid != os.getpid()):
+        # A forked child has a copy of its parent's open streams. Unless it reads one, they are the parent's to record.
+        is_inherited = self._streaming_in_pid and self._streaming_in_pid != os.getpid()
+        if not self._open or (is_inherited and abandoned):
             return
         self._open = self._reading = False
         if error is not None:
@@ -199,10 +200,10 @@ class Exchange:
         with contained:
             if self._route.purpose == "call":
                 self._conclude(error, abandoned)
-                # First, so that the call can never count twice.
-                for withdraw in self._withdrawals:
-                    withdraw()
                 self._send(self.call, self._started_ns, self._ended_ns())
+                # If both are sent, they have one span id, and the service keeps the one with usage.
+                for withdraw in () if is_inherited else self._withdrawals:
+                    withdraw()
                 if self._scope and self._scope.after_call:
                     self._scope.after_call(self.call)
             elif self._route.purpose == "poll":

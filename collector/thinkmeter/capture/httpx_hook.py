@@ -82,7 +82,7 @@ def _read_headers(headers: Any) -> Any:
     found = {}
     for _, name, value in listed:
         if name in _HEADERS:
-            found[_HEADERS[name]] = value.decode("latin-1")
+            found[_HEADERS[name]] = value.decode(errors="replace")
     return found
 
 

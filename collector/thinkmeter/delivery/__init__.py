@@ -13,7 +13,9 @@ from thinkmeter.delivery import application
 from thinkmeter.delivery.record import Record, to_line
 from thinkmeter.delivery.sender import Sender, ServiceSender
 from thinkmeter.delivery.shipper import Destination, Shipper
+from thinkmeter.delivery.unfinished import SLOT_BYTES
 from thinkmeter.faults import contained
+from thinkmeter.vocabulary import TAG_PREFIX
 
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 # At exit: how long to wait for one answer, and how long in all.
@@ -75,7 +77,10 @@ def hold(record: Record) -> list[Callable[[], None]]:
     """Have the record sent if this process dies before it calls what this returns."""
     with contained:
         record.resource = application.resource()
-        line = to_line(record)
+        if len(line := to_line(record)) >= SLOT_BYTES:
+            labels = record.attributes.items()
+            record.attributes = {name: value for name, value in labels if not name.startswith(TAG_PREFIX)}
+            line = to_line(record)
         return [shipper.unfinished.hold(line) for shipper in _shippers()]
     return []
 

@@ -3,7 +3,6 @@
 import gzip
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import cast
 
 from thinkmeter.delivery.encode import encode
 from thinkmeter.delivery.record import Record, read_line
@@ -32,12 +31,12 @@ class Batch:
 
     def losses(self) -> Counter[Resource]:
         """How many spans are lost with this batch. A notice of an earlier loss stands for all those."""
-        return Counter(
-            {
-                resource: sum(cast(int, record.attributes.get(DROPPED, 1)) for record in records)
-                for resource, records in self._records.items()
-            }
-        )
+        return Counter({resource: sum(map(_spans_in, records)) for resource, records in self._records.items()})
+
+
+def _spans_in(record: Record) -> int:
+    dropped = record.attributes.get(DROPPED)
+    return dropped if type(dropped) is int and dropped > 0 else 1
 
 
 def _require_encodable(record: Record) -> None:

@@ -24,6 +24,8 @@ MAX_SPOOL_BYTES = 256 * 2**20
 # With spans of the usual size, this stays far below the 4 MiB that a Collector takes over gRPC.
 BATCH_SPANS = 1000
 _FILES_AT_ONCE = 64
+# Below the 256 files that macOS allows by default.
+_HIGH_DESCRIPTOR = 200
 _MAX_FILE_BYTES = 4 * 2**20
 # A live process sends its own file sooner than this.
 _LEFT_BEHIND_NS = 10**9
@@ -46,8 +48,22 @@ class _OwnFile:
         return is_written and os.access(self.path, os.F_OK)
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        # `os` itself may be gone by now.
-        close(self._descriptor)
+        # At exit, `os` and `suppress` may be gone by now.
+        try:  # noqa: SIM105
+            close(self._descriptor)
+        except OSError:
+            pass
+
+
+def _open_for_appending(path: Path) -> int:
+    """A host may close every descriptor and then open files. Those get low numbers, so ours is a high one."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+    if sys.platform == "win32":
+        return descriptor
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+    finally:
+        os.close(descriptor)
 
 
 class Spool:
@@ -67,7 +83,7 @@ class Spool:
         self._own_file = None
         if path is not None:
             with suppress(OSError):  # It has been sealed already.
-                self._own_file = _OwnFile(path, os.open(path, os.O_WRONLY | os.O_APPEND))
+                self._own_file = _OwnFile(path, _open_for_appending(path))
         return path is not None
 
     def _create(self, name: str, content: bytes) -> Path | None:
@@ -99,9 +115,9 @@ class Spool:
 
     def new_lines(self, *, of_everyone: bool) -> Iterator[list[bytes]]:
         """Batches of our own lines and of those left behind. Asking for the next says that one is dealt with."""
-        own_file, self._own_file = self._own_file and self._own_file.path, None
+        own_path, self._own_file = getattr(self._own_file, "path", None), None
         for path in self._files(".open", ".unfinished"):
-            if bytes(path) == own_file or _is_ready(path, of_everyone):
+            if bytes(path) == own_path or _is_ready(path, of_everyone):
                 with suppress(OSError):
                     path.rename(path.with_suffix(".sealed"))
         sealed = iter(self._files(".sealed"))

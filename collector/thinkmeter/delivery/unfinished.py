@@ -1,7 +1,8 @@
 """Calls that have returned a stream which is still open. They are billed even if the process is killed now.
 
 Each has a slot in an `.unfinished` file of the spool, which its process keeps locked. The slot is blanked when the
-stream ends. The lock ends with the process, and whoever then gets it sends what is left as ordinary lines.
+stream ends. The lock ends with the process, and whoever then gets it sends what is left as ordinary lines. A forked
+child shares the lock, so that waits for the child too.
 """
 
 import itertools
@@ -15,7 +16,7 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
-_SLOT_BYTES = 4096
+SLOT_BYTES = 4096
 
 
 class Unfinished:
@@ -29,7 +30,7 @@ class Unfinished:
     def hold(self, line: bytes) -> Callable[[], None]:
         """Returns what withdraws the line."""
         path = self._path = self._path if self._path and self._path.exists() else self._locked_file()
-        if path is None or len(line) >= _SLOT_BYTES:
+        if path is None or len(line) >= SLOT_BYTES:
             return lambda: None
         try:
             slot = self._free_slots.pop()
@@ -56,7 +57,7 @@ def _write(path: Path, slot: int, line: bytes) -> None:
     with suppress(OSError):
         file = os.open(path, os.O_WRONLY)
         try:
-            os.pwrite(file, line.ljust(_SLOT_BYTES - 1) + b"\n", slot * _SLOT_BYTES)
+            os.pwrite(file, line.ljust(SLOT_BYTES - 1) + b"\n", slot * SLOT_BYTES)
         finally:
             os.close(file)
 
