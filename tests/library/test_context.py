@@ -29,7 +29,8 @@ from thinkmeter.hosts import threads
 class Recorded(InMemorySpanExporter):
     def attributes(self):
         assert thinkmeter.flush()
-        return [span.attributes for span in sorted(self.get_finished_spans(), key=lambda span: span.start_time)]
+        once_each = {span.context.span_id: span for span in self.get_finished_spans()}.values()
+        return [span.attributes for span in sorted(once_each, key=lambda span: span.start_time)]
 
     def calls(self, name="thinkmeter.tenant"):
         return [(one["gen_ai.response.id"], one.get(name)) for one in self.attributes() if "gen_ai.response.id" in one]

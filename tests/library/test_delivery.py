@@ -13,6 +13,8 @@ import pytest
 from tests.support.servers import PROTOBUF, Process, free_port, wait_for
 from tests.support.spans import call, pick, request_body
 
+# A line that is being written as its file is sealed is written twice, which would upset an exact count of losses.
+ONLY_ON_FLUSH = "thinkmeter.delivery.shipper._INTERVAL_S = 3600; thinkmeter.flush(); "
 SPOOLS = Path(__file__).parents[1] / "samples" / "spools"
 
 
@@ -117,7 +119,7 @@ for _ in range(5):
     child.join()
 os._exit(0)
 """
-    assert programs.script(script).communicate()[0].split() == ["0.25"]
+    assert programs.script(ONLY_ON_FLUSH + script).communicate()[0].split() == ["0.25"]
     front.behaviour = "pass"
     assert programs.script("").wait() == 0
     assert programs.calls_by() == {"a": 5}
@@ -186,7 +188,7 @@ def test_the_spools_of_every_version_are_delivered(programs, service):
 
 def test_a_damaged_line_is_counted_and_the_rest_are_delivered(programs, front):
     front.behaviour = "hang"
-    assert programs.script("work(); work(); os._exit(0)").wait() == 0
+    assert programs.script(ONLY_ON_FLUSH + "work(); work(); os._exit(0)").wait() == 0
     (file,) = [path for path in programs.spool.rglob("*") if path.is_file()]
     file.write_bytes(file.read_bytes().replace(b'"call"', b"\xff\0", 1))
     front.behaviour = "pass"
@@ -197,7 +199,7 @@ def test_a_damaged_line_is_counted_and_the_rest_are_delivered(programs, front):
 def test_what_a_full_spool_drops_is_reported_by_the_next_run(programs, front):
     front.behaviour = 502
     full = "from thinkmeter.delivery import spool; spool.MAX_SPOOL_BYTES = 0; work(); thinkmeter.flush(); work()"
-    assert programs.script(full).wait() == 0
+    assert programs.script(ONLY_ON_FLUSH + full).wait() == 0
     front.behaviour = "pass"
     assert programs.script("work('b')").wait() == 0
     assert (programs.calls_by(), programs.losses()) == ({"b": 1}, [4])
@@ -206,7 +208,7 @@ def test_what_a_full_spool_drops_is_reported_by_the_next_run(programs, front):
 def test_the_spools_limit_holds_when_no_process_outlasts_a_request_that_hangs(programs, front):
     front.behaviour = "hang"
     full = "from thinkmeter.delivery import spool; spool.MAX_SPOOL_BYTES = 0; thinkmeter.instrument()"
-    assert programs.script("[work() for _ in range(20)]; os._exit(0)").wait() == 0
+    assert programs.script(ONLY_ON_FLUSH + "[work() for _ in range(20)]; os._exit(0)").wait() == 0
     front.headers.clear()
     app = programs.start("python", "-c", f"import thinkmeter; {full}; input()")
     wait_for(lambda: front.headers)
@@ -232,7 +234,12 @@ print(thinkmeter.flush())
 
 def test_what_a_proxy_refuses_is_reported_by_the_next_run(programs, front):
     front.behaviour = 400
-    assert programs.script("work(); assert not thinkmeter.flush(); ask(); assert not thinkmeter.flush()").wait() == 0
+    assert (
+        programs.script(
+            ONLY_ON_FLUSH + "work(); assert not thinkmeter.flush(); ask(); assert not thinkmeter.flush()"
+        ).wait()
+        == 0
+    )
     front.behaviour = "pass"
     assert programs.script("").wait() == 0
     # A batch that comes during the pause after a refusal is kept.
@@ -305,7 +312,7 @@ with TracerProvider().get_tracer("app").start_as_current_span("request") as requ
     work()
 thinkmeter.flush()
 assert thinkmeter.flush()
-call, task = exporter.get_finished_spans()
+call, task = {span.context.span_id: span for span in exporter.get_finished_spans()}.values()
 assert (task.name, task.parent.span_id) == ("work", request.context.span_id)
 assert (call.context.trace_id, call.parent.span_id) == (request.context.trace_id, task.context.span_id)
 assert call.attributes["gen_ai.usage.output_tokens"] == 1000
