@@ -18,12 +18,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-WITH_LONG_TESTS = {
-    *("test_access", "test_any_history", "test_delivery", "test_docs", "test_erasure", "test_hostile_input"),
-    *("test_keeping_data", "test_packaging", "test_pages", "test_prometheus", "test_replicas", "test_samples"),
-    "test_server_full_disk",
-}
-
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
@@ -46,12 +40,6 @@ def pytest_generate_tests(metafunc):
 def pytest_sessionstart():
     # Importing the SDKs makes millions of objects and next to no garbage.
     gc.set_threshold(50_000)
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    # A long test that starts late leaves the other workers idle.
-    items.sort(key=lambda item: item.path.stem not in WITH_LONG_TESTS)
 
 
 def pytest_collection_finish():

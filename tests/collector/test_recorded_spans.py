@@ -72,7 +72,7 @@ def differences(capture, rows):
 
 
 @pytest.mark.parametrize("one_at_a_time", [False, True])
-def test_every_capture_gives_its_expected_calls(service, one_at_a_time):
+def test_every_capture_gives_its_expected_calls_and_no_content(service, one_at_a_time):
     shuffle = random.Random(3).shuffle
     queues = [(capture, *single_spans(capture)) for capture in captures()]
     for capture, _, bodies in queues:
@@ -93,6 +93,10 @@ def test_every_capture_gives_its_expected_calls(service, one_at_a_time):
     assert {name: wrong for name, wrong in found.items() if wrong} == {}
     tasks = sum(capture["llm_spans"] > 0 for capture, _, _ in queues)
     assert service.total("calls,tasks") == {"calls": len(rows), "tasks": tasks}
+    # Files are compressed, so the search of them below could miss content.
+    stored = str([service.store.rows(f"SELECT * FROM {table}") for (table,) in service.store.rows("SHOW TABLES")])
+    assert "claude-sonnet-4-6" in stored
+    assert [text for text in ("SECRET", "forty-two", "THOUGHT", "Rate limited", "timed out") if text in stored] == []
 
 
 def test_no_content_reaches_the_store(tmp_path):
@@ -105,13 +109,3 @@ def test_no_content_reaches_the_store(tmp_path):
         assert service.total("calls")["calls"] > 200
     stored = b"".join(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     assert [text for text in texts if text in stored] == []
-
-
-def test_no_content_is_in_any_column(service):
-    """Files are compressed, so a search of them alone could miss it."""
-    for capture in captures():
-        post(service, capture)
-    service.service.settler.catch_up()
-    stored = str([service.store.rows(f"SELECT * FROM {table}") for (table,) in service.store.rows("SHOW TABLES")])
-    assert "claude-sonnet-4-6" in stored
-    assert [text for text in ("SECRET", "forty-two", "THOUGHT", "Rate limited", "timed out") if text in stored] == []

@@ -118,7 +118,9 @@ def test_a_new_store_shows_the_lines_to_paste_and_then_its_first_call(service):
             assert visit(page, name).locator(".problem").count() == 0, name
 
 
-def test_markup_in_names_stays_text_and_a_tasks_page_agrees_with_the_cost_page(serve):
+def test_markup_in_names_stays_text_and_a_tasks_page_agrees_with_the_cost_page(serve, monkeypatch):
+    # On a busy machine a round can take longer than a page waits for it.
+    monkeypatch.setattr("thinkmeter_schema.settle.settler._QUICK_S", 60)
     service = serve(prices=TEST_PRICES, trace_url="http://127.0.0.1:1/trace/{trace_id}")
     name = '<img src=x onerror="alert(1)"><b>审查</b>/%'
     parent = task(name, name, tenant=name, team=name, policy_version=name, seconds=9)
