@@ -41,6 +41,8 @@ def test_prometheus_scrapes_us_and_promtool_accepts_everything(service, tmp_path
     service.send(
         *tasks, *(call(parent=parent, reasoning_tokens=250, has_output=True, effort="low") for parent in tasks)
     )
+    # A scrape waits only briefly for settling, which a busy machine can outlast.
+    assert service.total("calls") == {"calls": 80}
     text = service.http.get("/metrics").text
     assert text.count("\nthinkmeter_incomplete_rate_by_policy{") == 50
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
