@@ -50,8 +50,8 @@ def _forgiven(name: str) -> Iterator[None]:
         warn(f"The {name} function of Thinkmeter's middleware raised %s, so a request has none", type(error).__name__)
 
 
-def _begin(request: Request, header: str | None, task_type: Any, labels: dict[str, Any]) -> Work:
-    callers_task = baggage.read_header(header) if baggage.SETTINGS.trusts_callers else None
+def _begin(request: Request, headers: Iterable[tuple[Any, Any]], task_type: Any, labels: dict[str, Any]) -> Work:
+    callers_task = baggage.read_header(baggage.header_in(headers)) if baggage.SETTINGS.trusts_callers else None
     with contained:
         if task_type is not None:
             request[_TASK_KEY] = task = Task(task_type, **labels)
@@ -82,7 +82,7 @@ class ASGIMiddleware(_Middleware):
         task_type = await _awaited_value_for(scope, "task_type", self._task_type)
         wanted = self._labels if task_type is not None else {}
         labels = {name: await _awaited_value_for(scope, name, source) for name, source in wanted.items()}
-        work = _begin(scope, baggage.header_in(scope.get("headers", ())), task_type, labels)
+        work = _begin(scope, scope.get("headers", ()), task_type, labels)
         with work:
             await self._app(scope, receive, send_and_note)
         work.end()
@@ -99,7 +99,7 @@ class WSGIMiddleware(_Middleware):
         task_type = _value_for(environ, "task_type", self._task_type)
         wanted = self._labels if task_type is not None else {}
         labels = {name: _value_for(environ, name, source) for name, source in wanted.items()}
-        work = _begin(environ, environ.get("HTTP_BAGGAGE"), task_type, labels)
+        work = _begin(environ, [("baggage", environ.get("HTTP_BAGGAGE"))], task_type, labels)
         with work:
             body: Iterable[bytes] = self._app(environ, start_and_note)
         # These run no more of the application's code, and a server treats them better if it can see what they are.

@@ -55,7 +55,7 @@ def _shippers() -> list[Shipper]:
     """A forked child gets its own when it first needs them. Servers that fork in C run no hook to tell us sooner."""
     pid = os.getpid()
     if pid not in _shippers_by_pid and _destinations:
-        made = [Shipper(destination, application.resource) for destination in _destinations]
+        made = [Shipper(destination) for destination in _destinations]
         # This is atomic, so of several threads one starts them.
         if _shippers_by_pid.setdefault(pid, made) is made:
             for shipper in made:

@@ -5,13 +5,13 @@ import queue
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opentelemetry import context as otel
 
+from thinkmeter.delivery import application
 from thinkmeter.delivery.batch import DROPPED, Batch, Resource
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id, to_line
 from thinkmeter.delivery.sender import Sender
@@ -41,10 +41,9 @@ class _Flush:
 class Shipper:
     """It serves the process that made it. `add` takes no lock, so it is safe on any thread and inside a finaliser."""
 
-    def __init__(self, destination: Destination, resource: Callable[[], Mapping[str, str]]) -> None:
+    def __init__(self, destination: Destination) -> None:
         self.destination = destination
-        self.pid = os.getpid()
-        self._resource = resource
+        self._pid = os.getpid()
         self._spool = Spool(destination.spool_dir)
         self.unfinished = self._spool.unfinished
         self._unwritten: deque[bytes] = deque()
@@ -109,11 +108,11 @@ class Shipper:
     def _run(self) -> None:
         otel.attach(otel.set_value(otel._SUPPRESS_INSTRUMENTATION_KEY, True))
         # Under gevent this is a greenlet, which would live on in a forked child.
-        while not self._is_stopped and os.getpid() == self.pid:
+        while not self._is_stopped and os.getpid() == self._pid:
             with contained:
                 self._ship(of_everyone=False)
             with suppress(queue.Empty):
-                while os.getpid() == self.pid:
+                while os.getpid() == self._pid:
                     request = self._requests.get(timeout=_INTERVAL_S)
                     with contained:
                         self._serve(request)
@@ -202,7 +201,7 @@ class Shipper:
         return reply.is_refused_whole
 
     def _ours(self, spans: int) -> Counter[Resource]:
-        return Counter({tuple(self._resource().items()): spans})
+        return Counter({tuple(application.resource().items()): spans})
 
     def _report_loss(self, losses: Counter[Resource], reason: str) -> None:
         warn("Thinkmeter dropped %d spans because %s; the service will be told how many", losses.total(), reason)

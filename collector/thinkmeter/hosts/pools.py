@@ -45,20 +45,12 @@ def _outside_any_task(start: Callable[..., Any], pool: object, args: Any, kwargs
         return start(*args, **kwargs)
 
 
-def hook_thread_executor(module: Any) -> None:
-    wrapt.wrap_function_wrapper(module, "ThreadPoolExecutor.submit", _submit)
-
-
-def hook_process_executor(module: Any) -> None:
-    wrapt.wrap_function_wrapper(module, "ProcessPoolExecutor.submit", _submit)
-
-
-def hook_gevent_pool(module: Any) -> None:
-    wrapt.wrap_function_wrapper(module, "ThreadPool.spawn", _submit)
+def hook_submit(method: str, module: Any) -> None:
+    wrapt.wrap_function_wrapper(module, method, _submit)
 
 
 def hook_pool(module: Any) -> None:
     """ThreadPool is a subclass."""
     wrapt.wrap_function_wrapper(module, "Pool.__init__", _outside_any_task)
     for method in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        wrapt.wrap_function_wrapper(module, f"Pool.{method}", _submit)
+        hook_submit(f"Pool.{method}", module)

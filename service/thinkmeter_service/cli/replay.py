@@ -38,6 +38,7 @@ def replay(
     import thinkmeter
     from thinkmeter.policies.support import EFFORTS
     from thinkmeter.pricing import PriceBook
+    from thinkmeter.scope import REPLAY
     from thinkmeter_analysis.replay.cases import read_cases
     from thinkmeter_analysis.replay.report import summarise
     from thinkmeter_analysis.replay.run import Replay
@@ -47,7 +48,7 @@ def replay(
     if len(asked) < 2 or not asked <= set(EFFORTS):
         fail(f"--levels takes two or more of {', '.join(EFFORTS)}")
     ordered = [level for level in EFFORTS if level in asked]
-    thinkmeter.instrument(endpoint, service="replay", environment="replay")
+    thinkmeter.instrument(endpoint, service="replay", environment=REPLAY)
     try:
         settings, found = load_config(config), read_cases(cases)
         policy = thinkmeter.Policy(id=task_type, version="0", max_generated_tokens=max_tokens)
