@@ -34,11 +34,14 @@ def field(*attributes: str, part: Part | None = None) -> Field:
     return Field(attributes, part)
 
 
-Role = Literal["call", "result", "task", "step", "agent", "other", "outcome", "price"]
+Role = Literal["call", "result", "sum", "detail", "cached", "task", "step", "agent", "other", "outcome", "price"]
 """What a row of `spans` stands for.
 
 call     a report of a request to a model
-result   the fetched result of background or batch work
+result   the fetched result of background or batch work, or the end of a request that was reported when it began
+sum      a report that is a call unless it repeats the calls under it
+detail   something more about a call, and no call by itself
+cached   a gateway's report of a request that it answered from its own cache
 task     a span that carries our task attributes and may be the task's own
 step     a nested task
 agent    an agent or workflow span of another instrumentation
@@ -46,6 +49,12 @@ other    kept only as a link between a call and its ancestors
 outcome  an outcome, review state or score that was set after the task ended
 price    a new cost for the call with this trace and span id
 """
+
+
+REQUEST_JOB = "request "
+"""Starts the `job` of the records that a coding agent writes about one request."""
+CONVERSATION_JOB = "conversation "
+"""Starts the `job` of records that belong together only by their order in a conversation."""
 
 
 class Work(msgspec.Struct, array_like=True, gc=False):
@@ -240,7 +249,12 @@ class Span(Report):
     """Of the instrumentation's counts. Of two reports of one call, the higher gives the usage and cost."""
     job: Annotated[str, field("thinkmeter.call.job")] = ""
     unanchored: bool = False
-    """Another report of this call could be in a different trace."""
+    """Another report of this call could be in a different trace of this service."""
+    seeks_twins: bool = False
+    """Another report of this call could be in any service, or share only its counts and times with this one."""
+    at_gateway: bool = False
+    """It comes from between the application and the provider. Its `name` is the model that the client asked for."""
+    import_id: str = ""
     batch: int | None = None
     """The insert that brought the row. The store fills it in."""
     edition: int = 0

@@ -64,6 +64,13 @@ REASONING_SEEN = (
 """These show that a model reasoned, whether or not it counted the tokens."""
 
 
+BEAR_ON_PRICE = frozenset(
+    {Flag.CACHING_UNREPORTED, Flag.REFUSAL_KIND_UNREPORTED, Flag.SEARCH_PREVIEW, Flag.SERVER_TOOLS, Flag.UNBILLED}
+    | {Flag.PARTIAL_USAGE, Flag.SEVERAL_MODELS}
+)
+"""These are true only of the counts that they came with."""
+
+
 @lru_cache(maxsize=4096)
 def read_flags(text: str) -> frozenset[Flag]:
     """Names that we do not know are left out."""

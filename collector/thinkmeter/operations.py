@@ -21,6 +21,7 @@ CALL_OPERATIONS = {
     "ai.embed.doEmbed": "embeddings",
     "ai.embedMany.doEmbed": "embeddings",
 }
+TOOL_OPERATIONS = frozenset({"execute_tool", "TOOL", "tool", "ai.toolCall"})
 AGENT_OPERATIONS = frozenset(
     {"invoke_agent", "invoke_workflow", "AGENT", "CHAIN", "agent", "workflow"}
     | {"ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"}

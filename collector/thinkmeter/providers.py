@@ -90,3 +90,9 @@ def plain_names(model: str) -> list[str]:
     for pattern in _PLAINER:
         names.append(pattern.sub("", names[-1]))
     return list(dict.fromkeys(names))
+
+
+@lru_cache(maxsize=4096)
+def plain_model(model: str) -> str:
+    """What two reports of one call agree on."""
+    return plain_names(model)[-1].rpartition("/")[2]

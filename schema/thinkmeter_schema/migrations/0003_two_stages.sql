@@ -20,6 +20,9 @@ ALTER TABLE spans
     ADD COLUMN IF NOT EXISTS region String CODEC(ZSTD(1)) AFTER tier,
     ADD COLUMN IF NOT EXISTS route String CODEC(ZSTD(1)) AFTER region,
     ADD COLUMN IF NOT EXISTS unpriced_parts String CODEC(ZSTD(1)) AFTER rates,
+    ADD COLUMN IF NOT EXISTS seeks_twins Bool AFTER unanchored,
+    ADD COLUMN IF NOT EXISTS at_gateway Bool AFTER seeks_twins,
+    ADD COLUMN IF NOT EXISTS import_id String CODEC(ZSTD(1)),
     ADD COLUMN IF NOT EXISTS edition UInt32 CODEC(ZSTD(1)),
     MODIFY COLUMN trace_id CODEC(ZSTD(1)),
     MODIFY COLUMN parent_id CODEC(ZSTD(1)),
@@ -275,6 +278,23 @@ CREATE TABLE IF NOT EXISTS set_aside
 )
 ENGINE = ReplacingMergeTree
 ORDER BY (batch, span_hash);
+
+-- Records that had token counts and became no call. They are facts, like `losses`. A resend has the same id.
+CREATE TABLE IF NOT EXISTS unread
+(
+    id UInt64,
+    at_us Int64 CODEC(T64, ZSTD(1)),
+    service LowCardinality(String),
+    instrumentation LowCardinality(String),
+    signal LowCardinality(String),
+    -- Their names only.
+    attributes Array(LowCardinality(String)),
+    -- Set for a record that only repeats the calls of this trace, if it has any.
+    repeats_trace Nullable(UUID)
+)
+ENGINE = ReplacingMergeTree
+PARTITION BY toYYYYMM(fromUnixTimestamp64Micro(at_us, 'UTC'))
+ORDER BY (at_us, id);
 
 -- Has a row from when the derived tables are emptied until they are whole again.
 CREATE TABLE IF NOT EXISTS rebuilding

@@ -8,16 +8,10 @@ from collections.abc import Iterable, Iterator
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.settle.ancestry import MAX_ANCESTORS, root_order
-from thinkmeter_schema.settle.copies import REPORT_ROLES, SpanId, is_root
-from thinkmeter_schema.settle.duplicates import (
-    MAX_ATTEMPTS,
-    MAX_SPANS_BETWEEN_REPORTS,
-    call_above,
-    enclosing_call,
-    source_of,
-)
+from thinkmeter_schema.settle.copies import REPORT_ROLES, SpanId, is_root, source_of
 from thinkmeter_schema.settle.links import Kind, Link, links_between_traces, twin_links
-from thinkmeter_schema.settle.surroundings import Surroundings, may_be_merged_out_of_sight, merged_with
+from thinkmeter_schema.settle.nesting import MAX_ATTEMPTS, MAX_SPANS_BETWEEN_REPORTS, report_above
+from thinkmeter_schema.settle.surroundings import Surroundings, merged_with
 
 MAX_HEIRS = MAX_ATTEMPTS
 """When more settled spans than this may take their task from a new one, they are left to rounds of their own."""
@@ -78,12 +72,9 @@ class Affected:
         return new
 
     def _far_links(self, report: Span) -> Iterator[Link]:
-        around = self._around
         if report.job:
             yield Link(Kind.JOB, report.job)
-        if (report.trace_id, report.span_id) in around.settled and may_be_merged_out_of_sight(
-            report, around.large_traces
-        ):
+        if (report.trace_id, report.span_id) in self._around.settled:
             yield merged_with(report)
 
     def _twins_out_of_sight(self) -> list[Span]:
@@ -113,7 +104,7 @@ class Affected:
             if not parent_ids:
                 break
             self._around.load(Link(Kind.SPAN, *parent_id) for parent_id in parent_ids)
-            large = [parent for parent in self._parents(large) if not parent.operation]
+            large = [parent for parent in self._parents(large) if parent.role not in REPORT_ROLES]
             bare = [parent for parent in self._parents(bare) if not parent.task_id]
 
     def _parents(self, spans: list[Span]) -> Iterator[Span]:
@@ -121,13 +112,13 @@ class Affected:
 
     def _nested(self, reports: list[Span]) -> list[Span]:
         """The reports just around these, and just inside them."""
-        nested = [outer for report in reports if (outer := enclosing_call(report, self._spans))]
+        nested = [above.report for report in reports if (above := report_above(report, self._spans))]
         parents = reports
         for _ in range(MAX_SPANS_BETWEEN_REPORTS + 1):
             call_links, span_links = _links_under(parents, _CALLS_UNDER), _links_under(parents, _SPANS_UNDER)
             self._around.load(call_links | span_links)
-            nested += [call for call in self._under(call_links) if enclosing_call(call, self._spans)]
-            parents = [span for span in self._under(span_links) if not span.operation]
+            nested += self._under(call_links)
+            parents = self._under(span_links)
         return nested
 
     def _under(self, links: Iterable[Link]) -> list[Span]:
@@ -135,9 +126,9 @@ class Affected:
 
     def _calls_above(self, spans: list[Span]) -> list[Span]:
         """A late span can be the missing step between two reports of one call."""
-        between = [span for span in spans if span.role not in REPORT_ROLES and span.parent_id and not span.operation]
+        between = [span for span in spans if span.role not in REPORT_ROLES and span.parent_id]
         self._load_ancestors(between)
-        return [outer for span in between if (outer := call_above(span, self._spans))]
+        return [above.report for span in between if (above := report_above(span, self._spans))]
 
     def _heirs(self, spans: list[Span]) -> list[Span]:
         """The bare spans that may take their task from one of these."""

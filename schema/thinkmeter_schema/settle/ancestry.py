@@ -1,9 +1,12 @@
 """The task of a call that names none."""
 
+from typing import NamedTuple
+
 from thinkmeter.fields import Report, Span
 from thinkmeter_schema.rows import TASK_FIELDS, hex_span_id, hex_trace_id
 from thinkmeter_schema.settle.copies import SpanId, Spans, is_root
 from thinkmeter_schema.settle.links import span_hash
+from thinkmeter_schema.settle.merging import fill, fill_labels
 
 MAX_ANCESTORS = 128
 
@@ -13,41 +16,51 @@ def root_order(root: Span) -> tuple[int, int]:
     return root.started_us, span_hash(root)
 
 
-class Ancestry:
-    """A call's owner is its nearest stamped ancestor, else the outermost agent span, else the trace's root."""
+class Lineage(NamedTuple):
+    owner: Span
+    """The nearest stamped ancestor, else the outermost agent span, else the trace's root."""
+    labelled: list[Span]
+    """The ancestors that name a tenant, a team, a user or tags. The nearest is first."""
 
+
+class Ancestry:
     def __init__(self, spans: Spans) -> None:
         self._spans = spans
-        self._owners: dict[SpanId, Span | None] = {}
+        self._lineages: dict[SpanId, Lineage | None] = {}
         self._roots: dict[str, Span] = {}
         for span in filter(is_root, spans.others.values()):
             rival = self._roots.get(span.trace_id)
             self._roots[span.trace_id] = span if rival is None else min(rival, span, key=root_order)
 
-    def owner(self, report: Span) -> Span | None:
-        if not report.parent_id:
+    def lineage(self, report: Span) -> Lineage | None:
+        # An agent span that turns out to be a call is its own task.
+        is_agent = report.role == "sum" and (report.trace_id, report.span_id) in self._spans.others
+        first_id = report.trace_id, report.span_id if is_agent else report.parent_id
+        if not first_id[1]:
             return None
-        parent_id = report.trace_id, report.parent_id
-        if parent_id not in self._owners:
-            self._owners[parent_id] = self._stamped_or_agent(parent_id) or self._roots.get(report.trace_id)
-        return self._owners[parent_id]
+        if first_id not in self._lineages:
+            self._lineages[first_id] = self._from(first_id)
+        return self._lineages[first_id]
 
-    def _stamped_or_agent(self, span_id: SpanId) -> Span | None:
-        agent = None
+    def _from(self, span_id: SpanId) -> Lineage | None:
+        owner, labelled = self._roots.get(span_id[0]), []
         for _ in range(MAX_ANCESTORS):
             if (span := self._spans.get(span_id)) is None:
                 break
+            if span.tenant or span.team or span.user or span.tags:
+                labelled.append(span)
             if span.task_id:
-                return span
+                return Lineage(span, labelled)
             if span.role == "agent":
-                agent = span
+                owner = span
             span_id = span.trace_id, span.parent_id
-        return agent
+        return Lineage(owner, labelled) if owner else None
 
 
-def claim(call: Report, owner: Span) -> None:
-    for name in TASK_FIELDS:
-        setattr(call, name, getattr(call, name) or getattr(owner, name))
+def claim(call: Report, lineage: Lineage) -> None:
+    owner = lineage.owner
+    fill_labels(call, lineage.labelled, has_own_task=bool(owner.task_id))
+    fill(call, owner, TASK_FIELDS)
     call.environment = owner.environment
     if owner.task_id:
         call.task_type, call.tenant = owner.task_type, owner.tenant

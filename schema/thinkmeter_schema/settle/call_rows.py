@@ -7,7 +7,8 @@ from thinkmeter_schema.settle.staging import IDENTITY_COLUMNS
 from thinkmeter_schema.store.connection import Session
 from thinkmeter_schema.times import HOUR_US, MINUTE_US
 
-_LATENCY = "if(finish = 'pending' OR tier = 'batch', NULL, ended_us - started_us)"
+# A log record or an imported row may give only one time.
+_LATENCY = "if(finish = 'pending' OR tier = 'batch' OR ended_us = started_us, NULL, ended_us - started_us)"
 _FLAGS = "splitByChar(',', flags)"
 _HAS_REASONED = f"(ifNull(reasoning_tokens, 0) > 0 OR hasAny({_FLAGS}, {[flag.value for flag in REASONING_SEEN]}))"
 _DERIVED = {

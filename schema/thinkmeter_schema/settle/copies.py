@@ -9,7 +9,19 @@ from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS
 
 SpanId = tuple[str, int]
 """A trace id and a span id."""
-REPORT_ROLES = ("call", "result")
+Reports = list[Span]
+"""The spans of one call, innermost first."""
+Source = tuple[str, str]
+"""An instrumentation and a service."""
+REPORT_ROLES = ("call", "result", "sum", "detail", "cached")
+
+
+def id_of(span: Span) -> SpanId:
+    return span.trace_id, span.span_id
+
+
+def source_of(span: Span) -> Source:
+    return span.instrumentation, span.service
 
 
 def is_root(span: Span) -> bool:

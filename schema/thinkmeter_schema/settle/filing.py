@@ -1,5 +1,7 @@
 """File a round's spans in the index, under the links that `links.py` looks them up by."""
 
+from thinkmeter_schema.settle import distant_keys
+from thinkmeter_schema.settle.copies import REPORT_ROLES
 from thinkmeter_schema.settle.links import (
     MAX_TWIN_MINUTES,
     SOURCE_HASH_SQL,
@@ -12,10 +14,10 @@ from thinkmeter_schema.store.connection import Session
 from thinkmeter_schema.times import HOUR_US, MINUTE_US
 
 NO_CALLS, MIXED_CALLS = 0, 1
-"""The source in a trace's entry, unless its calls all have one source and need no ancestor."""
-IS_REPORT = "role IN ('call', 'result')"
+"""The source in a trace's entry, unless its calls all have one source, need no ancestor and can be no sum."""
+IS_REPORT = f"role IN {REPORT_ROLES}"
 IS_BARE_CALL = f"({IS_REPORT} AND task_id = '' AND parent_id != 0)"
-TRACE_SOURCE = f"multiIf({IS_BARE_CALL}, {MIXED_CALLS}, {IS_REPORT}, {SOURCE_HASH_SQL}, {NO_CALLS})"
+TRACE_SOURCE = f"multiIf({IS_BARE_CALL} OR role = 'sum', {MIXED_CALLS}, {IS_REPORT}, {SOURCE_HASH_SQL}, {NO_CALLS})"
 _HOUR = f"started_us - started_us % {HOUR_US}"
 _IS_LARGE = "trace_id IN (SELECT trace_id FROM large_traces)"
 
@@ -51,6 +53,8 @@ _IN_ANY_TRACE = (
     FROM settling WHERE role IN {TASK_SPAN_ROLES}""",
     _each_span(f"arrayJoin({twin_keys(Kind.TWIN_IN_SERVICE)})", "unanchored"),
     _each_span(key_sql(Kind.JOB, "job"), "job != ''"),
+    _each_span(f"arrayJoin({distant_keys.OWN_KEYS})", "seeks_twins"),
+    f"SELECT DISTINCT {distant_keys.OWN_PERIOD}, {_HOUR}, 0, 0, 0 FROM settling WHERE seeks_twins",
 )
 _IN_LARGE_TRACES = (
     # An entry of batch 0 marks a trace as large.

@@ -5,12 +5,13 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from thinkmeter.fields import Span
-from thinkmeter_schema.settle.duplicates import MAX_ATTEMPTS
 from thinkmeter_schema.settle.links import SPAN_HASH_SQL, TRACE_HASH_SQL, Kind, Link, source_hash, span_hash
+from thinkmeter_schema.settle.nesting import MAX_ATTEMPTS
 from thinkmeter_schema.settle.reading import RoundReader
 
 MAX_ENTRIES_OF_LINK = 20_000
 """Only a mock server gives this many reports one response id in a minute, or one job. Later ones are not merged."""
+MAX_DISTANT_TWINS = 1000
 ANY_SOURCE = 0
 # Of the spans under one parent, or of a trace's roots, the first few tell all that a round needs.
 _FIRST_FEW = (
@@ -18,6 +19,7 @@ _FIRST_FEW = (
     *(Kind.BARE_CALLS, Kind.ROOTS),
 )
 _MOST_ENTRIES = {kind: MAX_ATTEMPTS + 1 if kind in _FIRST_FEW else MAX_ENTRIES_OF_LINK for kind in Kind}
+_MOST_ENTRIES |= {Kind.SAME_ANSWER: MAX_DISTANT_TWINS, Kind.SAME_USAGE: MAX_DISTANT_TWINS, Kind.SEEKERS: 1}
 
 Address = tuple[int, int]
 """A batch, and the hash of a span or of a whole trace."""
@@ -48,7 +50,7 @@ def find(reader: RoundReader, wanted: Mapping[Link, int]) -> dict[Link, list[Ent
     selects = [
         f"""SELECT * FROM span_index
         WHERE key IN (SELECT key FROM wanted_links WHERE most = {most})
-            {from_another_source if most == MAX_ENTRIES_OF_LINK and any(wanted.values()) else ""}
+            {from_another_source if most >= MAX_DISTANT_TWINS and any(wanted.values()) else ""}
         ORDER BY key, started_us, span_hash
         LIMIT {most} BY key"""
         for most in {most for *_, most in rows}

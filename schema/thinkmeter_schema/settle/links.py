@@ -11,7 +11,7 @@ from xxhash import xxh32_intdigest, xxh64_intdigest
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.settle.copies import REPORT_ROLES, is_root
-from thinkmeter_schema.settle.duplicates import twin_places
+from thinkmeter_schema.settle.twins import twin_places
 from thinkmeter_schema.times import MINUTE_US
 
 # What the three functions of these names give, in SQL.
@@ -37,6 +37,10 @@ class Kind(StrEnum):
     ROOTS = "roots"
     TWIN = "twin"
     TWIN_IN_SERVICE = "twin in service"
+    SAME_ANSWER = "same answer"
+    SAME_USAGE = "same usage"
+    SEEKERS = "seekers"
+    """These three are for distant twins."""
     JOB = "job"
     MERGED_WITH = "merged with"
     TASK = "task"
@@ -46,7 +50,7 @@ class Kind(StrEnum):
 class Link(msgspec.Struct, frozen=True, gc=False):
     kind: Kind
     owner: str
-    """A trace, a service, a job or a task id."""
+    """A trace, a service, a job, a task id, or what distant twins share."""
     detail: int | str = 0
 
     def key(self) -> int:

@@ -9,6 +9,7 @@ from thinkmeter.fields import Span
 from thinkmeter_schema.settle import index
 from thinkmeter_schema.settle.affected import Affected
 from thinkmeter_schema.settle.copies import REPORT_ROLES
+from thinkmeter_schema.settle.distant import distant_twins
 from thinkmeter_schema.settle.index import Entry
 from thinkmeter_schema.settle.links import span_hash
 from thinkmeter_schema.settle.reading import RoundReader
@@ -32,6 +33,8 @@ def stage_calls(reader: RoundReader, arrived: list[Span]) -> Staged:
     """Fill `settling`, `large_traces`, `resolved` and `task_spans`."""
     session, around = reader.session, Surroundings(reader, arrived)
     affected = Affected(around, arrived)
+    reports = [around.spans.reports[span_id] for span_id in affected.report_ids]
+    affected.add(distant_twins(reader, around, reports))
     growing = around.growing_traces(affected.spans)
     # These must now be filed one by one, and so must their merges, which until now were found in memory.
     earlier = [span for spans in growing.values() for span in spans]
@@ -41,12 +44,12 @@ def stage_calls(reader: RoundReader, arrived: list[Span]) -> Staged:
     index.copy_spans(reader, "settling", {(span.batch or 0, span_hash(span)) for span in (*affected.spans, *earlier)})
 
     resolutions = list(resolve(affected.report_ids, around.spans))
-    session.insert("resolved", ResolvedCall.__struct_fields__, [found.call for found in resolutions])
+    session.insert("resolved", ResolvedCall.__struct_fields__, [found.call for found in resolutions if found.call])
     merges = [
         entry for found in resolutions if len(found.reports) > 1 for entry in entries_of_merge(found.reports, large)
     ]
     session.insert("index_changes", Entry.__struct_fields__, merges)
-    owners = {_identity(found.call): found.inferred_from for found in resolutions if found.inferred_from}
+    owners = {_identity(found.call): found.inferred_from for found in resolutions if found.call and found.inferred_from}
     inferred = [(*task, *_task_span(replace(owner, role="inferred"))) for task, owner in owners.items()]
     described = [(*_identity(span), *_task_span(span)) for span in affected.spans if span.role in TASK_SPAN_ROLES]
     session.insert("task_spans", TASK_SPAN_COLUMNS, described + inferred)

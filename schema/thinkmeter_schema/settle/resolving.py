@@ -1,5 +1,6 @@
 """What a call is, given its reports and the spans around them. Nothing here reads the store."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from copy import copy
 from operator import attrgetter
@@ -9,9 +10,11 @@ import msgspec
 from thinkmeter.fields import Report, Span
 from thinkmeter_schema.rows import cost_of, set_cost
 from thinkmeter_schema.settle.ancestry import Ancestry, claim
-from thinkmeter_schema.settle.copies import SpanId, Spans
-from thinkmeter_schema.settle.duplicates import Reports, group_reports, merge
+from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of
 from thinkmeter_schema.settle.jobs import collect_jobs
+from thinkmeter_schema.settle.merging import applications_of, fill_labels, merge, reached_provider
+from thinkmeter_schema.settle.nesting import join_nested, without_sums
+from thinkmeter_schema.settle.twins import join_twins
 
 _report_values = attrgetter(*Report.__struct_fields__)
 
@@ -21,7 +24,8 @@ class ResolvedCall(Report):
 
 
 class Resolution(msgspec.Struct, gc=False):
-    call: ResolvedCall
+    call: ResolvedCall | None
+    """None if a gateway answered from its cache."""
     reports: Reports
     inferred_from: Span | None
     """The agent span or root that stands for the call's task, if no span names one."""
@@ -31,14 +35,28 @@ def resolve(report_ids: Iterable[SpanId], spans: Spans) -> Iterator[Resolution]:
     """`report_ids` must hold all the reports of each call, and `spans` their ancestors too."""
     reports = [spans.reports[span_id] for span_id in report_ids]
     # A new price is for the call as it stood, which was either a result alone or a call that had taken its result.
-    calls = _repriced(list(collect_jobs(_repriced(reports, spans))), spans)
-    ancestry = Ancestry(spans)
-    for group in group_reports(calls, spans):
-        call, owner = ResolvedCall(*_report_values(merge(group))), None
-        call.reports = len(group)
-        if not call.task_id and (owner := next(filter(None, map(ancestry.owner, group)), None)):
-            claim(call, owner)
-        yield Resolution(call, group, None if owner is None or owner.task_id else owner)
+    reports = _repriced(list(collect_jobs(_repriced(reports, spans))), spans)
+    details: dict[str | SpanId, list[Span]] = defaultdict(list)
+    for detail in sorted((span for span in reports if span.role == "detail"), key=id_of):
+        details[detail.job or (detail.trace_id, detail.parent_id)].append(detail)
+    calls, ancestry = without_sums([span for span in reports if span.role != "detail"], spans), Ancestry(spans)
+    for group in join_twins(join_nested(calls, spans), spans):
+        if reached_provider(group):
+            own = [detail for span in group for key in (span.job, id_of(span)) for detail in details.get(key, ())]
+            yield _with_task(ResolvedCall(*_report_values(merge(group, own)), len(group)), group, ancestry)
+        else:
+            yield Resolution(None, group, None)
+
+
+def _with_task(call: ResolvedCall, group: Reports, ancestry: Ancestry) -> Resolution:
+    has_own_task, inferred_from = bool(call.task_id), None
+    if not has_own_task and (lineage := next(filter(None, map(ancestry.lineage, applications_of(group))), None)):
+        claim(call, lineage)
+        has_own_task = bool(lineage.owner.task_id)
+        inferred_from = None if has_own_task else lineage.owner
+    if len(group) > 1:
+        fill_labels(call, group, has_own_task=has_own_task)
+    return Resolution(call, group, inferred_from)
 
 
 def _repriced(reports: list[Span], spans: Spans) -> list[Span]:
@@ -46,7 +64,9 @@ def _repriced(reports: list[Span], spans: Spans) -> list[Span]:
         return reports
     repriced = []
     for report in reports:
-        if price := spans.prices.get((report.trace_id, report.span_id)):
+        price = spans.prices.get(id_of(report))
+        # An import that was undone leaves its new prices behind. They are not for a later import of the same calls.
+        if price and not (report.import_id and (price.batch or 0) < (report.batch or 0)):
             report = copy(report)
             set_cost(report, cost_of(price))
         repriced.append(report)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.settle import index
-from thinkmeter_schema.settle.copies import SpanId, Spans
-from thinkmeter_schema.settle.duplicates import Reports
+from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of, source_of
 from thinkmeter_schema.settle.index import ANY_SOURCE, Address, Entry, span_entry
 from thinkmeter_schema.settle.links import (
     Kind,
@@ -40,7 +39,7 @@ class Surroundings:
         self._loaded: set[Link] = set()
         self._read: set[Address] = set()
         self._filed: dict[Link, list[Span]] = defaultdict(list)
-        self._open_traces(arrived)
+        self._open_traces(span.trace_id for span in arrived)
         self._file(arrived)
 
     def under(self, link: Link) -> list[Span]:
@@ -56,21 +55,38 @@ class Surroundings:
         self._loaded.update(wanted)
         found = index.find(self._reader, wanted)
         self.settled_counts.update((link, len(entries)) for link, entries in found.items())
+        self._read_entries(found)
+        self._filed |= self._reports_of({link: found[link] for link in found if link.kind is Kind.MERGED_WITH})
+
+    def read(self, found: dict[Link, list[Entry]]) -> list[Span]:
+        """The reports that these entries stand for."""
+        self._read_entries(found)
+        return [report for reports in self._reports_of(found).values() for report in reports]
+
+    def reports_with(self, span_ids: set[SpanId]) -> list[Span]:
+        self._open_traces(trace_id for trace_id, _ in span_ids)
+        self.load(Link(Kind.SPAN, *span_id) for span_id in span_ids)
+        return [self.spans.reports[span_id] for span_id in span_ids if span_id in self.spans.reports]
+
+    def _read_entries(self, found: dict[Link, list[Entry]]) -> None:
         spans = self._read_spans({(entry.batch, entry.span_hash) for entries in found.values() for entry in entries})
-        self._open_traces(spans)
+        self._open_traces(span.trace_id for span in spans)
         self._file(spans)
-        if merged := {link: entries for link, entries in found.items() if link.kind is Kind.MERGED_WITH}:
-            by_hash = {span_hash(report): report for report in self.spans.reports.values()}
-            for link, entries in merged.items():
-                self._filed[link] = [by_hash[entry.span_hash] for entry in entries if entry.span_hash in by_hash]
+
+    def _reports_of(self, found: dict[Link, list[Entry]]) -> dict[Link, list[Span]]:
+        by_hash = {span_hash(report): report for report in self.spans.reports.values()} if found else {}
+        return {
+            link: [by_hash[entry.span_hash] for entry in entries if entry.span_hash in by_hash]
+            for link, entries in found.items()
+        }
 
     def _only_source(self, link: Link) -> int:
         """Reports from one source are never twins, so however many share a response id, they need not be read."""
         sources = {source_hash(span) for span in self.under(link)} if link.kind in _TWINS else set()
         return sources.pop() if len(sources) == 1 else ANY_SOURCE
 
-    def _open_traces(self, spans: list[Span]) -> None:
-        traces = {span.trace_id for span in spans} - self._opened
+    def _open_traces(self, trace_ids: Iterable[str]) -> None:
+        traces = set(trace_ids) - self._opened
         self._opened |= traces
         addresses: set[Address] = set()
         for link, entries in index.find(
@@ -88,7 +104,7 @@ class Surroundings:
         self._read |= addresses
         self.spans.add(spans)
         for span in spans:
-            self.settled[span.trace_id, span.span_id].append(span)
+            self.settled[id_of(span)].append(span)
         return spans
 
     def _file(self, spans: list[Span]) -> None:
@@ -113,19 +129,16 @@ class Surroundings:
         }
 
 
-def may_be_merged_out_of_sight(report: Span, large: set[str]) -> bool:
-    """Otherwise every report of its call is in one small trace, where they find each other in memory."""
-    return report.unanchored or report.trace_id in large
-
-
 def entries_of_merge(reports: Reports, large: set[str]) -> Iterator[Entry]:
-    """Links from the reports of a call to one of them, and from that one to all."""
-    far = [report for report in reports if may_be_merged_out_of_sight(report, large)]
-    for report in reports if far else ():
-        if report is not far[0]:
-            yield span_entry(merged_with(far[0]), report)
-    for report in far[1:]:
-        yield span_entry(merged_with(report), far[0])
+    """Links from the reports of a call to one of them, and from that one to all.
+
+    There are none for reports that are sure to find each other in memory, in one small trace.
+    """
+    may_be_apart = any(report.unanchored or report.seeks_twins for report in reports)
+    if reports[0].trace_id in large or (may_be_apart and len(set(map(source_of, reports))) > 1):
+        for report in reports[1:]:
+            yield span_entry(merged_with(reports[0]), report)
+            yield span_entry(merged_with(report), reports[0])
 
 
 def merged_with(report: Span) -> Link:

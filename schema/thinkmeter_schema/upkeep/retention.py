@@ -8,6 +8,7 @@ from datetime import date, datetime
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.settle import Settler, revisits
+from thinkmeter_schema.settle.copies import REPORT_ROLES
 from thinkmeter_schema.settle.task_context import EXPIRED, ID_HASH, IDENTITY_HASH, TASK
 from thinkmeter_schema.store.connection import Session, Store
 from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S
@@ -38,6 +39,7 @@ def expire(store: Store, settler: Settler, detail_months: int, now: datetime) ->
         # An entry may stand for a whole hour. The spans that stay are filed again when they are revisited.
         store.delete("span_index", f"started_us BETWEEN 1 AND {since_us - HOUR_US}")
         store.delete("task_minutes", f"minute > {EXPIRED} AND minute < {since_us // MINUTE_US}")
+        store.delete("unread", f"at_us < {since_us}")
         revisits.add_edition(session, edition)
         # These go last, because they are how we know that there is something left to do.
         for table in (CALLS_TABLE, TASKS_TABLE):
@@ -74,7 +76,7 @@ def _needed(since_us: int) -> str:
         -- It may be the twin of a later report.
         ended_us >= {since_us}
         -- It may be the ancestor of a later span.
-        OR ((role NOT IN ('call', 'result') OR started_us >= {since_us - 24 * HOUR_US})
+        OR ((role NOT IN {REPORT_ROLES} OR started_us >= {since_us - 24 * HOUR_US})
             AND trace_id IN (SELECT trace_id FROM spans WHERE {work} GROUP BY trace_id {crosses}))
         -- Its result was fetched later.
         OR job IN (SELECT job FROM spans WHERE job != '' GROUP BY job {crosses})
@@ -83,7 +85,7 @@ def _needed(since_us: int) -> str:
             SELECT argMin(trace_id, started_us), argMin(span_id, started_us)
             FROM (
                 SELECT trace_id, span_id, started_us, {TASK} AS task FROM spans
-                WHERE task_id != '' AND role IN ('call', 'task', 'step')
+                WHERE task_id != '' AND role IN ('call', 'sum', 'task', 'step')
                 UNION ALL
                 SELECT trace_id, span_id, started_us, {TASK} FROM {CALLS_TABLE} FINAL
                 WHERE task_id != '' AND started_us >= {since_us})

@@ -1,0 +1,177 @@
+"""Twins: reports of one call of which neither is inside the other."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from thinkmeter.fields import REQUEST_JOB, Span
+from thinkmeter.providers import plain_model
+from thinkmeter_schema.settle.copies import Reports, Source, SpanId, Spans, id_of, source_of
+
+# How far apart the ends of distant twins may be. A file may give only the start of a long call, and clocks differ.
+SAME_ANSWER_US, SAME_USAGE_US = 300_000_000, 5_000_000
+# Two instrumentations see one failure within moments of each other.
+_SAME_FAILURE_US = 1_000_000
+# A call with more sources than this can still be found, but stops looking itself, which would take quadratic time.
+_MOST_SOURCES = 16
+_MOST_NEIGHBOURS = 16
+# LiteLLM gives its client this in place of the id from a provider whose API it translates.
+_MADE_UP_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class Place(msgspec.Struct, frozen=True, gc=False):
+    """Where twins in one trace or service meet."""
+
+    in_service: bool
+    owner: str
+    """A service, or else a trace."""
+    answer: str
+    is_failure: bool
+
+
+def twin_places(report: Span) -> list[Place]:
+    if not report.response_id and report.finish not in ("error", "timeout"):
+        return []
+    answer, is_failure = report.response_id or f"failed {report.request_model}", not report.response_id
+    in_trace = Place(False, report.trace_id, answer, is_failure)
+    return [in_trace, Place(True, report.service, answer, is_failure)] if report.unanchored else [in_trace]
+
+
+@dataclass
+class _Call:
+    reports: Reports
+    sources: set[Source]
+    joined_to: "_Call | None" = None
+
+    def whole(self) -> "_Call":
+        call = self
+        while call.joined_to is not None:
+            call = call.joined_to
+        return call
+
+    def join(self, twin: "_Call") -> None:
+        twin.reports.extend(self.reports)
+        twin.sources.update(self.sources)
+        self.joined_to = twin
+
+
+@dataclass
+class _Meeting:
+    """The reports seen so far at one place, in the order of their ends."""
+
+    ends_us: list[int] = field(default_factory=list)
+    calls: list[_Call] = field(default_factory=list)
+    taken: dict[frozenset[Source], range] = field(default_factory=dict)
+    """For each set of sources, a stretch of calls that all have one of them. Skipping it keeps this linear."""
+
+    def find_twin(self, sources: frozenset[Source], ended_since_us: int) -> _Call | None:
+        taken, twin = self.taken.get(sources, range(0)), None
+        position = len(self.calls) - 1
+        while twin is None and position >= 0 and self.ends_us[position] >= ended_since_us:
+            if position in taken:
+                position = taken.start
+            elif sources.isdisjoint((call := self.calls[position].whole()).sources):
+                twin = call
+            position -= 1
+        self.taken[sources] = range(position + 1, len(self.calls))
+        return twin
+
+
+def join_twins(groups: list[Reports], spans: Spans) -> list[Reports]:
+    """An instrumentation does not report a call twice, so only calls with no source in common are joined."""
+    if len({source_of(report) for group in groups for report in group}) < 2:
+        return groups
+    calls = [_Call(group, set(map(source_of, group))) for group in groups]
+    _join_nearest(calls, _request_of, lambda earlier, later: True)
+    _join_overlapping([call for call in calls if call.joined_to is None], spans)
+    if any(report.seeks_twins for group in groups for report in group):
+        _join_nearest(calls, lambda report: report.response_id, _have_one_answer)
+        _join_nearest(calls, usage_of, _have_one_usage)
+    return [call.reports for call in calls if call.joined_to is None]
+
+
+def _join_overlapping(calls: list[_Call], spans: Spans) -> None:
+    """In one trace or service: if two of their reports overlap, and share a response id or a failure.
+
+    It goes by each report as it was sent, before it took a job's result, because that is how the index finds it.
+    """
+    visits = [
+        (sent, place, call)
+        for call in calls
+        for sent in (spans.reports[id_of(report)] for report in call.reports)
+        for place in twin_places(sent)
+    ]
+    sources_at: dict[Place, set[Source]] = defaultdict(set)
+    for sent, place, _ in visits:
+        sources_at[place].add(source_of(sent))
+    shared = [(sent, place, call) for sent, place, call in visits if len(sources_at[place]) > 1]
+    meetings: dict[Place, _Meeting] = defaultdict(_Meeting)
+    for sent, place, part in sorted(shared, key=_by_end):
+        call, meeting = part.whole(), meetings[place]
+        since_us = max(sent.started_us, sent.ended_us - _SAME_FAILURE_US) if place.is_failure else sent.started_us
+        if len(call.sources) <= _MOST_SOURCES and (twin := meeting.find_twin(frozenset(call.sources), since_us)):
+            call.join(twin)
+        meeting.ends_us.append(sent.ended_us)
+        meeting.calls.append(call)
+
+
+def _by_end(visit: tuple[Span, Place, _Call]) -> tuple[int, SpanId, bool]:
+    report, place, _ = visit
+    return report.ended_us, id_of(report), place.in_service
+
+
+def usage_of(report: Span) -> str:
+    """What distant twins share if they share no response id. Empty if it tells nothing."""
+    if report.input_tokens:
+        return f"{report.input_tokens} {report.output_tokens or 0}"
+    return "failed" if report.finish == "error" else ""
+
+
+def _join_nearest(calls: list[_Call], key_of: Callable[[Span], str], are_twins: Callable[[Span, Span], bool]) -> None:
+    """Of the reports with one key, those that end closest together are joined first."""
+    by_key: dict[str, list[tuple[Span, _Call]]] = defaultdict(list)
+    for call in calls:
+        for report in call.reports if call.joined_to is None else ():
+            if key := key_of(report):
+                by_key[key].append((report, call))
+    pairs = []
+    for visits in by_key.values():
+        visits.sort(key=lambda visit: (visit[0].ended_us, id_of(visit[0])))
+        for position, (later, call) in enumerate(visits):
+            for earlier, other in visits[max(0, position - _MOST_NEIGHBOURS) : position]:
+                if call.sources.isdisjoint(other.sources) and are_twins(earlier, later):
+                    pairs.append(((later.ended_us - earlier.ended_us, id_of(earlier), id_of(later)), other, call))
+    for _, other, call in sorted(pairs, key=lambda pair: pair[0]):
+        if other.whole().sources.isdisjoint(call.whole().sources):
+            call.whole().join(other.whole())
+
+
+def _request_of(report: Span) -> str:
+    return report.job if report.job.startswith(REQUEST_JOB) else ""
+
+
+def _have_one_answer(earlier: Span, later: Span) -> bool:
+    # An answer from a cache has the id of the call that filled the cache.
+    most_us = SAME_USAGE_US if "cached" in (earlier.role, later.role) else SAME_ANSWER_US
+    return (earlier.seeks_twins or later.seeks_twins) and later.ended_us - earlier.ended_us <= most_us
+
+
+def _have_one_usage(earlier: Span, later: Span) -> bool:
+    """Equal counts can be chance, so the times and the model must agree too, and the ids must not tell them apart."""
+    if not (earlier.seeks_twins or later.seeks_twins) or _models_of(earlier).isdisjoint(_models_of(later)):
+        return False
+    if later.ended_us - earlier.ended_us > (SAME_USAGE_US if later.input_tokens else _SAME_FAILURE_US):
+        return False
+    have_starts = earlier.started_us < earlier.ended_us and later.started_us < later.ended_us
+    if have_starts and abs(later.started_us - earlier.started_us) > SAME_USAGE_US:
+        return False
+    if earlier.response_id and later.response_id:
+        return bool(_MADE_UP_ID.fullmatch(earlier.response_id)) != bool(_MADE_UP_ID.fullmatch(later.response_id))
+    return bool(earlier.response_id or later.response_id) or earlier.trace_id == later.trace_id
+
+
+def _models_of(report: Span) -> set[str]:
+    return {plain_model(name) for name in (report.model, report.request_model, report.name) if name}
