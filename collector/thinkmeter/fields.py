@@ -86,7 +86,8 @@ class Report(Work):
     provider: Annotated[str, field("gen_ai.provider.name", "llm.provider", part=Part.DETAIL)] = ""
     account: Annotated[str, field("thinkmeter.account", part=Part.DETAIL)] = ""
     request_model: Annotated[
-        str, field("gen_ai.request.model", "llm.request.model_name", "ai.model.id", part=Part.DETAIL)
+        str,
+        field("gen_ai.request.model", "llm.request.model_name", "llm.request.model", "ai.model.id", part=Part.DETAIL),
     ] = ""
     model: Annotated[
         str,
@@ -150,6 +151,7 @@ class Report(Work):
             "gen_ai.usage.input_tokens",
             "gen_ai.usage.prompt_tokens",
             "llm.token_count.prompt",
+            "llm.usage.prompt_tokens",
             "ai.usage.inputTokens",
             "ai.usage.promptTokens",
             "ai.usage.tokens",
@@ -162,6 +164,8 @@ class Report(Work):
             "gen_ai.usage.cache_read.input_tokens",
             "gen_ai.usage.cache_read_input_tokens",
             "gen_ai.usage.cache_read_tokens",
+            "gen_ai.usage.cached_tokens",
+            "gen_ai.usage.input_tokens.cached",
             "llm.token_count.prompt_details.cache_read",
             "ai.usage.inputTokenDetails.cacheReadTokens",
             "ai.usage.cachedInputTokens",
@@ -175,6 +179,8 @@ class Report(Work):
             "gen_ai.usage.cache_creation.input_tokens",
             "gen_ai.usage.cache_creation_input_tokens",
             "gen_ai.usage.cache_write_tokens",
+            "gen_ai.usage.cache_write_input_tokens",
+            "gen_ai.usage.input_tokens.cache_write",
             "llm.token_count.prompt_details.cache_write",
             "ai.usage.inputTokenDetails.cacheWriteTokens",
             part=Part.USAGE,
@@ -186,6 +192,7 @@ class Report(Work):
             "thinkmeter.usage.cache_write_1h_tokens",
             "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
             "gen_ai.usage.details.ephemeral_1h_input_tokens",
+            "gen_ai.usage.input_tokens.cache_write_1h",
             part=Part.USAGE,
         ),
     ] = None
@@ -195,6 +202,7 @@ class Report(Work):
             "gen_ai.usage.output_tokens",
             "gen_ai.usage.completion_tokens",
             "llm.token_count.completion",
+            "llm.usage.completion_tokens",
             "ai.usage.outputTokens",
             "ai.usage.completionTokens",
             part=Part.USAGE,
@@ -205,6 +213,7 @@ class Report(Work):
         field(
             "gen_ai.usage.reasoning.output_tokens",
             "gen_ai.usage.reasoning_tokens",
+            "gen_ai.usage.output_tokens.reasoning",
             "llm.token_count.completion_details.reasoning",
             "ai.usage.outputTokenDetails.reasoningTokens",
             "ai.usage.reasoningTokens",
@@ -286,6 +295,14 @@ class Hints:
     ]
     refusal_category: Annotated[str, field("anthropic.message.stop_details.category")]
     reported_cost_usd: Annotated[str, field("thinkmeter.usage.reported_cost_usd")]
+    stated_cost_usd: Annotated[
+        str,
+        field(
+            "gen_ai.usage.cost", "gen_ai.usage.total_cost", "gen_ai.cost.total_cost", "llm.cost.total", "operation.cost"
+        ),
+    ]
+    """The sender's own guess."""
+    end_user: Annotated[str, field("user.id", "enduser.id", "traceloop.association.properties.user_id")]
     total_tokens: Annotated[int, field("gen_ai.usage.total_tokens", "llm.usage.total_tokens")]
     resend_count: Annotated[int, field("http.request.resend_count")]
     dropped_spans: Annotated[int, field("thinkmeter.dropped_spans")]

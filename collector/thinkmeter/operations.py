@@ -11,6 +11,8 @@ _OTHERS = ("embeddings", "rerank", "image_generation", "image_edit", "transcript
 CALL_OPERATIONS = {
     **{name: name for name in (*TEXT_OPERATIONS, *_OTHERS)},
     "LLM": "chat",
+    "llm": "chat",
+    "generation": "chat",
     "EMBEDDING": "embeddings",
     "completion": "text_completion",
     "embedding": "embeddings",
@@ -21,8 +23,10 @@ CALL_OPERATIONS = {
     "ai.embed.doEmbed": "embeddings",
     "ai.embedMany.doEmbed": "embeddings",
 }
+FETCH_OPERATION = "fetch_response"
+"""Its counts are those of an earlier call."""
 TOOL_OPERATIONS = frozenset({"execute_tool", "TOOL", "tool", "ai.toolCall"})
 AGENT_OPERATIONS = frozenset(
-    {"invoke_agent", "invoke_workflow", "AGENT", "CHAIN", "agent", "workflow"}
+    {"invoke_agent", "invoke_workflow", "AGENT", "CHAIN", "agent", "chain", "workflow"}
     | {"ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"}
 )

@@ -98,7 +98,7 @@ def _copy_without_content(span: sdk.ReadableSpan) -> Record:
         if name in FIELD_OF or name.startswith(TAG_PREFIX):
             attributes[name] = value
         elif name in DIGESTS:
-            attributes.update({NAME_OF[field]: found for field, found in digest(name, value).items()})
+            attributes.update({NAME_OF[field]: found for field, found in digest(DIGESTS[name], value).items()})
     failed = span.status.status_code is trace.StatusCode.ERROR
     for event in span.events if failed else ():
         if event.attributes and "exception.type" in event.attributes:

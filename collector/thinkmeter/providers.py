@@ -5,13 +5,27 @@ from functools import lru_cache
 
 # The OpenTelemetry GenAI conventions' values, where they have one.
 _SPELLINGS = {
-    "azure.ai.openai": ("azure", "azure_openai", "az.ai.openai", "azure.ai.inference", "az.ai.inference"),
-    "gcp.gemini": ("gemini", "google", "google-gla", "gcp.gen_ai", "google_genai", "google.generative-ai"),
-    "gcp.vertex_ai": ("vertex", "vertexai", "vertex_ai", "google-vertex", "google.vertex"),
-    "aws.bedrock": ("aws", "bedrock", "aws_bedrock", "amazon-bedrock"),
+    "azure.ai.openai": ("azure", "azure_openai", "azure_ai", "az.ai.openai", "azure.ai.inference", "az.ai.inference"),
+    "gcp.gemini": ("gemini", "google", "google-gla", "gcp.gen_ai", "google_genai", "google.generative-ai", "googleai"),
+    "gcp.vertex_ai": (
+        "vertex",
+        "vertexai",
+        "vertex_ai",
+        "vertex_ai_beta",
+        "google-vertex",
+        "google.vertex",
+        "google_vertexai",
+    ),
+    "aws.bedrock": ("aws", "bedrock", "aws_bedrock", "amazon-bedrock", "amazon_bedrock", "bedrock_converse"),
     "x_ai": ("xai", "x-ai"),
     "mistral_ai": ("mistral", "mistralai"),
     "voyageai": ("voyage",),
+    "together": ("together_ai",),
+    "fireworks": ("fireworks_ai",),
+    "cohere": ("cohere_chat",),
+    "moonshotai": ("moonshot",),
+    "ollama": ("ollama_chat",),
+    "openai": ("text-completion-openai",),
 }
 _NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in (name, *spellings)}
 # The Vercel AI SDK appends the API to the provider's name.
@@ -58,6 +72,18 @@ _HOSTS = {
 }
 _HOST_PATTERNS = {re.compile(rf"(?:^|\.)(?:{pattern})$"): name for pattern, name in _HOSTS.items()}
 
+PUBLIC_PROVIDERS = frozenset(_HOSTS.values())
+# Only names that one provider alone serves under that spelling. Open models run anywhere.
+_MODELS = {
+    r"arn:aws:bedrock": "aws.bedrock",
+    r"(?:[a-z-]+\.)?(?:anthropic|amazon|meta|openai|mistral|deepseek|qwen|cohere)\.[a-z]": "aws.bedrock",
+    r"claude-.*@|projects/.*/models/": "gcp.vertex_ai",
+    r"claude-": "anthropic",
+    r"gpt-(?!oss)|o\d(?:-|$)|chatgpt-|codex-|text-embedding-(?:3|ada)": "openai",
+    r"(?:models/)?gemini-": "gcp.gemini",
+    r"grok-": "x_ai",
+}
+
 # Each makes a name plainer than the one before: a path, a routing variant, a Bedrock region and version, a date.
 _PLAINER = [
     re.compile(r"^(?:.*/)?models/|^arn:.*:(?:inference-profile|foundation-model)/"),
@@ -82,6 +108,15 @@ def provider_at(host: str) -> tuple[str | None, str | None]:
         if match := pattern.search(host):
             return name, match.groupdict().get("region")
     return None, None
+
+
+@lru_cache(maxsize=1024)
+def provider_of_model(model: str) -> tuple[str, str]:
+    """The provider that a model's name shows, or "", and the name without a prefix such as `bedrock/`."""
+    prefix, _, rest = model.partition("/")
+    if rest and (provider := provider_name(prefix)) in PUBLIC_PROVIDERS:
+        return provider, rest
+    return next((name for pattern, name in _MODELS.items() if re.match(pattern, model.lower())), ""), model
 
 
 def plain_names(model: str) -> list[str]:

@@ -10,6 +10,8 @@ from thinkmeter.flags import Flag
 from thinkmeter.knobs import decode_settings, dig, first_word, read_knobs
 from thinkmeter.units import UNITS
 
+Digest = Callable[[str], dict[str, Any]]
+
 TAG_PREFIX = "thinkmeter.tag."
 UNIT_PREFIX = "unit."
 """Each billing unit is read as a field of its own, and then gathered into `units`."""
@@ -30,7 +32,7 @@ def _fields_holding(kind: type) -> frozenset[str]:
 COUNTS, NUMBERS, SWITCHES = _fields_holding(int), _fields_holding(float), _fields_holding(bool)
 
 
-def _invocation_knobs(text: str) -> dict[str, Any]:
+def invocation_knobs(text: str) -> dict[str, Any]:
     settings = decode_settings(text)
     knobs = read_knobs(settings)
     return {
@@ -62,17 +64,17 @@ def _output_parts(text: str) -> dict[str, Any]:
 _ANSWER_PARTS = ("tool_call", "blob", "file", "uri")
 
 # JSON attributes that may hold content. Each is boiled down to a few fields, and the text itself goes no further.
-DIGESTS: dict[str, Callable[[str], dict[str, Any]]] = {
-    "llm.invocation_parameters": _invocation_knobs,
+DIGESTS: dict[str, Digest] = {
+    "llm.invocation_parameters": invocation_knobs,
     "model_request_parameters": _unified_thinking,
     "gen_ai.output.messages": _output_parts,
 }
 
 
-def digest(name: str, text: object) -> dict[str, Any]:
+def digest(read: Digest, text: object) -> dict[str, Any]:
     """The fields that a JSON attribute yields; none if it was redacted, cut short or has another shape."""
     try:
-        fields = DIGESTS[name](text) if isinstance(text, str) else {}
-    except (msgspec.DecodeError, RecursionError, TypeError, KeyError, AttributeError):
+        fields = read(text) if isinstance(text, str) else {}
+    except (ValueError, RecursionError, TypeError, LookupError, AttributeError, OverflowError):
         return {}
     return {field: value for field, value in fields.items() if value is not None}

@@ -1,25 +1,18 @@
 """Attribute values to checked fields."""
 
 import math
-import sys
-from collections.abc import Callable
+import re
 from typing import Any
 
 import msgspec
 
 from thinkmeter.units import MAX_TURNS, UNITS, read_turns
-from thinkmeter.vocabulary import COUNTS, DIGESTS, FIELD_OF, NUMBERS, SWITCHES, TAG_PREFIX, UNIT_PREFIX, digest
-from thinkmeter_collector.limits import MAX_ARRAY_BYTES, MAX_DIGEST_VALUES, MAX_TOKENS
+from thinkmeter.vocabulary import COUNTS, NUMBERS, SWITCHES, UNIT_PREFIX
+from thinkmeter_collector.limits import MAX_ARRAY_BYTES, MAX_TOKENS
 from thinkmeter_schema.names import MAX_NAME_LENGTH, clean_name
 
 Field = tuple[str, Any]
 IGNORED: Field = ("ignored", None)
-_RESOURCE_FIELDS = {
-    "service.name": "resource_service",
-    "deployment.environment.name": "resource_environment",
-    "deployment.environment": "resource_older_environment",
-}
-_FIELD_OF = FIELD_OF | _RESOURCE_FIELDS
 _LOWER_CASE = ("effort", "thinking_level", "served_effort", "tier", "region", "outcome", "review")
 _RANGES = {
     "budget_tokens": (-1, MAX_TOKENS),
@@ -29,45 +22,41 @@ _RANGES = {
 }
 _REQUEST_COUNTS = ("max_output_tokens", *_RANGES)
 _MAX_DEFINITION_LENGTH = 4096
-_MAX_NUMBER = 1e6
+_MAX_NUMBER, _MAX_DURATION_MS = 1e6, 1e9
+# What a dialect reads to work out the declared fields.
+_COUNTS = COUNTS | {
+    "uncached_input_tokens",
+    "visible_tokens",
+    "tool_input_tokens",
+    "thought_tokens",
+    "answer_characters",
+}
+_SWITCHES = SWITCHES | {"cache_hit", "is_byok"}
+_NO_VALUE = ("None", "null", "undefined")
 
 
-def is_wanted(name: str) -> bool:
-    return name in _FIELD_OF or name in DIGESTS or name.startswith(TAG_PREFIX)
-
-
-def read_attribute(name: str, value: object) -> Field:
-    if name in DIGESTS:
-        if isinstance(value, str) and _has_too_many_values(value):
-            return IGNORED
-        fields = [_checked(field, found) for field, found in digest(name, value).items()]
-        return f"digest.{name}", dict(field for field in fields if field is not IGNORED)
-    if name.startswith(TAG_PREFIX):
-        return _checked(f"tag.{clean_name(name.removeprefix(TAG_PREFIX))}", value)
-    return _checked(sys.intern(_FIELD_OF[name]), value)
-
-
-def _has_too_many_values(json_text: str) -> bool:
-    return len(json_text) > MAX_DIGEST_VALUES and sum(map(json_text.count, ",[{")) > MAX_DIGEST_VALUES
-
-
-def _checked(field: str, value: object) -> Field:
+def checked(field: str, value: object) -> Field:
+    if field == "finish_word" and isinstance(value, str) and value.startswith(("[", "(", '"')):
+        value = re.findall(r"""["']([^"']+)["']""", value[:MAX_NAME_LENGTH])
     if isinstance(value, list):
         # Of several finish reasons, one that is not a plain stop tells more.
         value = next((item for item in value if item != "stop"), value[0] if value else None)
-    if value is None or value == "":
+    if value is None or value == "" or isinstance(value, dict | list):
         return IGNORED
-    if field in COUNTS:
-        return _count(field, value)
+    if field in _COUNTS:
+        return IGNORED if value in _NO_VALUE else _count(field, value)
     if field.startswith(UNIT_PREFIX):
         return _quantity(field, value)
     if field == "turns":
         return _turns(str(value))
+    if field == "duration_ms":
+        number = _number(value)
+        return (field, number) if number is not None and 0 <= number <= _MAX_DURATION_MS else IGNORED
     if field in NUMBERS:
         number = _number(value)
         return (field, number) if number is not None and abs(number) <= _MAX_NUMBER else IGNORED
-    word = str(value).lower() if isinstance(value, bool) or field in _LOWER_CASE or field in SWITCHES else str(value)
-    if field in SWITCHES:
+    word = str(value).lower() if isinstance(value, bool) or field in _LOWER_CASE or field in _SWITCHES else str(value)
+    if field in _SWITCHES:
         return (field, word in ("true", "1")) if word in ("true", "false", "1", "0") else IGNORED
     return field, clean_name(word, _MAX_DEFINITION_LENGTH if field == "policy_definition" else MAX_NAME_LENGTH)
 
@@ -110,25 +99,3 @@ def _turns(text: str) -> Field:
     if not 0 < len(turns) <= MAX_TURNS or not all(0 <= count <= MAX_TOKENS for count in counts):
         return "fault", f"turns is not a JSON list of 1 to {MAX_TURNS} objects with counts from 0 to {MAX_TOKENS:,}"
     return "turns", msgspec.json.encode(turns).decode()
-
-
-class FieldCache(dict[bytes, Field]):
-    """Fields by an attribute's encoded bytes.
-
-    Most attributes recur from span to span, so a span is read by dictionary lookups that never leave C.
-    """
-
-    _MAX_ENTRIES = 50_000
-    _MAX_ENTRY_BYTES = 400
-    _SELDOM_RECUR = frozenset({"response_id", "job", "task_id", "user", "first_token_s"})
-
-    def __init__(self, parse: Callable[[bytes], Field]) -> None:
-        self._parse = parse
-
-    def __missing__(self, encoded: bytes) -> Field:
-        field = self._parse(encoded)
-        if len(encoded) <= self._MAX_ENTRY_BYTES and field[0] not in self._SELDOM_RECUR:
-            if len(self) >= self._MAX_ENTRIES:
-                self.clear()
-            self[encoded] = field
-        return field

@@ -17,11 +17,16 @@ MAX_PROTOBUF_FIELDS = 250_000
 """In one message of more than 4 MiB."""
 MAX_JSON_VALUES = 4_000_000
 MAX_ARRAY_BYTES = 64 * 2**10
-"""An attribute that holds a larger array is ignored. Of a smaller one, the first MAX_ARRAY_VALUES are looked at."""
+"""An attribute that holds a larger array or map is ignored. Of a smaller one, MAX_ARRAY_VALUES are looked at."""
 MAX_ARRAY_VALUES = 128
+MAX_VALUE_DEPTH = 6
+MAX_EVENTS = 8
+"""Only the last events of a span are looked at."""
 MAX_DIGEST_VALUES = 200_000
 """JSON inside an attribute is not read if it could hold more values."""
+MAX_IMPORTED_ROWS = 20_000_000
 MAX_TAGS = 20
+MAX_UNREAD_NAMES = 40
 MAX_TOKENS = 1_000_000_000
 MAX_CALL_COST_USD = MAX_COST_PICO // 10**12
 MAX_FUTURE_S = 24 * 3600
@@ -39,7 +44,7 @@ class TooLarge(Exception):
 class Limits:
     body_bytes: int = MAX_BODY_BYTES
     spans: int = MAX_SPANS_PER_REQUEST
-    """Resources and scopes have the same limit, because a sender may give each span its own."""
+    """Or log records. Resources and scopes have the same limit, because a sender may give each span its own."""
     attributes: int = MAX_ATTRIBUTES_PER_REQUEST
     models: int = MAX_MODELS_PER_REQUEST
 

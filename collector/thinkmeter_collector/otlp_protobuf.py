@@ -7,7 +7,7 @@ The parser takes up to 70 bytes of memory for each byte of a nested message, and
 done. So inner messages are left as bytes too, and are parsed one at a time once they have been counted.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,31 +15,42 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from thinkmeter.vocabulary import ATTRIBUTES_OF
-from thinkmeter_collector.attributes import IGNORED, Field, FieldCache, is_wanted, read_attribute
-from thinkmeter_collector.limits import MAX_ARRAY_BYTES, MAX_ARRAY_VALUES, Malformed, Tally
+from thinkmeter_collector.limits import MAX_ARRAY_BYTES, MAX_ARRAY_VALUES, MAX_EVENTS, MAX_VALUE_DEPTH, Malformed, Tally
 from thinkmeter_collector.protobuf_fields import check_field_count
-from thinkmeter_collector.wire import STATUS_ERROR, Failure, Fields, Group, WireSpan
-from thinkmeter_schema.names import clean_name
+from thinkmeter_collector.wire import (
+    BODY,
+    REQUEST_NAMES,
+    STATUS_ERROR,
+    Encoding,
+    Failure,
+    Group,
+    Record,
+    Signal,
+    Unreadable,
+)
 
 # The numbers are those of opentelemetry-proto, which never change. A star marks a repeated field.
 _MESSAGES = {
     "Request": "*bytes resources 1",
+    # Down to the records, a request of logs has the same shape as one of spans.
     "ResourceSpans": "bytes resource 1, *bytes scopes 2",
     "Resource": "*bytes attributes 1",
     "ScopeSpans": "bytes scope 1, *bytes spans 2",
     "SmallScopeSpans": "bytes scope 1, *Span spans 2",
+    "SmallScopeLogs": "bytes scope 1, *Log spans 2",
     "Scope": "bytes name 1",
+    "Log": "fixed64 at_ns 1, bytes body 5, *bytes attributes 6, bytes trace_id 9, bytes span_id 10, "
+    "fixed64 observed_ns 11, bytes name 12",
     "Span": "bytes trace_id 1, bytes span_id 2, bytes parent_id 4, bytes name 5, int32 kind 6, fixed64 started_ns 7, "
     "fixed64 ended_ns 8, *bytes attributes 9, *bytes events 11, bytes status 15",
     "Event": "*bytes attributes 3",
     "Status": "bytes message 2, int32 code 3",
     "Attribute": "bytes name 1, bytes value 2",
-    "Value": "bytes text 1, bool switch 2, int64 count 3, double number 4, bytes array 5",
-    "Array": "*Value values 1",
+    "Value": "bytes text 1, bool switch 2, int64 count 3, double number 4, bytes array 5, bytes map 6",
+    "Array": "*bytes values 1",
 }
 # A message up to this size is parsed without a look, because whatever it holds fits in memory.
 _SMALL_BYTES = 4 * 2**20
-_NOT_A_REQUEST = "The body is not a protobuf ExportTraceServiceRequest"
 _STATUS_OK = b"\x18\x01"
 
 
@@ -59,9 +70,10 @@ def _message_classes() -> dict[str, Any]:
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _MESSAGES}
 
 
-_PARSERS = {name: message.FromString for name, message in _message_classes().items()}
+_CLASSES = _message_classes()
+_PARSERS = {name: message.FromString for name, message in _CLASSES.items()}
 _ID_HEADS = {
-    b"\x0a%c%b\x12" % (len(name), name.encode()): (field, len(name) + 6)
+    b"\x0a%c%b\x12" % (len(name), name.encode()): (name, len(name) + 6)
     for field in ("response_id", "task_id", "user")
     for name in ATTRIBUTES_OF[field]
 }
@@ -74,67 +86,91 @@ def _parse(message: str, encoded: bytes) -> Any:
     return _PARSERS[message](encoded)
 
 
-def _read(encoded: bytes) -> Field:
-    # Ids are new in every span, so the cache cannot help. In their usual shape they need no parser.
+def _attribute(encoded: bytes, is_wanted: Callable[[str], object]) -> tuple[str, Any]:
+    # Ids are new in every span, so no cache can help. In their usual shape they need no parser.
     if len(encoded) > 2 and (known := _ID_HEADS.get(encoded[: encoded[1] + 3])):
-        field, start = known
+        name, start = known
         size = len(encoded) - start
         if 0 < size < 126 and encoded[start - 3 : start] == _TEXT_TAGS[size]:
-            return field, clean_name(encoded[start:].decode(errors="replace"))
+            return name, encoded[start:].decode(errors="replace")
     try:
         attribute = _parse("Attribute", encoded)
         name = attribute.name.decode(errors="replace")
-        if not is_wanted(name):
-            return IGNORED
-        value = _parse("Value", attribute.value)
-        if text := value.text:
-            return read_attribute(name, text.decode(errors="replace"))
-        if array := value.array:
-            items = _parse("Array", array).values[:MAX_ARRAY_VALUES] if len(array) <= MAX_ARRAY_BYTES else ()
-            return read_attribute(name, [item.text.decode(errors="replace") for item in items])
+        return name, _value(attribute.value, MAX_VALUE_DEPTH) if is_wanted(name) else None
     except DecodeError:
-        return "fault", "an attribute cannot be decoded"
-    return next((read_attribute(name, found) for _, found in value.ListFields() if found != b""), IGNORED)
+        raise Unreadable from None
 
 
-_field = FieldCache(_read).__getitem__
+def _value(encoded: bytes, depth_left: int) -> Any:
+    value = _parse("Value", encoded)
+    if text := value.text:
+        return text.decode(errors="replace")
+    if not (inner := value.array or value.map):
+        return next((found for _, found in value.ListFields() if found != b""), None)
+    if len(inner) > MAX_ARRAY_BYTES or not depth_left:
+        return None
+    items = _parse("Array", inner).values[:MAX_ARRAY_VALUES]
+    if value.array:
+        return [_value(item, depth_left - 1) for item in items]
+    pairs = (_parse("Attribute", item) for item in items)
+    return {pair.name.decode(errors="replace"): _value(pair.value, depth_left - 1) for pair in pairs}
 
 
-def _fields(message: Any, tally: Tally) -> Fields:
+def _attributes_of_event(event: bytes) -> Sequence[bytes]:
+    try:
+        attributes: Sequence[bytes] = _parse("Event", event).attributes[:MAX_ARRAY_VALUES]
+    except DecodeError:
+        return ()
+    return attributes
+
+
+_ENCODING = Encoding(_attribute, _attributes_of_event)
+
+
+def _attributes(message: Any, tally: Tally) -> list[bytes]:
     attributes = message.attributes
     tally.add_attributes(len(attributes))
     # The slice copies all attributes out in one call, which is faster than iterating over them.
-    return dict(map(_field, attributes[:]))
+    copied: list[bytes] = attributes[:]
+    return copied
 
 
-def decode(body: bytes, tally: Tally) -> Iterator[Group]:
-    """Raises Malformed or TooLarge, also while a group's spans are read."""
+def decode(body: bytes, tally: Tally, signal: Signal = "traces") -> Iterator[Group]:
+    """Raises Malformed or TooLarge, also while a group's records are read."""
     try:
         resources = _parse("Request", body).resources
         tally.add("resources", len(resources))
         for encoded in resources:
-            yield from _groups(_parse("ResourceSpans", encoded), tally)
+            yield from _groups(_parse("ResourceSpans", encoded), tally, signal)
     except DecodeError:
-        raise Malformed(_NOT_A_REQUEST) from None
+        raise _malformed(signal) from None
 
 
-def _groups(resource_spans: Any, tally: Tally) -> Iterator[Group]:
+def _malformed(signal: Signal) -> Malformed:
+    return Malformed(f"The body is not a protobuf {REQUEST_NAMES[signal]}")
+
+
+def _groups(resource_spans: Any, tally: Tally, signal: Signal) -> Iterator[Group]:
     tally.add("scopes", len(resource_spans.scopes))
-    resource = _fields(_parse("Resource", resource_spans.resource), tally)
+    resource = _attributes(_parse("Resource", resource_spans.resource), tally)
+    small, single, read = (
+        ("SmallScopeSpans", "Span", _spans) if signal == "traces" else ("SmallScopeLogs", "Log", _logs)
+    )
     for encoded in resource_spans.scopes:
-        # A usual batch is small, and parsing its spans in one call is faster.
+        # A usual batch is small, and parsing its records in one call is faster.
         is_small = len(encoded) <= _SMALL_BYTES
-        scope_spans = _parse("SmallScopeSpans" if is_small else "ScopeSpans", encoded)
-        if spans := scope_spans.spans:
-            tally.add("spans", len(spans))
+        scope_spans = _parse(small if is_small else "ScopeSpans", encoded)
+        if records := scope_spans.spans:
+            tally.add("spans", len(records))
             scope = _parse("Scope", scope_spans.scope).name.decode(errors="replace")
-            yield Group(resource, scope, _spans(spans if is_small else (_parse("Span", span) for span in spans), tally))
+            parsed = records if is_small else (_parse(single, record) for record in records)
+            yield Group(resource, scope, read(parsed, tally), _ENCODING)
 
 
-def _spans(spans: Iterable[Any], tally: Tally) -> Iterator[WireSpan]:
+def _spans(spans: Iterable[Any], tally: Tally) -> Iterator[Record]:
     try:
         for span in spans:
-            yield WireSpan(
+            yield Record(
                 trace_id=span.trace_id,
                 span_id=span.span_id,
                 parent_id=span.parent_id,
@@ -142,11 +178,29 @@ def _spans(spans: Iterable[Any], tally: Tally) -> Iterator[WireSpan]:
                 kind=span.kind,
                 started_ns=span.started_ns,
                 ended_ns=span.ended_ns,
-                fields=_fields(span, tally),
+                attributes=_attributes(span, tally),
+                events=span.events,
                 failure=None if span.status in (b"", _STATUS_OK) else _failure(span, tally),
             )
     except DecodeError:
-        raise Malformed(_NOT_A_REQUEST) from None
+        raise _malformed("traces") from None
+
+
+def _logs(logs: Iterable[Any], tally: Tally) -> Iterator[Record]:
+    try:
+        for log in logs:
+            attributes = _attributes(log, tally)
+            if log.body:
+                attributes.append(_CLASSES["Attribute"](name=BODY.encode(), value=log.body).SerializeToString())
+            yield Record(
+                trace_id=log.trace_id,
+                parent_id=log.span_id,
+                name=log.name.decode(errors="replace"),
+                ended_ns=log.at_ns or log.observed_ns,
+                attributes=attributes,
+            )
+    except DecodeError:
+        raise _malformed("logs") from None
 
 
 def _failure(span: Any, tally: Tally) -> Failure | None:
@@ -155,7 +209,7 @@ def _failure(span: Any, tally: Tally) -> Failure | None:
         return None
     exception_type = b""
     with suppress(DecodeError):
-        for event in span.events[-8:]:
+        for event in span.events[-MAX_EVENTS:]:
             attributes = _parse("Event", event).attributes
             tally.add_attributes(len(attributes))
             for encoded in attributes:

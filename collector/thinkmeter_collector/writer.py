@@ -3,13 +3,13 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.store.facts import Loss, add_encoded_spans, add_losses
+from thinkmeter_schema.store.facts import Loss, Unread, add_encoded_spans, add_losses, add_unread
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,8 @@ _FAILING_FOR_S = 10
 @dataclass
 class _Write:
     rows: bytes
-    losses: list[Loss]
+    losses: Sequence[Loss]
+    unread: Sequence[Unread]
     done: Future[None] = field(default_factory=Future)
 
 
@@ -36,9 +37,9 @@ class Writer:
         self._thread = threading.Thread(target=self._run, name="writer", daemon=True)
         self._thread.start()
 
-    def write(self, rows: bytes, losses: list[Loss]) -> Future[None]:
+    def write(self, rows: bytes, losses: Sequence[Loss] = (), unread: Sequence[Unread] = ()) -> Future[None]:
         """The future fails with Unavailable if the rows are not on disk."""
-        write = _Write(rows, losses)
+        write = _Write(rows, losses, unread)
         with self._wake:
             if self._closing:
                 raise Unavailable("The service is shutting down")
@@ -79,6 +80,7 @@ class Writer:
         try:
             add_encoded_spans(self._store, b"".join(write.rows for write in writes))
             add_losses(self._store, [loss for write in writes for loss in write.losses])
+            add_unread(self._store, [record for write in writes for record in write.unread])
         except Exception as error:
             if not self.is_failing():
                 logger.error("Spans cannot be stored: %s", error)

@@ -13,17 +13,17 @@ from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 from thinkmeter_schema.reads.tasks import AmbiguousTask
 from thinkmeter_service.access.sign_in import guard
-from thinkmeter_service.api import advice, alerts, exports, finance, listings, metrics, operations
+from thinkmeter_service.api import advice, alerts, exports, finance, imports, listings, metrics, operations
 from thinkmeter_service.api.common import as_json
 from thinkmeter_service.api.schemas import Problem, answers, files, publish_schemas
-from thinkmeter_service.otlp_http import otlp_routes
+from thinkmeter_service.otlp_http import OTLP_PATHS, otlp_routes
 from thinkmeter_service.prometheus import exposition
 from thinkmeter_service.service import Service
 from thinkmeter_service.uploads import SmallBodies
 
 # A service that traced its own requests could end up sending spans to itself.
 _NO_TELEMETRY = dict.fromkeys(("tracing", "metrics", "logs", "operation_spans", "auto_configure"), False)
-_LARGE_BODY_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics", "/api/v1/bills", "/api/v1/prices", "/api/v1/restore")
+_LARGE_BODY_PATHS = (*OTLP_PATHS, "/api/v1/bills", "/api/v1/prices", "/api/v1/restore", "/api/v1/imports/calls")
 _PROBLEMS = answers(Problem, status="4XX", about="The request is at fault") | answers(
     Problem, status=503, about="The store cannot do this now"
 )
@@ -39,7 +39,7 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    for routes in (metrics, listings, finance, exports, alerts, advice, operations):
+    for routes in (metrics, listings, finance, exports, alerts, advice, operations, imports):
         app.include_router(routes.router, prefix="/api/v1", responses=_PROBLEMS)
     publish_schemas(app)
 

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from thinkmeter.files import Section, read_toml
 from thinkmeter_analysis.settings import Settings
+from thinkmeter_collector.sources import Source
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_service.access.settings import Oidc, Token
 
@@ -23,6 +24,8 @@ class Config(Settings):
     """With any token, every route but `/healthz` and sign-in needs one."""
     oidc: Oidc | None = None
     """Sign-in through OpenID Connect. It needs `public_url`, and tokens for the applications."""
+    sources: list[Source] = []
+    """Your own attributes and imported columns, as tenants, teams, users, tasks and the rest."""
     retention: Retention | None = None
     """By default nothing expires."""
     leader: str | None = None

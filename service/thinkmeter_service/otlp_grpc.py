@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import grpc
@@ -11,8 +11,9 @@ from google.rpc import error_details_pb2
 
 from thinkmeter_collector.ingest import RETRY_AFTER_S, Ingest
 from thinkmeter_collector.limits import MAX_BODY_BYTES, Malformed, TooLarge
+from thinkmeter_collector.wire import Signal
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_service.otlp_http import ONLY_TRACES, protobuf_answer
+from thinkmeter_service.otlp_http import NO_METRICS, protobuf_answer
 from thinkmeter_service.otlp_intake import Intake, until_stored
 from thinkmeter_service.uploads import UPLOAD_TIMEOUT_S, Stalled
 
@@ -32,12 +33,14 @@ class _Receiver:
         self._intake, self._gate = Intake(ingest), gate
         self._slow_deadlines: list[asyncio.Timeout] = []
 
-    async def traces(self, messages: AsyncIterator[bytes], context: "grpc.aio.ServicerContext[bytes, bytes]") -> bytes:
+    async def export(
+        self, signal: Signal, messages: AsyncIterator[bytes], context: "grpc.aio.ServicerContext[bytes, bytes]"
+    ) -> bytes:
         metadata: Any = context.invocation_metadata()
         if refused := self._gate(dict(metadata).get("authorization", "")):
             await context.abort(_CODES[refused[0]], refused[1])
         try:
-            receipt = await self._intake.accept(await self._receive(messages))
+            receipt = await self._intake.accept(await self._receive(messages), signal)
             await until_stored(receipt)
         except (Malformed, TooLarge) as error:
             # Not RESOURCE_EXHAUSTED for a large request: the Python exporter would send it again.
@@ -69,15 +72,15 @@ class _Receiver:
             oldest.reschedule(0)
 
 
-async def _other_signal(messages: AsyncIterator[bytes], context: "grpc.aio.ServicerContext[bytes, bytes]") -> None:
-    await context.abort(grpc.StatusCode.UNIMPLEMENTED, ONLY_TRACES)
+async def _metrics(messages: AsyncIterator[bytes], context: "grpc.aio.ServicerContext[bytes, bytes]") -> None:
+    await context.abort(grpc.StatusCode.UNIMPLEMENTED, NO_METRICS)
 
 
 async def _listen(receiver: _Receiver, address: str) -> grpc.aio.Server:
     methods: dict[str, Any] = {
-        "trace.v1.TraceService": receiver.traces,
-        "logs.v1.LogsService": _other_signal,
-        "metrics.v1.MetricsService": _other_signal,
+        "trace.v1.TraceService": partial(receiver.export, "traces"),
+        "logs.v1.LogsService": partial(receiver.export, "logs"),
+        "metrics.v1.MetricsService": _metrics,
     }
     server = grpc.aio.server(
         # A stream of one message is the same on the wire, and its handler starts before the message is received.

@@ -10,12 +10,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from thinkmeter_collector.ingest import ENCODINGS, RETRY_AFTER_S, Ingest, Receipt
 from thinkmeter_collector.limits import MAX_BODY_BYTES, Malformed, TooLarge
+from thinkmeter_collector.wire import Signal
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_service.otlp_intake import Intake, until_stored
 from thinkmeter_service.uploads import Stalled, Uploads
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
-ONLY_TRACES = "Thinkmeter takes traces only. Send logs and metrics elsewhere, or turn their export off"
+NO_METRICS = "Thinkmeter takes traces and logs. Send metrics elsewhere, or turn their export off"
+LANGFUSE_PATH = "/api/public/otel/v1/traces"
+OTLP_PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics", LANGFUSE_PATH)
 _CODES = {
     401: code_pb2.UNAUTHENTICATED,
     403: code_pb2.PERMISSION_DENIED,
@@ -39,14 +42,16 @@ def refusal(request: Request, status: int, message: str) -> Response:
 
 
 def protobuf_answer(receipt: Receipt) -> bytes:
+    """The answer to logs is the same on the wire."""
     if not receipt.rejected_spans:
         return b""
     partial = ExportTracePartialSuccess(rejected_spans=receipt.rejected_spans, error_message=receipt.message)
     return ExportTraceServiceResponse(partial_success=partial).SerializeToString()
 
 
-def _json_answer(receipt: Receipt) -> bytes:
-    partial = {"rejectedSpans": str(receipt.rejected_spans), "errorMessage": receipt.message}
+def _json_answer(receipt: Receipt, signal: Signal) -> bytes:
+    rejected = "rejectedLogRecords" if signal == "logs" else "rejectedSpans"
+    partial = {rejected: str(receipt.rejected_spans), "errorMessage": receipt.message}
     return msgspec.json.encode({"partialSuccess": partial} if receipt.rejected_spans else {})
 
 
@@ -56,6 +61,13 @@ class _Receiver:
 
     async def traces(self, request: Request) -> Response:
         """An OTLP ExportTraceServiceRequest, in protobuf or JSON. 200 means that the spans are on disk."""
+        return await self._receive(request, "traces")
+
+    async def logs(self, request: Request) -> Response:
+        """An OTLP ExportLogsServiceRequest, in protobuf or JSON. 200 means that its model calls are on disk."""
+        return await self._receive(request, "logs")
+
+    async def _receive(self, request: Request, signal: Signal) -> Response:
         form = media_type(request)
         encoding = request.headers.get("content-encoding", "").strip().lower()
         if form not in (JSON, PROTOBUF):
@@ -64,7 +76,7 @@ class _Receiver:
             return refusal(request, 415, "Content-Encoding must be gzip, deflate or absent")
         try:
             receipt = await self._intake.accept(
-                await self._uploads.read(request, MAX_BODY_BYTES), is_json=form == JSON, encoding=encoding
+                await self._uploads.read(request, MAX_BODY_BYTES), signal, is_json=form == JSON, encoding=encoding
             )
             await until_stored(receipt)
         except Malformed as error:
@@ -76,16 +88,18 @@ class _Receiver:
             if isinstance(error, Stalled):
                 response.headers["connection"] = "close"
             return response
-        return Response(_json_answer(receipt) if form == JSON else protobuf_answer(receipt), media_type=form)
+        return Response(_json_answer(receipt, signal) if form == JSON else protobuf_answer(receipt), media_type=form)
 
 
-async def _other_signal(request: Request) -> Response:
-    return refusal(request, 404, ONLY_TRACES)
+async def _metrics(request: Request) -> Response:
+    return refusal(request, 404, NO_METRICS)
 
 
 def otlp_routes(ingest: Ingest) -> APIRouter:
     router = APIRouter(tags=["OTLP"])
-    router.post("/v1/traces", summary="Store spans")(_Receiver(ingest).traces)
-    for signal in ("logs", "metrics"):
-        router.post(f"/v1/{signal}", include_in_schema=False)(_other_signal)
+    receiver = _Receiver(ingest)
+    router.post("/v1/traces", summary="Store spans")(receiver.traces)
+    router.post("/v1/logs", summary="Store the model calls in log records")(receiver.logs)
+    router.post(LANGFUSE_PATH, summary="Store spans, where the Langfuse SDK posts them")(receiver.traces)
+    router.post("/v1/metrics", include_in_schema=False)(_metrics)
     return router

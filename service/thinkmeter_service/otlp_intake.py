@@ -7,6 +7,7 @@ from functools import partial
 
 from thinkmeter_collector.ingest import STORE_TIMEOUT_S, Ingest, Receipt
 from thinkmeter_collector.limits import MAX_BODY_BYTES, Limits, TooLarge
+from thinkmeter_collector.wire import Signal
 from thinkmeter_schema.errors import Unavailable
 
 # Within these, decoding takes milliseconds and a hop to another thread would cost more than it saves.
@@ -38,9 +39,9 @@ class Intake:
         self._ingest = ingest
         self._small, self._large = _Queue(), _Queue()
 
-    async def accept(self, body: bytes, *, is_json: bool = False, encoding: str = "") -> Receipt:
+    async def accept(self, body: bytes, signal: Signal, *, is_json: bool = False, encoding: str = "") -> Receipt:
         """Raises Malformed, TooLarge or Unavailable."""
-        accept = partial(self._ingest.accept, body, is_json=is_json, encoding=encoding)
+        accept = partial(self._ingest.accept, body, signal=signal, is_json=is_json, encoding=encoding)
         if len(body) <= _SMALL.body_bytes:
             # Only decoding tells whether a body is small. One that is not is given up early, and starts again below.
             with suppress(TooLarge):

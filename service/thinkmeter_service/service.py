@@ -20,7 +20,7 @@ from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.facts import load_erased_names
 from thinkmeter_schema.store.horizon import load_horizon
 from thinkmeter_schema.store.migrate import migrate
-from thinkmeter_schema.upkeep import erasure
+from thinkmeter_schema.upkeep import erasure, imports
 from thinkmeter_schema.upkeep.retention import expire
 from thinkmeter_service.config import Config
 from thinkmeter_service.jobs import Jobs
@@ -49,7 +49,7 @@ class Service:
         prices = load_prices(store, config)
         self.workspace = Workspace(store, self.reader, config, prices, is_demo)
         self.writer = Writer(store, self._pause_s)
-        self.ingest = Ingest(store, prices, self.writer)
+        self.ingest = Ingest(store, prices, self.writer, config.sources)
         self.repricing = Repricing(self.workspace)
         self.url = (config.public_url or url).rstrip("/")
         self.evaluator = Evaluator(self.workspace, self.url)
@@ -72,6 +72,7 @@ class Service:
             )
         self._on_leader(_RETRY_SET_ASIDE_EVERY_S, "set-aside", lambda _: self.settler.retry_set_aside())
         self._on_leader(60, "erasure", lambda _: self.finish_erasure())
+        self._on_leader(60, "imports", lambda _: imports.finish_undoing(self.store, self.settler))
         self.jobs.every(1, "progress", self.settler.watch)
         if self.store.is_shared:
             self.jobs.every(1, "upkeep", self._load_upkeep)

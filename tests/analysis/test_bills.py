@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.spans import NOON, assert_has, call, pick
-from thinkmeter_analysis.bills.cells import amount_reader
 from thinkmeter_analysis.bills.formats import read_bill
 from thinkmeter_analysis.bills.lines import model_key
+from thinkmeter_analysis.tabular.cells import amount_reader
 from thinkmeter_schema.errors import Invalid
 
 CLEAN = "date,model,amount\n2026-11-02,gpt-5.5,1234.5\n2026-11-13,gpt-5.5,0.25\n"

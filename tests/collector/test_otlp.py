@@ -21,6 +21,7 @@ from tests.support.servers import PROTOBUF, free_port
 from tests.support.spans import NOON, assert_has, call, request_body
 from thinkmeter.pricing import PriceBook
 from thinkmeter_collector import otlp_json, otlp_protobuf
+from thinkmeter_collector.calls import Terms
 from thinkmeter_collector.limits import FULL_LIMITS, MAX_BODY_BYTES, InvalidSpan, Malformed, Tally
 from thinkmeter_collector.normalise import Normaliser
 from thinkmeter_service.otlp_grpc import start_grpc
@@ -127,8 +128,9 @@ def test_a_bad_request_gets_a_status_that_names_the_cause(service):
         ("traces", json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [{}] * 100_001}]}]}), JSON, 413, "100,000"),
         ("traces", b"", {"content-type": "text/plain"}, 415, "Content-Type"),
         ("traces", b"", PROTOBUF | {"content-encoding": "br"}, 415, "Content-Encoding"),
-        ("logs", b"", PROTOBUF, 404, "traces only"),
-        ("metrics", b"{}", JSON, 404, "traces only"),
+        ("logs", b"\xff\xff", PROTOBUF, 400, "ExportLogsServiceRequest"),
+        ("logs", json_body(), JSON, 400, "Post spans to /v1/traces"),
+        ("metrics", b"{}", JSON, 404, "traces and logs"),
     ]:
         answer = service.http.post(f"/v1/{path}", content=body, headers=headers)
         is_protobuf = headers["content-type"] == PROTOBUF["content-type"]
@@ -148,7 +150,7 @@ def test_a_store_that_is_down_is_a_retryable_error_and_never_an_acknowledgement(
         for method, sent, code in [
             (EXPORT, body, grpc.StatusCode.UNAVAILABLE),
             (EXPORT, b"\xff", grpc.StatusCode.INVALID_ARGUMENT),
-            ("/opentelemetry.proto.collector.logs.v1.LogsService/Export", b"", grpc.StatusCode.UNIMPLEMENTED),
+            ("/opentelemetry.proto.collector.metrics.v1.MetricsService/Export", b"", grpc.StatusCode.UNIMPLEMENTED),
         ]:
             with pytest.raises(grpc.RpcError) as refused:
                 channel.unary_unary(method)(sent)
@@ -173,8 +175,8 @@ def test_a_damaged_request_fails_only_in_the_two_ways_that_we_answer(is_json, da
         body[place % len(body)] = byte
     try:
         for group in (otlp_json if is_json else otlp_protobuf).decode(bytes(body), Tally(FULL_LIMITS)):
-            for span in group.spans:
-                row = Normaliser(group, PRICES, 0, int(NOON * 1e6)).row(span)
+            normaliser = Normaliser(group, "traces", Terms(PRICES, 0, int(NOON * 1e6)))
+            for row in (row for record in group.records for row in normaliser.rows(record)):
                 assert len(row.trace_id) == 32
                 assert 0 <= row.started_us <= row.ended_us
     except (Malformed, InvalidSpan) as error:

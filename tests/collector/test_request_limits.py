@@ -120,7 +120,7 @@ def test_a_large_request_decodes_to_the_same_spans_as_a_small_one(monkeypatch):
 
     def decoded():
         return [
-            (group.resource, group.scope, [*group.spans]) for group in otlp_protobuf.decode(body, Tally(FULL_LIMITS))
+            (group.resource, group.scope, [*group.records]) for group in otlp_protobuf.decode(body, Tally(FULL_LIMITS))
         ]
 
     as_small = decoded()

@@ -26,7 +26,7 @@ TOKENS = [
     for role in ROLES
 ]
 OPEN = {"/healthz", "/login", "/login/oidc", "/login/callback", "/logout"}
-FOR_INGEST = {"/v1/traces", "/v1/logs", "/v1/metrics", "/api/v1/tasks/1/outcome"}
+FOR_INGEST = {"/v1/traces", "/v1/logs", "/v1/metrics", "/api/public/otel/v1/traces", "/api/v1/tasks/1/outcome"}
 
 
 def bearer(role):

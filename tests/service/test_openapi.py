@@ -63,6 +63,7 @@ def busy(start_service):
         ),
         call(operation="unknown", route="POST /v1/videos", input_tokens=None, output_tokens=None),
         span(dropped_spans=3),
+        span({"acme.tokens": 5}),
     )
     service.service.evaluator.evaluate(datetime.fromtimestamp(NOON + 60, UTC))
     yield service
@@ -75,7 +76,8 @@ def test_every_json_route_has_a_schema(busy):
         f"{method} {path}"
         for path, methods in paths.items()
         for method, route in methods.items()
-        if path.startswith(("/api/", "/healthz")) and route["responses"]["200"]["content"].get(JSON) == {"schema": {}}
+        if path.startswith(("/api/v1/", "/healthz"))
+        and route["responses"]["200"]["content"].get(JSON) == {"schema": {}}
     ]
     assert without == []
 
@@ -120,6 +122,12 @@ def test_real_answers_fit_their_schemas(busy):
     check("post", "bills/{id}/remove", id=imported["id"])
     model = {"id": "m", "match": {"equals": "m"}, "prices": {"input_mtok": 1}}
     check("post", "prices", body=[{"id": "p", "name": "P", "api_pattern": "p", "models": [model]}])
+    source = {"format": "plain", "service": "old"}
+    check("post", "imports", body=source | {"id": "a" * 12, "name": "calls.csv"})
+    assert check("post", "imports/calls", body=source | {"import_id": "a" * 12, "calls": [{"row": 2}]})["refused"]
+    check("post", "imports/{id}/end", body={"refused_rows": 1}, id="a" * 12)
+    check("post", "imports/{id}/undo", id="a" * 12)
+    assert check("get", "imports")["rows"]
     check("get", "progress")
     check("post", "erasures", body={"dimension": "user", "name": "nobody"})
     check("post", "restore", content=busy.http.post("/api/v1/backup").content)
@@ -128,7 +136,7 @@ def test_real_answers_fit_their_schemas(busy):
         (method, path)
         for path, methods in document["paths"].items()
         for method, route in methods.items()
-        if path.startswith("/api/") and JSON in route["responses"]["200"]["content"]
+        if path.startswith("/api/v1/") and JSON in route["responses"]["200"]["content"]
     }
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from thinkmeter.knobs import dig
 from thinkmeter.providers import provider_name
-from thinkmeter_analysis.bills.cells import CellError, DateOrder, Separator, amount_reader, date_reader
 from thinkmeter_analysis.bills.lines import BillLine, kind_of
+from thinkmeter_analysis.tabular.cells import CellError, DateOrder, Separator, amount_reader, date_reader
 from thinkmeter_analysis.tabular.tables import Table, TableError, read_csv
 from thinkmeter_analysis.tabular.workbooks import read_xlsx
 from thinkmeter_schema.errors import Invalid

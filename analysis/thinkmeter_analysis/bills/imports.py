@@ -9,9 +9,9 @@ import msgspec
 
 from thinkmeter.pricing import to_pico, to_usd
 from thinkmeter.providers import provider_name
-from thinkmeter_analysis.bills.cells import DateOrder, Separator
 from thinkmeter_analysis.bills.formats import read_bill
 from thinkmeter_analysis.bills.lines import BillLine, model_key
+from thinkmeter_analysis.tabular.cells import DateOrder, Separator
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.query import Query

@@ -7,53 +7,17 @@ from decimal import Decimal
 from thinkmeter.operations import UNKNOWN
 from thinkmeter.pricing import to_usd
 from thinkmeter.pricing.doubts import explain
+from thinkmeter_analysis.quality.advice import advice_for
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.gaps import estimates, unknown_routes
 from thinkmeter_schema.reads.losses import loss_totals, set_aside_totals
 from thinkmeter_schema.reads.tasks import types_mostly_without_calls
+from thinkmeter_schema.reads.unread import unread_totals
 from thinkmeter_schema.times import from_microseconds
 
 COVERAGE = ("usage_coverage", "reasoning_coverage", "effort_coverage", "task_coverage", "price_coverage")
-_ADD_LIBRARY = "Add thinkmeter.instrument(), which reads it from the wire. A call reported by both counts once."
-# For each gap, the first entry whose instrumentation matches.
-_ADVICE = {
-    "usage_coverage": (
-        (
-            "openlit",
-            f"OpenLIT invents counts for streams that end without usage, so we discard those. {_ADD_LIBRARY}",
-        ),
-        (
-            "",
-            'Pass stream_options={"include_usage": True} on Chat Completions streams, and read streams to their end. '
-            "A call that timed out has no usage to give. Nor has one to a route that we cannot read, and some models "
-            "for embeddings, speech and transcription report none.",
-        ),
-    ),
-    "reasoning_coverage": (
-        ("thinkmeter", "The provider sent no count. Bedrock and models that do not reason never do."),
-        ("gen_ai", "In the Vercel AI SDK, use new OpenTelemetry({ usage: true })."),
-        ("", f"This instrumentation leaves the count out. {_ADD_LIBRARY}"),
-    ),
-    "effort_coverage": (
-        (
-            "thinkmeter",
-            "These requests leave reasoning to the model's default. Set a level.",
-        ),
-        (
-            "opentelemetry.instrumentation.google_genai",
-            "Set OTEL_GOOGLE_GENAI_GENERATE_CONTENT_CONFIG_INCLUDES=* in the application.",
-        ),
-        ("pydantic-ai", f"Only pydantic-ai's unified thinking= setting reaches its spans. {_ADD_LIBRARY}"),
-        ("", f"Either none was set or this instrumentation leaves it out. {_ADD_LIBRARY}"),
-    ),
-    "task_coverage": (
-        ("thinkmeter", "Wrap the work in thinkmeter.task(...)."),
-        ("", "Send the trace's root span too, or set thinkmeter.task.id and thinkmeter.task.type on the calls."),
-    ),
-    "price_coverage": (("", "Add [[prices]] or [[aliases]] to the config. The Cost page has the lines to paste."),),
-}
 NO_CALLS_ADVICE = (
     "Tasks without calls cost $0 and lower the cost per task. If the calls come after the task has ended, as in a "
     "streamed response, put @thinkmeter.task on the endpoint, or use ASGIMiddleware or WSGIMiddleware. If a worker or "
@@ -107,10 +71,24 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class UnreadRecords:
+    """Spans or log records of one shape, which had token counts and became no call."""
+
+    service: str | None
+    instrumentation: str | None
+    signal: str
+    attributes: list[str]
+    records: int
+    last_seen_at: datetime
+    advice: str
+
+
+@dataclass(frozen=True)
 class Quality:
     coverage: list[Row]
     gaps: list[Gap]
     losses: list[LostSpans]
+    unread: list[UnreadRecords]
     unknown_routes: list[UnknownRoute]
     estimates: list[Estimate]
 
@@ -150,8 +128,20 @@ def data_quality(workspace: Workspace, query: Query) -> Quality:
         )
         for loss in set_aside_totals(workspace.reader)
     ]
+    unread = [
+        UnreadRecords(
+            service=found.service or None,
+            instrumentation=found.instrumentation or None,
+            signal=found.signal,
+            attributes=found.attributes,
+            records=found.records,
+            last_seen_at=from_microseconds(found.last_seen_us),
+            advice=advice_for("unread", found.instrumentation),
+        )
+        for found in unread_totals(workspace.reader, query)
+    ]
     gaps.sort(key=lambda gap: gap.coverage)
-    return Quality(coverage, gaps, set_aside + losses, *_uncertain_costs(workspace, query))
+    return Quality(coverage, gaps, set_aside + losses, unread, *_uncertain_costs(workspace, query))
 
 
 def _uncertain_costs(workspace: Workspace, query: Query) -> tuple[list[UnknownRoute], list[Estimate]]:
@@ -177,5 +167,5 @@ def _uncertain_costs(workspace: Workspace, query: Query) -> tuple[list[UnknownRo
 
 def _gap(row: Row, metric: str) -> Gap:
     instrumentation = row["instrumentation"]
-    advice = next(text for prefix, text in _ADVICE[metric] if (instrumentation or "").startswith(prefix))
+    advice = advice_for(metric, instrumentation or "")
     return Gap(row["service"], instrumentation, METRICS[metric].label, row[metric], advice)

@@ -6,10 +6,9 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import IO, Any
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
@@ -18,6 +17,8 @@ MAX_NAMED_COLUMNS = 1000
 MAX_CELLS_IN_A_ROW = 16_384
 """As wide as a spreadsheet."""
 _MAX_COLUMN_NAME_LENGTH = 256
+_BETWEEN_WORDS = re.compile(r"\W+")
+_NOT_UTF_8 = 'The file is not UTF-8 text. In Excel, save it as "CSV UTF-8"'
 
 
 class TableError(ValueError):
@@ -35,35 +36,44 @@ class Table:
 
 def column_name(cell: object) -> str:
     text = "" if cell is None else str(cell)
-    return re.sub(r"\W+", "_", text[:_MAX_COLUMN_NAME_LENGTH]).strip("_").lower()
+    return _BETWEEN_WORDS.sub("_", text[:_MAX_COLUMN_NAME_LENGTH]).strip("_").lower()
 
 
-def table_of(columns: list[str], rows: Iterator[tuple[int, Sequence[Any]]], separator: str = "") -> Table:
+def table_of(
+    columns: list[str], rows: Iterator[tuple[int, Sequence[Any]]], separator: str = "", most_rows: int = MAX_ROWS
+) -> Table:
     """From a header and the numbered rows below it."""
     names = Counter(filter(None, columns))
     if names.total() > MAX_NAMED_COLUMNS:
         raise TableError(f"The table has more than {MAX_NAMED_COLUMNS:,} columns")
     if repeated := [name for name, count in names.items() if count > 1]:
         raise TableError(f"Two columns are both named {repeated[0]}")
-    return Table(columns, _records(rows, columns), separator)
+    return Table(columns, _records(rows, columns, most_rows), separator)
 
 
-def _records(rows: Iterator[tuple[int, Sequence[Any]]], columns: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(
+    rows: Iterator[tuple[int, Sequence[Any]]], columns: list[str], most_rows: int
+) -> Iterator[tuple[int, dict[str, Any]]]:
     blank_record = dict.fromkeys(filter(None, columns), "")
     number = 0
     try:
         for count, (number, cells) in enumerate(rows, 1):
-            if count > MAX_ROWS:
-                raise TableError(f"The table has more than {MAX_ROWS:,} rows. Split the file")
+            if count > most_rows:
+                raise TableError(f"The table has more than {most_rows:,} rows. Split the file")
             cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-            if any(cell != "" for cell in cells[len(columns) :]):
+            if len(cells) > len(columns) and any(cell != "" for cell in cells[len(columns) :]):
                 raise TableError(
                     f"Row {number} has more cells than the header. Is a separator inside a value unquoted?"
                 )
-            if any(cell != "" for cell in cells) and not _is_header_again(cells, columns):
-                yield number, blank_record | {name: cell for name, cell in zip(columns, cells, strict=False) if name}
+            if cells.count("") < len(cells) and not _is_header_again(cells, columns):
+                record = blank_record.copy()
+                record.update(zip(columns, cells, strict=False))
+                record.pop("", None)
+                yield number, record
     except csv.Error as error:
         raise TableError(f"Row {number + 1} cannot be read: {error}") from None
+    except UnicodeDecodeError:
+        raise TableError(_NOT_UTF_8) from None
 
 
 def _is_header_again(cells: Sequence[Any], columns: list[str]) -> bool:
@@ -71,22 +81,28 @@ def _is_header_again(cells: Sequence[Any], columns: list[str]) -> bool:
 
 
 def read_csv(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise TableError('The file is not UTF-8 text. In Excel, save it as "CSV UTF-8"') from None
+    return stream_csv(io.BytesIO(content), is_header)
+
+
+def stream_csv(file: IO[bytes], is_header: Callable[[list[str]], bool], most_rows: int = MAX_ROWS) -> Table | None:
+    """The rows are read from the file as they are asked for."""
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
     for separator in SEPARATORS:
+        text.seek(0)
         rows = _csv_rows(text, separator)
-        # With the wrong separator, quotes stand in the wrong places.
-        with suppress(csv.Error):
+        try:
             for _, cells in islice(rows, MAX_TITLE_ROWS):
                 if is_header(columns := [column_name(cell) for cell in cells]):
-                    return table_of(columns, rows, separator)
+                    return table_of(columns, rows, separator, most_rows)
+        except csv.Error:
+            continue  # With the wrong separator, quotes stand in the wrong places.
+        except UnicodeDecodeError:
+            raise TableError(_NOT_UTF_8) from None
     return None
 
 
-def _csv_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+def _csv_rows(text: IO[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True, strict=True)
     for number, cells in enumerate(reader, 1):
         if len(cells) > MAX_CELLS_IN_A_ROW:
             raise TableError(f"Row {number} has more than {MAX_CELLS_IN_A_ROW:,} cells")

@@ -62,12 +62,14 @@ class PriceBook:
         zone: tzinfo = UTC,
         price_list: PriceList | None = None,
     ) -> None:
-        self.cards = lru_cache(maxsize=65_536)(CardChooser(prices, aliases, zone, price_list or PriceList()).cards)
+        chooser = CardChooser(prices, aliases, zone, price_list or PriceList())
+        self.cards = lru_cache(maxsize=65_536)(chooser.cards)
+        self._first_period_like = lru_cache(maxsize=131_072)(chooser.first_period_like)
 
     def cost(self, call: Priceable, started_s: float, reported_usd: Decimal | None = None) -> Cost:
         # A call that generates no text may have a price by the request, which needs no usage.
         if has_usage(call) or not (call.operation in TEXT_OPERATIONS or call.error_type or _was_rejected(call)):
-            cost = self._by_rates(call, int(started_s // PERIOD_S))
+            cost = self._by_rates(call, self._first_period_like(int(started_s // PERIOD_S)))
         else:
             cost = _FREE if _was_rejected(call) else _UNKNOWN
         return cost if reported_usd is None else reported(to_pico(reported_usd), cost)

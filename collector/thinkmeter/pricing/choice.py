@@ -40,6 +40,13 @@ class CardChooser:
         self._prices = sorted(prices, key=lambda price: price.start)
         self._aliases = {(alias.provider, alias.name): alias.model for alias in aliases}
         self._zone, self._list = zone, price_list
+        self._first_periods: dict[tuple[date, date, tuple[bool, ...]], int] = {}
+
+    def first_period_like(self, period: int) -> int:
+        """The first that was asked for with the same prices. A year has 35,000 periods, and few that differ."""
+        when = datetime.fromtimestamp(period * PERIOD_S, UTC)
+        alike = when.date(), when.astimezone(self._zone).date(), self._list.hours_in_force(when)
+        return self._first_periods.setdefault(alike, period)
 
     def cards(
         self,

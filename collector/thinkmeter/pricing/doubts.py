@@ -7,6 +7,7 @@ from thinkmeter.operations import TEXT_OPERATIONS
 from thinkmeter.pricing.cost import Rates, Usage
 from thinkmeter.units import UNITS, Units
 
+STATED = "stated"
 MEANINGS = {
     "tier": "no price for the tier served",
     "region": "no price for the region",
@@ -18,6 +19,7 @@ MEANINGS = {
     "refusal": "the report does not say whether this refusal is of a billed kind",
     "search_preview": "the list lacks the higher fee of OpenAI's search previews",
     "usage": "the provider did not report what this model is priced by",
+    STATED: "the sender's own figure, which is not a bill",
     "other_units": "the price has a unit that is not measured",
 }
 _MEDIA_OUTPUT = ("output_audio_tokens", "output_image_tokens", "output_video_tokens")

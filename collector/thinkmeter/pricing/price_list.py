@@ -3,11 +3,11 @@
 import json
 from datetime import datetime
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, Provider, TieredPrices, _providers_from_raw
+from genai_prices.types import ModelInfo, ModelPrice, Provider, StartDateConstraint, TieredPrices, _providers_from_raw
 from genai_prices.units import UnitRegistry, _get_registry
 
 from thinkmeter.pricing.cards import Card, estimated
@@ -35,6 +35,19 @@ class PriceList:
     def __init__(self, providers: list[Provider] | None = None) -> None:
         self._providers = get_snapshot().providers if providers is None else providers
         self._find = lru_cache(maxsize=4096)(self._search)
+
+    @cached_property
+    def _hours(self) -> list[Any]:
+        """Each rule of the list that is not a start date, such as off-peak hours."""
+        models = [model for provider in self._providers for model in provider.models]
+        conditional: list[Any] = [price for model in models if isinstance(model.prices, list) for price in model.prices]
+        conditional += [variant for model in models for variant in model.price_variants or ()]
+        rules = {repr(price.constraint): price.constraint for price in conditional}
+        return [rule for rule in rules.values() if rule is not None and not isinstance(rule, StartDateConstraint)]
+
+    def hours_in_force(self, when: datetime) -> tuple[bool, ...]:
+        """Two times of one UTC day for which this is the same have the same prices."""
+        return tuple(rule.active(when) for rule in self._hours)
 
     def _search(self, provider: str, model: str) -> tuple[ModelInfo, bool] | None:
         """The model, and whether it is the provider's own entry rather than one borrowed from its maker."""

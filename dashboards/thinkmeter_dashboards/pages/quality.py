@@ -7,6 +7,7 @@ from thinkmeter_analysis.quality.gaps import (
     Gap,
     LostSpans,
     UnknownRoute,
+    UnreadRecords,
     data_quality,
 )
 from thinkmeter_dashboards.expiry import notes_expiry
@@ -41,6 +42,7 @@ def _cards(view: View) -> list[Node]:
         Column("advice", lambda loss: loss.advice, "What to change"),
     ]
     return [
+        _unread(view, quality.unread) if quality.unread else None,
         _unknown_routes(view, quality.unknown_routes) if quality.unknown_routes else None,
         _estimates(view, quality.estimates) if quality.estimates else None,
         _tasks_without_calls(view, of_tasks) if of_tasks else None,
@@ -51,6 +53,20 @@ def _cards(view: View) -> list[Node]:
             table(view, "Lost spans", losses, quality.losses, nothing="No span was rejected or dropped in this range."),
         ),
     ]
+
+
+def _unread(view: View, unread: list[UnreadRecords]) -> Node:
+    columns: list[Column[UnreadRecords]] = [
+        filter_column(view, "service", lambda row: row.service),
+        filter_column(view, "instrumentation", lambda row: row.instrumentation),
+        Column("signal", lambda row: row.signal),
+        Column("records", lambda row: row.records, unit="count"),
+        Column("last_seen_at", lambda row: row.last_seen_at, "Last seen"),
+        Column("attributes", lambda row: ", ".join(row.attributes)),
+        Column("advice", lambda row: row.advice, "What to change"),
+    ]
+    about = "These spans and log records have token counts and became no call. They are in no cost."
+    return card("Unread records", note(about), table(view, "Unread records", columns, unread))
 
 
 def _unknown_routes(view: View, routes: list[UnknownRoute]) -> Node:

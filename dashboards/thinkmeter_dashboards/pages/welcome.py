@@ -28,7 +28,11 @@ def render(view: View) -> list[Node]:
                 "Anthropic, Gemini, Bedrock and OpenRouter calls are recorded the same way. "
                 "If this service has tokens, set THINKMETER_TOKEN to one with the ingest role."
             ),
-            note(f"Already on OpenTelemetry? Send traces to {endpoint}/v1/traces."),
+            note(
+                f"Already on OpenTelemetry, a gateway or a coding agent? Send its traces and logs to {endpoint}. "
+                "Data quality lists what arrives and cannot be read."
+            ),
+            note("To load past calls from LiteLLM, Langfuse or a table of your own, run thinkmeter import FILE."),
             note("This page fills in when the first call arrives. To look around first, run thinkmeter serve --demo."),
         ),
     ]

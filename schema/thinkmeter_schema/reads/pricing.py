@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 
 from thinkmeter.pricing.choice import PERIOD_S
+from thinkmeter.pricing.doubts import STATED
 from thinkmeter_schema.query.measures import GENERATES_TEXT, HAS_USAGE
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
@@ -71,4 +72,6 @@ def _is_priceable(reader: Reader, query: Query, only_unpriced: bool) -> str:
     return f"""{reader.where_sql(query)}
         AND ({HAS_USAGE} OR (finish = 'completed' AND NOT {GENERATES_TEXT}))
         AND cost_source != 'reported'
+        -- The sender knew what was cached, and we do not.
+        AND unpriced_parts != 'caching,{STATED}'
         AND {"cost_pico IS NULL" if only_unpriced else "true"}"""

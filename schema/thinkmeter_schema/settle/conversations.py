@@ -18,8 +18,8 @@ _FROM_REQUEST = ("trace_id", "span_id", "parent_id", "started_us", "attempt", "t
 def calls_of_conversation(records: list[Span]) -> Iterator[Span]:
     context = Span()
     unanswered: list[Span] = []
-    refused: list[Span] = []
-    last_request = None
+    ended: list[Span] = []
+    last_request: Span | None = None
     for record in map(copy, sorted(records, key=attrgetter("ended_us", "span_id"))):
         fill(record, context, _FROM_CONTEXT)
         if record.role == "detail":
@@ -27,10 +27,10 @@ def calls_of_conversation(records: list[Span]) -> Iterator[Span]:
         elif record.role == "result":
             yield _answered(unanswered.pop(), record) if unanswered else record
         else:
-            if refused and refused[-1] is last_request and refused[-1].attempt < record.attempt:
-                refused.pop()  # It was tried again, and the attempts are one call.
-            (unanswered if record.finish == "pending" else refused).append(last_request := record)
-    yield from refused
+            if last_request and last_request.finish in ("error", "timeout") and last_request.attempt < record.attempt:
+                ended.pop()  # It was tried again, and the attempts are one call.
+            (unanswered if record.finish == "pending" else ended).append(last_request := record)
+    yield from ended
     for request in unanswered:
         if request is not last_request:
             request.finish = "cancelled"
@@ -39,6 +39,4 @@ def calls_of_conversation(records: list[Span]) -> Iterator[Span]:
 
 def _answered(request: Span, result: Span) -> Span:
     take(result, request, _FROM_REQUEST)
-    if result.first_token_us is not None:
-        result.first_token_us += request.ended_us - request.started_us
     return result

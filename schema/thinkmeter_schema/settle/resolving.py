@@ -43,7 +43,9 @@ def resolve(report_ids: Iterable[SpanId], spans: Spans) -> Iterator[Resolution]:
     for group in join_twins(join_nested(calls, spans), spans):
         if reached_provider(group):
             own = [detail for span in group for key in (span.job, id_of(span)) for detail in details.get(key, ())]
-            yield _with_task(ResolvedCall(*_report_values(merge(group, own)), len(group)), group, ancestry)
+            call = ResolvedCall(*_report_values(merge(group, own)))
+            call.reports = len(group)
+            yield _with_task(call, group, ancestry)
         else:
             yield Resolution(None, group, None)
 

@@ -32,10 +32,13 @@ def add_filed_under(session: Session, keys: Sequence[int], cause: Cause) -> None
         )
 
 
+def add(session: Session, addresses: str) -> None:
+    """`addresses` selects batches and the hashes of spans."""
+    session.run(f"INSERT INTO revisits SELECT 1, *, {_NOW_MS} FROM ({addresses})")
+
+
 def add_edition(session: Session, edition: int) -> None:
-    session.run(
-        f"INSERT INTO revisits SELECT 1, batch, {SPAN_HASH_SQL}, {_NOW_MS} FROM spans WHERE edition = {edition}"
-    )
+    add(session, f"SELECT batch, {SPAN_HASH_SQL} FROM spans WHERE edition = {edition}")
 
 
 def next_generation(session: Session) -> Cause | None:
@@ -69,5 +72,5 @@ def set_aside(session: Session, span: Span, error: str) -> None:
 
 def retry_set_aside(session: Session) -> None:
     if session.value("SELECT count() FROM set_aside"):
-        session.run(f"INSERT INTO revisits SELECT 1, batch, span_hash, {_NOW_MS} FROM set_aside")
+        add(session, "SELECT batch, span_hash FROM set_aside")
         session.run("TRUNCATE TABLE set_aside")

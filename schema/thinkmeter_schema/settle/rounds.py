@@ -92,6 +92,14 @@ class Rounds:
         self._writer.check_lead()
         revisits.finish(self._session, cause.generation)
 
+    def take_back(self, reports: str) -> None:
+        """A round that removes the calls with the ids of these spans. `reports` is a query from its FROM on."""
+        number = _new_round_number()
+        self._session.stage("settled_reports", f"SELECT started_us, span_id, trace_id {reports}")
+        call_rows.take_back(self._session, self._horizon_us)
+        self._stage_tasks(number)
+        self._writer.commit(number, Cause(0))
+
     def _settle_solitary(self, spans: int, cause: Cause) -> tuple[str, int]:
         """Which of the spans in `arrived` are left, and how many. If this round fails, that is all of them."""
         number = _new_round_number()

@@ -18,8 +18,8 @@ _SAME_FAILURE_US = 1_000_000
 # A call with more sources than this can still be found, but stops looking itself, which would take quadratic time.
 _MOST_SOURCES = 16
 _MOST_NEIGHBOURS = 16
-# LiteLLM gives its client this in place of the id from a provider whose API it translates.
-_MADE_UP_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# LiteLLM makes these up in place of the provider's id. The second is its routing data, in base64.
+_MADE_UP_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|resp_bGl0ZWxsbT.*")
 
 
 class Place(msgspec.Struct, frozen=True, gc=False):

@@ -1,4 +1,4 @@
-"""The one way in for spans, and for the counts of those that were lost."""
+"""The one way in for spans, and for what is known of those that were lost or could not be read."""
 
 from collections.abc import Iterable
 
@@ -22,6 +22,20 @@ class Loss(msgspec.Struct, array_like=True):
     service: str
     reason: str
     spans: int
+
+
+class Unread(msgspec.Struct, array_like=True):
+    """A record that had token counts and became no call."""
+
+    id: int
+    at_us: int
+    service: str
+    instrumentation: str
+    signal: str
+    attributes: list[str]
+    """Their names only."""
+    repeats_trace: str | None
+    """Set for a record that only repeats the calls of this trace, if it has any."""
 
 
 def add_spans(store: Store, spans: Iterable[Span]) -> None:
@@ -50,3 +64,7 @@ def load_erased_names(store: Store) -> None:
 
 def add_losses(store: Store, losses: Iterable[Loss]) -> None:
     store.insert("losses", Loss.__struct_fields__, losses)
+
+
+def add_unread(store: Store, records: Iterable[Unread]) -> None:
+    store.insert("unread", Unread.__struct_fields__, records)

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import time
+from base64 import b64decode
 from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -14,12 +15,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from thinkmeter_service.access.settings import Role, Token, digest
 from thinkmeter_service.api.common import as_json
-from thinkmeter_service.otlp_http import refusal
+from thinkmeter_service.otlp_http import LANGFUSE_PATH, OTLP_PATHS, refusal
 
 TOKEN_COOKIE = "thinkmeter_token"
 OPEN_PATHS = ("/healthz", "/login", "/login/oidc", "/login/callback", "/logout")
 _READS = ("GET", "HEAD")
-_INGEST_PATHS = re.compile(r"/v1/(traces|logs|metrics)|/api/v1/tasks/.+/outcome")
+_OUTCOME_PATH = re.compile(r"/api/v1/tasks/.+/outcome")
 # Dash asks for a page with a POST.
 _PAGE_CALLBACK = "/ui/_dash-update-component"
 _HEADERS = {"x-content-type-options": "nosniff", "x-frame-options": "DENY", "referrer-policy": "same-origin"}
@@ -40,7 +41,7 @@ def is_loopback(host: str) -> bool:
 def role_needed(method: str, path: str) -> Role:
     if method in _READS or path == _PAGE_CALLBACK:
         return "read"
-    return "ingest" if _INGEST_PATHS.fullmatch(path) else "admin"
+    return "ingest" if path in OTLP_PATHS or _OUTCOME_PATH.fullmatch(path) else "admin"
 
 
 class Keys:
@@ -55,6 +56,14 @@ class Keys:
     def bearer(self, authorization: str) -> Caller | None:
         scheme, _, token = authorization.partition(" ")
         return self.holder(token) if scheme.lower() == "bearer" else None
+
+    def basic(self, authorization: str) -> Caller | None:
+        """The Langfuse SDK sends its secret key as a password."""
+        scheme, _, encoded = authorization.partition(" ")
+        try:
+            return self.holder(b64decode(encoded).decode().partition(":")[2]) if scheme.lower() == "basic" else None
+        except ValueError:
+            return None
 
     def refusal(self, caller: Caller | None, needed: Role) -> tuple[int, str] | None:
         if self.are_needed and caller is None:
@@ -93,7 +102,10 @@ class Gate:
         # Otherwise a web page could point its own name at 127.0.0.1 and read everything.
         if not self._keys.are_needed and not is_loopback(re.sub(r":\d+$", "", host).strip("[]").lower()):
             return 403, "Without tokens, this service answers only to localhost and loopback addresses"
-        caller = self._keys.bearer(request.headers.get("authorization", ""))
+        authorization = request.headers.get("authorization", "")
+        caller = self._keys.bearer(authorization) or (
+            self._keys.basic(authorization) if path == LANGFUSE_PATH else None
+        )
         if caller is None and request.method not in _READS and self._is_cross_site(request, host):
             return 403, "A page of another site may not write here"
         if path in OPEN_PATHS:
@@ -121,9 +133,7 @@ class Gate:
         path = request.scope["path"]
         if status == 401 and request.method in _READS and "text/html" in request.headers.get("accept", ""):
             return RedirectResponse(f"/login?{urlencode({'next': f'{path}?{request.url.query}'})}", 303)
-        response = (
-            refusal(request, status, message) if path.startswith("/v1/") else as_json({"detail": message}, status)
-        )
+        response = refusal(request, status, message) if path in OTLP_PATHS else as_json({"detail": message}, status)
         if status == 401:
             response.headers["www-authenticate"] = "Bearer"
         return response

@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
@@ -103,6 +105,25 @@ class Client:
             finally:
                 draft.unlink(missing_ok=True)
         typer.echo(f"Wrote {file}", err=True)
+
+
+def follow(client: Client, spans: int, stored_at: datetime) -> None:
+    """Show progress until the figures hold all that was stored by that time."""
+    shown_percent = -1
+    while True:
+        progress = client.get("progress", {})
+        is_done = datetime.fromisoformat(progress["as_of"]) >= stored_at
+        if progress["stalled_because"] and not is_done:
+            fail(f"Counting has stalled. The service keeps trying. {progress['stalled_because']}")
+        counted = spans if is_done else max(0, spans - progress["pending_spans"])
+        if (percent := 100 * counted // spans if spans else 100) > shown_percent:
+            typer.echo(f"Counted {counted:,} of {spans:,} spans ({percent}%)", err=True)
+            shown_percent = percent
+        if is_done:
+            break
+        time.sleep(0.5)
+    if progress["set_aside_spans"]:
+        typer.echo(f"{progress['set_aside_spans']:,} spans cannot be counted. See the Data quality page", err=True)
 
 
 def _explain(response: httpx2.Response) -> str:

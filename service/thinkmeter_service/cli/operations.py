@@ -1,7 +1,6 @@
 """Commands for tokens, backups, erasure and rebuilding."""
 
 import secrets
-import time
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Annotated
 import typer
 
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, fail
+from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, fail, follow
 
 app = typer.Typer()
 token = typer.Typer(no_args_is_help=True, help="Access tokens.")
@@ -67,7 +66,7 @@ def restore(
     client = Client(endpoint)
     with file.open("rb") as saved:
         restored = client.post("restore", content=saved)
-    _follow(client, restored["spans"], datetime.fromisoformat(restored["stored_at"]))
+    follow(client, restored["spans"], datetime.fromisoformat(restored["stored_at"]))
     (total,) = client.get("metrics", {"metrics": "calls", "replay": True})["rows"]
     typer.echo(
         f"Restored {restored['spans']:,} spans from {restored['taken_at']}. The store has {total['calls']:,} calls"
@@ -79,28 +78,9 @@ def rebuild(endpoint: Endpoint = ENDPOINT) -> None:
     """Derive all calls, tasks and totals again from the stored spans. The service goes on taking spans meanwhile."""
     client = Client(endpoint)
     begun = client.post("rebuild")
-    _follow(client, begun["spans"], datetime.fromisoformat(begun["began_at"]))
+    follow(client, begun["spans"], datetime.fromisoformat(begun["began_at"]))
     (total,) = client.get("metrics", {"metrics": "calls", "replay": True})["rows"]
     typer.echo(f"Rebuilt from {begun['spans']:,} spans. The store has {total['calls']:,} calls")
-
-
-def _follow(client: Client, spans: int, stored_at: datetime) -> None:
-    """Show progress until the figures hold all that was stored by that time."""
-    shown_percent = -1
-    while True:
-        progress = client.get("progress", {})
-        is_done = datetime.fromisoformat(progress["as_of"]) >= stored_at
-        if progress["stalled_because"] and not is_done:
-            fail(f"Counting has stalled. The service keeps trying. {progress['stalled_because']}")
-        counted = spans if is_done else max(0, spans - progress["pending_spans"])
-        if (percent := 100 * counted // spans if spans else 100) > shown_percent:
-            typer.echo(f"Counted {counted:,} of {spans:,} spans ({percent}%)", err=True)
-            shown_percent = percent
-        if is_done:
-            break
-        time.sleep(0.5)
-    if progress["set_aside_spans"]:
-        typer.echo(f"{progress['set_aside_spans']:,} spans cannot be counted. See the Data quality page", err=True)
 
 
 @app.command()

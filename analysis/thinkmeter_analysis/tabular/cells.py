@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal, InvalidOperation
 from functools import cache
 from typing import Any, Literal
 
 from dateutil import parser
 
+from thinkmeter_schema.times import from_microseconds, microseconds
+
 DateOrder = Literal["dmy", "mdy"]
 Separator = Literal[".", ","]
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})\b")
-_EXCEL_EPOCH = date(1899, 12, 30)
+# Seconds, or thousandths, millionths or billionths of them.
+_SINCE_1970 = re.compile(r"(\d{10})((?:\d{3}){0,3})(?:[.,](\d*))?")
+_EXCEL_DAYS = re.compile(r"[4-7]\d{4}([.,]\d+)?")
+_EXCEL_EPOCH = datetime.fromisoformat("1899-12-30")
 _DOLLAR = re.compile(r"US\$|USD|\$|[\s'’]", re.IGNORECASE)
 _NUMBERS = {
     ".": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d{1,4})?"),
     ",": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d{1,4})?"),
 }
+_WHOLE = re.compile(r"\+?([1-9]\d{0,2}(?:[.,\s'’]\d{2,3}){0,4}[.,\s'’]\d{3}|\d{1,19})(?:[.,]0+)?")
 _MAX_AMOUNT_USD = 10**10
 
 
@@ -25,11 +31,30 @@ class CellError(ValueError):
     """The message goes on from "Row 7, column: 'value' "."""
 
 
+def order_of(cells: Iterable[Any]) -> DateOrder | None:
+    """Whether the day or the month comes first, if these dates show it."""
+    pairs = {(int(found[1]), int(found[3])) for cell in cells if (found := _NUMERIC_DATE.match(str(cell)))}
+    day_first, month_first = any(first > 12 for first, _ in pairs), any(second > 12 for _, second in pairs)
+    return None if day_first == month_first else "dmy" if day_first else "mdy"
+
+
+def time_reader(order: Callable[[], DateOrder | None], zone: tzinfo) -> Callable[[Any], int]:
+    """Reads microseconds since 1970. A time without an offset is in `zone`. `order` is asked only if it matters."""
+
+    def read(cell: Any) -> int:
+        text = str(cell).strip("'\" ")
+        moment = _moment(text, order() if _NUMERIC_DATE.match(text) else None)
+        try:
+            return microseconds(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+        except ValueError:
+            raise CellError("has an offset from UTC of a day or more") from None
+
+    return read
+
+
 def date_reader(cells: Iterable[Any], order: DateOrder | None) -> Callable[[Any], date]:
     """Reads the UTC day. Whether 03/04 is March or April is told by the other dates, or by `order`."""
-    pairs = {(int(found[1]), int(found[3])) for cell in set(cells) if (found := _NUMERIC_DATE.match(str(cell)))}
-    day_first, month_first = any(first > 12 for first, _ in pairs), any(second > 12 for _, second in pairs)
-    order = order or (None if day_first == month_first else "dmy" if day_first else "mdy")
+    order = order or order_of(set(cells))
 
     @cache
     def read(cell: Any) -> date:
@@ -52,11 +77,12 @@ def _utc_day(moment: datetime) -> date:
         raise CellError("has an offset from UTC of a day or more") from None
 
 
-def _moment(text: str, order: DateOrder | None) -> date:
-    if re.fullmatch(r"\d{10}(\.0*)?", text):
-        return datetime.fromtimestamp(int(text[:10]), UTC)
-    if re.fullmatch(r"[4-7]\d{4}([.,]\d+)?", text):
-        return _EXCEL_EPOCH + timedelta(int(text[:5]))
+def _moment(text: str, order: DateOrder | None) -> datetime:
+    if since_1970 := _SINCE_1970.fullmatch(text):
+        fraction = (since_1970[2] + (since_1970[3] or ""))[:6].ljust(6, "0")
+        return from_microseconds(int(since_1970[1] + fraction))
+    if _EXCEL_DAYS.fullmatch(text):
+        return _EXCEL_EPOCH + timedelta(milliseconds=round(float(text.replace(",", ".")) * 86_400_000))
     try:
         return datetime.fromisoformat(text)
     except ValueError:
@@ -70,7 +96,7 @@ def _moment(text: str, order: DateOrder | None) -> date:
         # A part that the text leaves out would be taken from the default, so two defaults must agree.
         one, other = (
             parser.parse(text, default=default, dayfirst=bool(numeric) and order == "dmy")
-            for default in (datetime(2001, 1, 1, tzinfo=UTC), datetime(2002, 2, 2, tzinfo=UTC))
+            for default in map(datetime.fromisoformat, ("2001-01-01", "2002-02-02"))
         )
     except (ValueError, ArithmeticError):
         raise CellError("is not a date") from None
@@ -87,8 +113,9 @@ def _bare(cell: Any) -> str:
 
 def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator | None) -> Callable[[Any], Decimal]:
     """Whether 1,234 is over a thousand is told by the other amounts, or by `decimal`."""
-    texts = {_bare(cell) for cell in cells if isinstance(cell, str)}
-    fitting = [mark for mark, pattern in _NUMBERS.items() if all(map(pattern.fullmatch, texts))]
+    fitting = list(_NUMBERS)
+    for text in (_bare(cell) for cell in cells if isinstance(cell, str)):
+        fitting = [mark for mark in fitting if _NUMBERS[mark].fullmatch(text)]
     mark = decimal or (fitting[0] if len(fitting) == 1 else None)
 
     def read(cell: Any) -> Decimal:
@@ -109,3 +136,13 @@ def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator 
         return amount
 
     return read
+
+
+def read_count(cell: Any) -> int:
+    """A whole number, so a mark before three digits separates thousands."""
+    text = str(cell)
+    if text.isascii() and text.isdigit() and len(text) < 20:
+        return int(text)
+    if not (whole := _WHOLE.fullmatch(text.strip("' "))):
+        raise CellError("is not a whole number from 0 up")
+    return int(re.sub(r"\D", "", whole[1]))

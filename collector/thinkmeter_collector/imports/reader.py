@@ -1,0 +1,124 @@
+"""The command's half of an import: a file to batches of calls, with no content in them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from thinkmeter_analysis.tabular.cells import DateOrder, Separator
+from thinkmeter_analysis.tabular.streams import Stream, key_of, open_stream
+from thinkmeter_analysis.tabular.tables import TableError
+from thinkmeter_collector.imports.cells import Cells, Refused, Skipped
+from thinkmeter_collector.imports.formats import Format, format_of, ids_from, missing_from
+from thinkmeter_collector.imports.rows import CALL_FIELDS, Refusal
+from thinkmeter_collector.limits import MAX_IMPORTED_ROWS
+from thinkmeter_collector.normalise import gather
+from thinkmeter_collector.sources import AttributeMapping, Rules, splits_of
+from thinkmeter_collector.wire import Fields
+
+BATCH_ROWS = 10_000
+_IDENTITY = ("started_us", "model", "input_tokens", "output_tokens", "tenant", "user", "task_id")
+_UNKNOWN_FORMAT = (
+    "The columns are not those of LiteLLM's spend logs, Langfuse's observations or the plain format. "
+    "That needs started_at, model, input_tokens and output_tokens"
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    rules: Rules
+    local_zone: tzinfo
+    zone: tzinfo | None = None
+    date_order: DateOrder | None = None
+    decimal: Separator | None = None
+
+
+@dataclass
+class Batch:
+    calls: list[Fields] = field(default_factory=list)
+    refused: list[Refusal] = field(default_factory=list)
+    skipped: Counter[str] = field(default_factory=Counter)
+    share_read: float = 1
+
+
+def _open(path: Path, keys: set[str]) -> AbstractContextManager[Stream]:
+    return open_stream(path, lambda columns: format_of(columns) is not None, keys.__contains__, MAX_IMPORTED_ROWS)
+
+
+class Outline(NamedTuple):
+    format: Format
+    columns: list[str]
+    has_header: bool
+
+
+def look_at(path: Path) -> Outline:
+    """Raises TableError."""
+    with _open(path, set()) as stream:
+        if (form := format_of(stream.columns)) is None:
+            raise TableError(_UNKNOWN_FORMAT)
+        return Outline(form, stream.columns, stream.has_header)
+
+
+def check_columns(outline: Outline, rules: Rules) -> list[str]:
+    """Raises TableError if one is missing. Returns those of a plain file that are not read, which may be misspelt."""
+    given = {*outline.columns, *(key_of(field) for field, _ in rules)}
+    if outline.has_header and (missing := missing_from(given, outline.format.needs)):
+        raise TableError(f"The file reads as {outline.format.title}, and has no column {' or '.join(missing)}")
+    read = outline.format.keys | set(_mapped_columns(rules).values())
+    return [key for key in outline.columns if key not in read] if outline.format.name == "plain" else []
+
+
+def _mapped_columns(rules: Rules) -> dict[str, str]:
+    """The key of each column that the rules may mean."""
+    return {column: key_of(column) for _, name in rules for column, _ in splits_of(name)}
+
+
+def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
+    """Raises TableError if the rest of the file cannot be read."""
+    mapping, mapped = AttributeMapping(options.rules, False), _mapped_columns(options.rules)
+
+    def whole_column(key: str) -> Iterator[Any]:
+        with _open(path, {key}) as again:
+            yield from (row[key] for _, row in again.rows if row and row.get(key) not in (None, ""))
+
+    with _open(path, form.keys | set(mapped.values())) as stream:
+        zone = options.zone or (UTC if form.is_in_utc else options.local_zone)
+        cells = Cells(whole_column, stream.separator, zone, options.date_order, options.decimal)
+        batch, alike_rows = Batch(), Counter[int]()
+        for count, (number, row) in enumerate(stream.rows, 1):
+            if count > MAX_IMPORTED_ROWS:
+                raise TableError(f"The file has more than {MAX_IMPORTED_ROWS:,} rows. Split it")
+            try:
+                if row is None:
+                    raise Refused("it is not a JSON object")
+                cells.row = row
+                fields = {name: value for name, value in form.read(cells).items() if value is not None and value != ""}
+                if mapped:
+                    fields |= mapping.of_values({column: row.get(key) for column, key in mapped.items()})
+                batch.calls.append(_finished(fields, alike_rows) | {"row": number})
+            except Refused as refused:
+                batch.refused.append(Refusal(number, str(refused)))
+            except Skipped as skipped:
+                batch.skipped[str(skipped)] += 1
+            if count % BATCH_ROWS == 0:
+                batch.share_read = stream.share_read(number)
+                yield batch
+                batch = Batch()
+        yield batch
+
+
+def _finished(fields: Fields, alike_rows: Counter[int]) -> Fields:
+    if "fault" in fields:
+        raise Refused(fields["fault"])
+    if not fields.keys() <= CALL_FIELDS:
+        gather(fields)
+        fields = {name: value for name, value in fields.items() if name in CALL_FIELDS}
+    if "trace_id" not in fields:
+        # Rows that are alike in all this are different calls, told apart by their order.
+        facts = [fields.get(name) for name in _IDENTITY]
+        alike_rows[key := hash(tuple(facts))] += 1
+        fields |= ids_from(*facts, alike_rows[key])
+    return fields

@@ -1,0 +1,123 @@
+"""The service's half of an import: calls as the command sends them, to checked and priced rows."""
+
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Required, TypedDict
+
+import msgspec
+from msgspec import Meta
+
+from thinkmeter.fields import Span
+from thinkmeter.operations import CALL_OPERATIONS
+from thinkmeter.pricing import to_usd
+from thinkmeter.units import UNITS
+from thinkmeter_collector.calls import Terms, complete_call
+from thinkmeter_collector.dialects.corrections import finish_is_told_by_the_cap
+from thinkmeter_collector.dialects.dialect import Dialect
+from thinkmeter_collector.limits import MAX_TAGS, MAX_TOKENS, InvalidSpan
+from thinkmeter_collector.wire import Fields
+from thinkmeter_schema.names import clean_name
+from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS
+
+FormatName = Literal["litellm", "langfuse", "plain"]
+# A report that was sent at the time outranks a row about the same call.
+DIALECTS = {
+    "litellm": Dialect("import.litellm", 15, is_gateway=True),
+    "langfuse": Dialect("import.langfuse", 10, (finish_is_told_by_the_cap,)),
+    "plain": Dialect("import.plain", 10),
+}
+
+_Count = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+_SpanId = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
+_NAMES = frozenset(
+    {*TASK_FIELDS, "service", "environment", "account", "provider", "request_model", "model", "name", "response_id"}
+    | {"effort", "thinking_level", "tier", "region", "error_type"}
+) - {"tags"}
+_LOWER_CASE = ("effort", "thinking_level", "tier", "region")
+_HINTS = ("finish_word", "thinking_type")
+_TYPES: dict[str, Any] = {
+    "row": Required[int],
+    "trace_id": Required[Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]],
+    "span_id": Required[_SpanId],
+    "parent_id": _SpanId,
+    "started_us": Required[int],
+    "ended_us": Required[int],
+    "role": Literal["call", "cached"],
+    "operation": Required[Literal[tuple(sorted(set(CALL_OPERATIONS.values())))]],
+    "http_status": Annotated[int, Meta(ge=100, le=599)],
+    "budget_tokens": Annotated[int, Meta(ge=-1, le=MAX_TOKENS)],
+    **dict.fromkeys((*TOKEN_FIELDS, "max_output_tokens"), _Count),
+    **dict.fromkeys((*_NAMES, *_HINTS, "flags", "tags", "units"), str),
+    **dict.fromkeys(("reported_cost_usd", "stated_cost_usd", "usage_cost_usd"), Decimal),
+}
+CALL_FIELDS = frozenset(_TYPES)
+"""All that the command sends of a row, and all that the service takes."""
+_decode_call = msgspec.json.Decoder(TypedDict("Call", _TYPES, total=False)).decode  # type: ignore[operator]
+_decode_tags = msgspec.json.Decoder(Annotated[dict[str, str], Meta(max_length=MAX_TAGS)]).decode
+_decode_units = msgspec.json.Decoder(dict[str, Annotated[float, Meta(gt=0, le=MAX_TOKENS)]]).decode
+_NOT_STORED = CALL_FIELDS - set(Span.__struct_fields__)
+
+
+class Refusal(msgspec.Struct):
+    row: int
+    cause: str
+
+
+class Outcome(msgspec.Struct):
+    """Of some rows, before any that repeat a stored call are merged with it."""
+
+    calls: int = 0
+    cost_usd: Decimal = Decimal()
+    calls_without_cost: int = 0
+    cache_hits: int = 0
+    refused: list[Refusal] = []
+
+
+class Calls(msgspec.Struct):
+    import_id: Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]
+    format: FormatName
+    service: str
+    calls: list[msgspec.Raw]
+
+
+class _Numbered(msgspec.Struct):
+    row: int
+
+
+def rows_of(given: Calls, terms: Terms) -> tuple[list[Span], Outcome]:
+    """Raises msgspec.ValidationError for a call without its row's number."""
+    dialect, service = DIALECTS[given.format], clean_name(given.service)
+    rows, outcome, cost_pico = [], Outcome(), 0
+    for encoded in given.calls:
+        try:
+            span, hints = _span(_decode_call(encoded))
+            terms.check_times(span.started_us, span.ended_us, "the call")
+            span.import_id, span.instrumentation, span.service = given.import_id, dialect.scope, span.service or service
+            span.seeks_twins, span.at_gateway = True, dialect.is_gateway
+            if span.task_id or span.task_type:
+                span.task_id, span.task_type = span.task_id or span.trace_id, span.task_type or span.service
+            complete_call(span, hints, None, dialect, terms.prices)
+        except (InvalidSpan, msgspec.DecodeError) as fault:
+            outcome.refused.append(Refusal(msgspec.json.decode(encoded, type=_Numbered).row, str(fault)))
+            continue
+        rows.append(span)
+        if span.role == "cached":
+            outcome.cache_hits += 1
+        elif span.cost_pico is None:
+            outcome.calls_without_cost += 1
+        else:
+            cost_pico += span.cost_pico
+    outcome.calls, outcome.cost_usd = len(rows) - outcome.cache_hits, to_usd(cost_pico)
+    return rows, outcome
+
+
+def _span(fields: Fields) -> tuple[Span, Fields]:
+    hints = {name: str(fields.pop(name)) for name in _NOT_STORED.intersection(fields)}
+    for name in _NAMES.intersection(fields):
+        fields[name] = clean_name(fields[name].lower() if name in _LOWER_CASE else fields[name])
+    fields["span_id"], fields["parent_id"] = int(fields["span_id"], 16), int(fields.get("parent_id", "0"), 16)
+    if "tags" in fields:
+        tags = {clean_name(name): clean_name(value) for name, value in _decode_tags(fields["tags"]).items()}
+        fields["tags"] = msgspec.json.encode(tags).decode()
+    if "units" in fields and not _decode_units(fields["units"]).keys() <= UNITS.keys():
+        raise InvalidSpan("units has a name that we do not know")
+    return Span(**fields), hints
