@@ -62,7 +62,7 @@ class Refusal(msgspec.Struct):
     cause: str
 
 
-class Outcome(msgspec.Struct):
+class BatchOutcome(msgspec.Struct):
     """Of some rows, before any that repeat a stored call are merged with it."""
 
     calls: int = 0
@@ -83,10 +83,10 @@ class _Numbered(msgspec.Struct):
     row: int
 
 
-def rows_of(given: Calls, terms: Terms) -> tuple[list[Span], Outcome]:
+def rows_of(given: Calls, terms: Terms) -> tuple[list[Span], BatchOutcome]:
     """Raises msgspec.ValidationError for a call without its row's number."""
     dialect, service = DIALECTS[given.format], clean_name(given.service)
-    rows, outcome, cost_pico = [], Outcome(), 0
+    rows, outcome, cost_pico = [], BatchOutcome(), 0
     for encoded in given.calls:
         try:
             span, hints = _span(_decode_call(encoded))

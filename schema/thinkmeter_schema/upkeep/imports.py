@@ -15,7 +15,7 @@ from thinkmeter_schema.store.records import Records, audit_changes, commit
 from thinkmeter_schema.times import from_microseconds
 
 
-class Import(msgspec.Struct):
+class CallImport(msgspec.Struct):
     id: str
     """The start of the file's digest."""
     name: str
@@ -30,17 +30,17 @@ class Import(msgspec.Struct):
     last_at: datetime | None = None
 
 
-def _records(store: Store) -> Records[Import]:
-    return Records(store, "call_import", Import)
+def _records(store: Store) -> Records[CallImport]:
+    return Records(store, "call_import", CallImport)
 
 
-def get(store: Store, import_id: str) -> Import:
+def get(store: Store, import_id: str) -> CallImport:
     if (found := _records(store).get(import_id)) is None:
         raise NotFound(f"No import has the id {import_id!r}")
     return found
 
 
-def listed(store: Store) -> list[Import]:
+def listed(store: Store) -> list[CallImport]:
     """The latest first."""
     return sorted(_records(store).all().values(), key=lambda record: record.at, reverse=True)
 
@@ -53,10 +53,10 @@ def is_done(store: Store, import_id: str) -> bool:
 def begin(store: Store, import_id: str, name: str, form: str, by: str) -> None:
     if (earlier := _records(store).get(import_id)) and earlier.state == "undoing":
         raise Invalid("An earlier import of this file is being undone. Try again when that is done")
-    _note(store, Import(import_id, name, form, by, datetime.now(UTC), "unfinished"), by, "import")
+    _note(store, CallImport(import_id, name, form, by, datetime.now(UTC), "unfinished"), by, "import")
 
 
-def end(store: Store, import_id: str, *, is_whole: bool) -> Import:
+def end(store: Store, import_id: str, *, is_whole: bool) -> CallImport:
     record = require_open(store, import_id)
     record.rows, *times_us = store.rows(
         f"""SELECT uniqExact(cityHash64(trace_id, span_id)), minOrNull(started_us), maxOrNull(started_us)
@@ -68,18 +68,18 @@ def end(store: Store, import_id: str, *, is_whole: bool) -> Import:
     return record
 
 
-def require_open(store: Store, import_id: str) -> Import:
+def require_open(store: Store, import_id: str) -> CallImport:
     if (record := get(store, import_id)).state in ("undoing", "undone"):
         raise Invalid("This import was undone while it ran")
     return record
 
 
-def _note(store: Store, record: Import, by: str, action: str) -> None:
+def _note(store: Store, record: CallImport, by: str, action: str) -> None:
     entry = audit_changes(store, by, action, id=record.id, name=record.name)
     commit(store, _records(store).changes({record.id: record}) + entry)
 
 
-def undo(store: Store, settler: Settler, import_id: str, by: str) -> Import:
+def undo(store: Store, settler: Settler, import_id: str, by: str) -> CallImport:
     """A call that was also reported in another way stays, as the other reports give it."""
     record = get(store, import_id)
     with settler.paused():

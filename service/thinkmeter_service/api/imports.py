@@ -8,13 +8,13 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_collector.imports.rows import DIALECTS, Calls, FormatName, Outcome, rows_of
+from thinkmeter_collector.imports.rows import DIALECTS, BatchOutcome, Calls, FormatName, rows_of
 from thinkmeter_collector.limits import MAX_BODY_BYTES
 from thinkmeter_collector.sources import mapping_for
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.upkeep import imports
-from thinkmeter_schema.upkeep.imports import Import
+from thinkmeter_schema.upkeep.imports import CallImport
 from thinkmeter_service.api.common import CurrentService, Who, as_json, read_body
 from thinkmeter_service.api.schemas import answers
 from thinkmeter_service.service import Service
@@ -47,14 +47,14 @@ class Ended(msgspec.Struct):
     """The figures hold the import once they are as of this time."""
 
 
-class Imports(msgspec.Struct):
-    rows: list[Import]
+class CallImports(msgspec.Struct):
+    rows: list[CallImport]
 
 
-@router.get("/imports", responses=answers(Imports))
+@router.get("/imports", responses=answers(CallImports))
 def list_imports(service: CurrentService) -> Response:
     """The files that were imported, the latest first."""
-    return as_json(Imports(imports.listed(service.store)))
+    return as_json(CallImports(imports.listed(service.store)))
 
 
 @router.post("/imports", responses=answers(Plan))
@@ -67,14 +67,14 @@ def begin(service: CurrentService, who: Who, given: Beginning) -> Response:
     return as_json(Plan(is_imported, list(mapping.rules) if mapping else [], service.store.zone.key))
 
 
-@router.post("/imports/calls", responses=answers(Outcome))
+@router.post("/imports/calls", responses=answers(BatchOutcome))
 async def add_calls(service: CurrentService, request: Request, dry_run: bool = False) -> Response:
     """Price a batch of an import's calls and, unless this is a dry run, store them."""
     body = await read_body(request, MAX_BODY_BYTES)
     return as_json(await asyncio.to_thread(_add_calls, service, body, dry_run))
 
 
-def _add_calls(service: Service, body: bytes, dry_run: bool) -> Outcome:
+def _add_calls(service: Service, body: bytes, dry_run: bool) -> BatchOutcome:
     try:
         given = msgspec.json.decode(body, type=Calls)
         rows, outcome = rows_of(given, service.ingest.terms())
@@ -93,7 +93,7 @@ def end(service: CurrentService, id: str, given: Ending) -> Response:
     return as_json(Ended(datetime.now(UTC)))
 
 
-@router.post("/imports/{id}/undo", responses=answers(Import))
+@router.post("/imports/{id}/undo", responses=answers(CallImport))
 def undo(service: CurrentService, who: Who, id: str) -> Response:
     """Remove all that an import brought."""
     return as_json(imports.undo(service.store, service.settler, id, who))

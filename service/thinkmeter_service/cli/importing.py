@@ -20,7 +20,7 @@ from xxhash import xxh3_64
 from thinkmeter_analysis.tabular.cells import DateOrder, Separator
 from thinkmeter_analysis.tabular.tables import TableError
 from thinkmeter_collector.imports.reader import Batch, Options, check_columns, look_at, read_batches
-from thinkmeter_collector.imports.rows import Outcome
+from thinkmeter_collector.imports.rows import BatchOutcome
 from thinkmeter_service.cli.common import Client, follow
 
 _BATCHES_ON_THEIR_WAY = 2
@@ -47,7 +47,7 @@ class _Totals:
     refused: Counter[str] = field(default_factory=Counter)
     refused_rows: dict[str, list[int]] = field(default_factory=dict)
 
-    def add(self, batch: Batch, outcome: Outcome) -> None:
+    def add(self, batch: Batch, outcome: BatchOutcome) -> None:
         self.rows += len(batch.calls) + len(batch.refused) + batch.skipped.total()
         self.calls += outcome.calls
         self.cost_usd += outcome.cost_usd
@@ -121,14 +121,14 @@ def _import_file(client: Client, path: Path, choices: Choices, totals: _Totals) 
 
 def _send(
     client: Client, heading: dict[str, str], batches: Iterable[Batch], dry_run: bool
-) -> Iterator[tuple[Batch, Outcome]]:
+) -> Iterator[tuple[Batch, BatchOutcome]]:
     """The service prices and stores one batch while the next is read."""
     on_their_way: deque[tuple[Batch, Future[Any]]] = deque()
 
-    def answered(most_left: int) -> Iterator[tuple[Batch, Outcome]]:
+    def answered(most_left: int) -> Iterator[tuple[Batch, BatchOutcome]]:
         while len(on_their_way) > most_left:
             batch, answer = on_their_way.popleft()
-            yield batch, msgspec.convert(answer.result(), Outcome)
+            yield batch, msgspec.convert(answer.result(), BatchOutcome)
 
     with ThreadPoolExecutor(_BATCHES_ON_THEIR_WAY) as senders:
         try:
