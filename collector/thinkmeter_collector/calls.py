@@ -137,9 +137,9 @@ def _cost(span: Span, hints: Fields, prices: PriceBook) -> Cost:
     return cost
 
 
-def _amount(text: str) -> Decimal | None:
+def _amount(given: str | float) -> Decimal | None:
     try:
-        return amount if 0 <= (amount := Decimal(text)) <= MAX_CALL_COST_USD else None
+        return amount if 0 <= (amount := Decimal(str(given))) <= MAX_CALL_COST_USD else None
     except InvalidOperation:
         return None
 

@@ -43,7 +43,10 @@ def time_reader(order: Callable[[], DateOrder | None], zone: tzinfo) -> Callable
 
     def read(cell: Any) -> int:
         text = str(cell).strip("'\" ")
-        moment = _moment(text, order() if _NUMERIC_DATE.match(text) else None)
+        try:
+            moment = datetime.fromisoformat(text if text[4:5] == "-" else "")
+        except ValueError:
+            moment = _moment(text, order() if _NUMERIC_DATE.match(text) else None)
         try:
             return microseconds(moment if moment.tzinfo else moment.replace(tzinfo=zone))
         except ValueError:
@@ -140,6 +143,8 @@ def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator 
 
 def read_count(cell: Any) -> int:
     """A whole number, so a mark before three digits separates thousands."""
+    if type(cell) is int and cell >= 0:
+        return cell
     text = str(cell)
     if text.isascii() and text.isdigit() and len(text) < 20:
         return int(text)

@@ -6,33 +6,37 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 import msgspec
 
-from thinkmeter_analysis.tabular.tables import TableError, stream_csv
+from thinkmeter_analysis.tabular.tables import Table, TableError, stream_csv
 
 MAX_ROW_BYTES = 64 * 2**20
 MAX_JSON_DOCUMENT_BYTES = 256 * 2**20
 """JSON that is not one row to a line has to be read whole."""
-_PARQUET_BATCH_ROWS = 5000
+_PARQUET_BATCH_ROWS, _ROWS_LOOKED_AT = 5000, 20
 Row = dict[str, Any]
+Wanted = Mapping[str, str]
+"""For the key of each column that is to be read, the name that its cells get."""
+_decode_object = msgspec.json.Decoder(Row).decode
+_EMPTY = (None, "", "\\N")
 
 
 @dataclass(frozen=True)
 class Stream:
     columns: list[str]
-    """As `key_of` gives them. Of JSON, those of the first row."""
+    """As `key_of` gives them. Of JSON, those of the first rows."""
     has_header: bool
     separator: str
     rows: Iterator[tuple[int, Row | None]]
-    """Each with its number in the file, from 1. None for a line that is no JSON object."""
+    """Each with its number, from 1, and its wanted cells that are not empty. None if it is no JSON object."""
     share_read: Callable[[int], float]
     """Of the file, given the number of the last row."""
 
@@ -45,39 +49,42 @@ def key_of(name: str) -> str:
 
 @contextmanager
 def open_stream(
-    path: Path, is_header: Callable[[Collection[str]], bool], is_wanted: Callable[[str], bool], most_rows: int
+    path: Path, is_header: Callable[[Collection[str]], bool], wanted: Wanted, most_rows: int
 ) -> Iterator[Stream]:
-    """The format is told by the content. Other columns than the wanted ones may be left out. Raises TableError."""
+    """The format is told by the content. Raises TableError."""
     try:
         with path.open("rb") as file:
             start, size_bytes = file.read(4), path.stat().st_size
             file.seek(0)
             if start == b"PAR1":
-                yield _parquet(file, is_wanted)
+                yield _parquet(file, wanted)
             elif start.startswith((b"PK", b"%PDF")):
                 raise TableError("The file is not CSV, JSON Lines or Parquet. Save a workbook as CSV UTF-8")
             else:
                 text: Any = io.BufferedReader(gzip.GzipFile(fileobj=file)) if start[:2] == b"\x1f\x8b" else file
-                yield _text(text, is_header, most_rows, lambda _: 1 if file.closed else file.tell() / size_bytes)
+                yield _text(
+                    text, is_header, wanted, most_rows, lambda _: 1 if file.closed else file.tell() / size_bytes
+                )
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise TableError("The gzip file is damaged or cut short") from None
 
 
 def _text(
-    file: IO[bytes], is_header: Callable[[Collection[str]], bool], most_rows: int, share_read: Callable[[int], float]
+    file: IO[bytes],
+    is_header: Callable[[Collection[str]], bool],
+    wanted: Wanted,
+    most_rows: int,
+    share_read: Callable[[int], float],
 ) -> Stream:
     start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
     file.seek(0)
     if not start:
         raise TableError("The file is empty")
     if re.match(rb"\{|\[\s*[{\]]", start):
-        rows = _json_rows(file)
-        before = []
-        for numbered in rows:
-            before.append(numbered)
-            if numbered[1] or len(before) > 100:
-                break
-        return Stream(list(before[-1][1] or ()) if before else [], False, ",", chain(before, rows), share_read)
+        objects = _json_rows(file)
+        first = list(islice(objects, _ROWS_LOOKED_AT))
+        columns = list(dict.fromkeys(key_of(name) for _, row in first for name in row or ()))
+        return Stream(columns, False, ",", _picked(chain(first, objects), wanted), share_read)
     # A prompt can be far longer than the usual limit of a cell.
     csv.field_size_limit(MAX_ROW_BYTES)
     if (table := stream_csv(file, lambda columns: is_header([*map(key_of, columns)]), most_rows)) is None:
@@ -85,8 +92,24 @@ def _text(
     keys = [key_of(name) for name in table.columns if name]
     if len(set(keys)) < len(keys):
         raise TableError(f"Two columns are both named {max(keys, key=keys.count)}")
-    rows = ((number, dict(zip(keys, row.values(), strict=True))) for number, row in table.rows)
-    return Stream(keys, True, table.separator, rows, share_read)
+    return Stream(keys, True, table.separator, _csv_rows(table, wanted), share_read)
+
+
+def _csv_rows(table: Table, wanted: Wanted) -> Iterator[tuple[int, Row]]:
+    places = [(wanted[key], place) for place, key in enumerate(map(key_of, table.columns)) if key in wanted]
+    width = len(table.columns)
+    for number, cells in table.cells:
+        whole = cells if len(cells) >= width else [*cells, *[""] * width]
+        yield number, {name: cell for name, place in places if (cell := whole[place].strip()) not in _EMPTY}
+
+
+def _picked(rows: Iterator[tuple[int, Row | None]], wanted: Wanted) -> Iterator[tuple[int, Row | None]]:
+    name_of = lru_cache(maxsize=4096)(lambda column: wanted.get(key_of(column)))
+    for number, row in rows:
+        yield (
+            number,
+            row and {name: cell for column, cell in row.items() if (name := name_of(column)) and cell not in _EMPTY},
+        )
 
 
 class _Page(msgspec.Struct):
@@ -110,7 +133,7 @@ def _json_rows(file: IO[bytes]) -> Iterator[tuple[int, Row | None]]:
             continue
         row = _object(line.removeprefix(codecs.BOM_UTF8))
         if row and isinstance(row.get("data"), list):
-            yield from ((number, _keyed(item)) for item in row["data"])
+            yield from ((number, item if isinstance(item, dict) else None) for item in row["data"])
         else:
             yield number, row
 
@@ -127,16 +150,12 @@ def _items(document: bytes) -> list[msgspec.Raw]:
 
 def _object(text: bytes | msgspec.Raw) -> Row | None:
     try:
-        return _keyed(msgspec.json.decode(text))
+        return _decode_object(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _keyed(row: Any) -> Row | None:
-    return dict(zip(map(key_of, row), row.values(), strict=True)) if isinstance(row, dict) else None
-
-
-def _parquet(file: IO[bytes], is_wanted: Callable[[str], bool]) -> Stream:
+def _parquet(file: IO[bytes], wanted: Wanted) -> Stream:
     import pyarrow as arrow
     from pyarrow import parquet
 
@@ -147,11 +166,17 @@ def _parquet(file: IO[bytes], is_wanted: Callable[[str], bool]) -> Stream:
         return column.to_pylist(maps_as_pydicts="lossy")
 
     def rows() -> Iterator[Row]:
-        wanted = [name for name in table.schema_arrow.names if is_wanted(key_of(name))]
+        read = [name for name in table.schema_arrow.names if key_of(name) in wanted]
         try:
-            for batch in table.iter_batches(_PARQUET_BATCH_ROWS, columns=wanted, use_threads=False):
-                keys = list(map(key_of, batch.schema.names))
-                yield from (dict(zip(keys, row, strict=True)) for row in zip(*map(values, batch.columns), strict=True))
+            for batch in table.iter_batches(_PARQUET_BATCH_ROWS, columns=read, use_threads=False):
+                names = [wanted[key_of(name)] for name in batch.schema.names]
+                for cells in zip(*map(values, batch.columns), strict=True):
+                    # pandas writes a missing number as NaN, which does not equal itself.
+                    yield {
+                        name: cell
+                        for name, cell in zip(names, cells, strict=True)
+                        if cell not in _EMPTY and cell == cell
+                    }
         except (arrow.ArrowException, OSError) as error:
             raise TableError(f"The Parquet file is damaged: {error}") from None
 

@@ -29,9 +29,21 @@ class TableError(ValueError):
 class Table:
     columns: list[str]
     """In lower case, with _ between words."""
-    rows: Iterator[tuple[int, dict[str, Any]]]
-    """Each with its number in the file, from 1, and a cell for every column that has a name."""
+    cells: Iterator[tuple[int, Sequence[Any]]]
+    """The rows below the header as they are, each with its number in the file, from 1."""
     separator: str
+
+    @property
+    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The same, with a trimmed cell for every column that has a name."""
+        blank_record = dict.fromkeys(filter(None, self.columns), "")
+        for number, cells in self.cells:
+            named = zip(self.columns, cells, strict=False)
+            yield number, blank_record | {name: _trimmed(cell) for name, cell in named if name}
+
+
+def _trimmed(cell: Any) -> Any:
+    return cell.strip() if isinstance(cell, str) else cell
 
 
 def column_name(cell: object) -> str:
@@ -48,32 +60,31 @@ def table_of(
         raise TableError(f"The table has more than {MAX_NAMED_COLUMNS:,} columns")
     if repeated := [name for name, count in names.items() if count > 1]:
         raise TableError(f"Two columns are both named {repeated[0]}")
-    return Table(columns, _records(rows, columns, most_rows), separator)
+    return Table(columns, _body(rows, columns, most_rows), separator)
 
 
-def _records(
+def _body(
     rows: Iterator[tuple[int, Sequence[Any]]], columns: list[str], most_rows: int
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    blank_record = dict.fromkeys(filter(None, columns), "")
+) -> Iterator[tuple[int, Sequence[Any]]]:
     number = 0
     try:
         for count, (number, cells) in enumerate(rows, 1):
             if count > most_rows:
                 raise TableError(f"The table has more than {most_rows:,} rows. Split the file")
-            cells = [cell.strip() if isinstance(cell, str) else cell for cell in cells]
-            if len(cells) > len(columns) and any(cell != "" for cell in cells[len(columns) :]):
+            if len(cells) > len(columns) and not _is_blank(cells[len(columns) :]):
                 raise TableError(
                     f"Row {number} has more cells than the header. Is a separator inside a value unquoted?"
                 )
-            if cells.count("") < len(cells) and not _is_header_again(cells, columns):
-                record = blank_record.copy()
-                record.update(zip(columns, cells, strict=False))
-                record.pop("", None)
-                yield number, record
+            if not (_is_blank(cells) or _is_header_again(cells, columns)):
+                yield number, cells
     except csv.Error as error:
         raise TableError(f"Row {number + 1} cannot be read: {error}") from None
     except UnicodeDecodeError:
         raise TableError(_NOT_UTF_8) from None
+
+
+def _is_blank(cells: Sequence[Any]) -> bool:
+    return all(_trimmed(cell) == "" for cell in cells)
 
 
 def _is_header_again(cells: Sequence[Any], columns: list[str]) -> bool:

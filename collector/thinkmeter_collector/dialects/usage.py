@@ -7,12 +7,11 @@ from typing import Any
 import msgspec
 
 from thinkmeter.call import Call
-from thinkmeter.capture.apis.openai_usage import read_usage
+from thinkmeter.capture.apis.openai_usage import USUAL_KEYS, read_usage
 from thinkmeter.knobs import dig, first_count
 from thinkmeter.vocabulary import UNIT_PREFIX, Digest, invocation_knobs
 from thinkmeter_collector.wire import Fields
 
-_SPENT = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 # Buckets that LangChain gives beside the others, and not in place of a part of them.
 _OVERLAPPING = re.compile(r"total|.*_(?:priority|flex)(?:_|$)|cached_content")
 
@@ -47,26 +46,37 @@ def usage_fields(usage: Any) -> Fields:
         fields = _of_openai(usage)
     else:
         fields = _of_gemini({name.replace("_", "").lower(): first_count(count) for name, count in usage.items()})
-    return {name: value for name, value in fields.items() if value or (value == 0 and not name.startswith(UNIT_PREFIX))}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _of_openai(usage: Fields) -> Fields:
     call = Call("chat", "")
     read_usage(call, usage)
-    fields = {name: getattr(call, name) for name in (*_SPENT, "web_searches")}
+    fields = {
+        "input_tokens": call.input_tokens,
+        "cache_read_tokens": call.cache_read_tokens,
+        "cache_write_tokens": call.cache_write_tokens,
+        "output_tokens": call.output_tokens,
+        "reasoning_tokens": call.reasoning_tokens,
+    }
     if "total_tokens" not in usage and call.input_tokens == usage.get("input_tokens") is not None:
         # Anthropic's own object has no total, and leaves the cache out of the input.
         parts = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
         fields["input_tokens"] = sum(first_count(usage.get(part)) or 0 for part in parts)
-    lifetimes = dig(usage, "prompt_tokens_details", "cache_creation_token_details")
-    fields["cache_write_1h_tokens"] = first_count(
-        call.cache_write_1h_tokens, dig(lifetimes, "ephemeral_1h_input_tokens")
-    )
-    fields["web_searches"] = first_count(call.web_searches, dig(usage, "server_tool_use", "web_search_requests"))
-    fields["tier"] = "fast" if usage.get("speed") == "fast" else usage.get("service_tier")
-    fields["region"] = "us" if usage.get("inference_geo") == "us" else None
-    fields["usage_cost_usd"] = call.reported_cost_usd
-    return fields | {UNIT_PREFIX + unit: quantity for unit, quantity in (call.units or {}).items()}
+    if call.cache_write_tokens:
+        for_1h = dig(usage, "prompt_tokens_details", "cache_creation_token_details", "ephemeral_1h_input_tokens")
+        fields["cache_write_1h_tokens"] = first_count(call.cache_write_1h_tokens, for_1h)
+    return fields | _bearing_on_price(usage, call) if call.units or not usage.keys() <= USUAL_KEYS else fields
+
+
+def _bearing_on_price(usage: Fields, call: Call) -> Fields:
+    return {
+        "web_searches": first_count(call.web_searches, dig(usage, "server_tool_use", "web_search_requests")),
+        "tier": "fast" if usage.get("speed") == "fast" else usage.get("service_tier"),
+        "region": "us" if usage.get("inference_geo") == "us" else None,
+        "usage_cost_usd": call.reported_cost_usd,
+        **{UNIT_PREFIX + unit: quantity for unit, quantity in (call.units or {}).items()},
+    }
 
 
 def _of_langchain(usage: Fields) -> Fields:
@@ -84,8 +94,8 @@ def _of_langchain(usage: Fields) -> Fields:
         "cache_write_1h_tokens": for_1h,
         "output_tokens": usage.get("output_tokens"),
         "reasoning_tokens": detail(outputs, "reasoning"),
-        UNIT_PREFIX + "input_audio_tokens": inputs.get("audio"),
-        UNIT_PREFIX + "output_audio_tokens": outputs.get("audio"),
+        UNIT_PREFIX + "input_audio_tokens": inputs.get("audio") or None,
+        UNIT_PREFIX + "output_audio_tokens": outputs.get("audio") or None,
     }
 
 
@@ -108,9 +118,9 @@ def _of_buckets(usage: Fields) -> Fields:
     """Langfuse's own shape, in which each token is under one key. The total shows a sender that breaks that rule."""
     fields: Fields = {}
     for name, value in usage.items():
-        if (fields_of_bucket := _fields_of_bucket(name)) and value is not None:
-            for field in fields_of_bucket:
-                fields[field] = fields.get(field, 0) + _whole(value)
+        for field in _fields_of_bucket(name) if value is not None else ():
+            if (count := _whole(value)) or not field.startswith(UNIT_PREFIX):
+                fields[field] = fields.get(field, 0) + count
     tokens_in, tokens_out = _whole(usage.get("input") or 0), _whole(usage.get("output") or 0)
     total, sum_in, sum_out = (
         _whole(usage.get("total") or 0),

@@ -1,25 +1,32 @@
 """The command's half of an import: a file to batches of calls, with no content in them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from thinkmeter_analysis.tabular.cells import DateOrder, Separator
-from thinkmeter_analysis.tabular.streams import Stream, key_of, open_stream
+from thinkmeter_analysis.tabular.streams import Stream, Wanted, key_of, open_stream
 from thinkmeter_analysis.tabular.tables import TableError
+from thinkmeter_collector.imports import observations, plain, spend_logs
 from thinkmeter_collector.imports.cells import Cells, Refused, Skipped
-from thinkmeter_collector.imports.formats import Format, format_of, ids_from, missing_from
+from thinkmeter_collector.imports.format import Format, ids_from
 from thinkmeter_collector.imports.rows import CALL_FIELDS, Refusal
 from thinkmeter_collector.limits import MAX_IMPORTED_ROWS
 from thinkmeter_collector.normalise import gather
 from thinkmeter_collector.sources import AttributeMapping, Rules, splits_of
 from thinkmeter_collector.wire import Fields
 
-BATCH_ROWS = 10_000
+# The first that fits applies.
+_FORMATS = (spend_logs.FORMAT, observations.FORMAT, plain.FORMAT)
+# Each insert makes a part for each month, so a few large ones take half the time of many small ones.
+BATCH_ROWS = 40_000
+_encode = msgspec.json.Encoder().encode
 _IDENTITY = ("started_us", "model", "input_tokens", "output_tokens", "tenant", "user", "task_id")
 _UNKNOWN_FORMAT = (
     "The columns are not those of LiteLLM's spend logs, Langfuse's observations or the plain format. "
@@ -38,14 +45,18 @@ class Options:
 
 @dataclass
 class Batch:
-    calls: list[Fields] = field(default_factory=list)
+    calls: list[msgspec.Raw] = field(default_factory=list)
     refused: list[Refusal] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     share_read: float = 1
 
 
-def _open(path: Path, keys: set[str]) -> AbstractContextManager[Stream]:
-    return open_stream(path, lambda columns: format_of(columns) is not None, keys.__contains__, MAX_IMPORTED_ROWS)
+def _format_of(keys: Collection[str]) -> Format | None:
+    return next((form for form in _FORMATS if not form.lacks(form.marks, keys)), None)
+
+
+def _open(path: Path, wanted: Wanted) -> AbstractContextManager[Stream]:
+    return open_stream(path, lambda columns: _format_of(columns) is not None, wanted, MAX_IMPORTED_ROWS)
 
 
 class Outline(NamedTuple):
@@ -56,8 +67,8 @@ class Outline(NamedTuple):
 
 def look_at(path: Path) -> Outline:
     """Raises TableError."""
-    with _open(path, set()) as stream:
-        if (form := format_of(stream.columns)) is None:
+    with _open(path, {}) as stream:
+        if (form := _format_of(stream.columns)) is None:
             raise TableError(_UNKNOWN_FORMAT)
         return Outline(form, stream.columns, stream.has_header)
 
@@ -65,26 +76,30 @@ def look_at(path: Path) -> Outline:
 def check_columns(outline: Outline, rules: Rules) -> list[str]:
     """Raises TableError if one is missing. Returns those of a plain file that are not read, which may be misspelt."""
     given = {*outline.columns, *(key_of(field) for field, _ in rules)}
-    if outline.has_header and (missing := missing_from(given, outline.format.needs)):
+    if outline.has_header and (missing := outline.format.lacks(outline.format.needs, given)):
         raise TableError(f"The file reads as {outline.format.title}, and has no column {' or '.join(missing)}")
-    read = outline.format.keys | set(_mapped_columns(rules).values())
+    read = _wanted(outline.format, rules)
     return [key for key in outline.columns if key not in read] if outline.format.name == "plain" else []
 
 
-def _mapped_columns(rules: Rules) -> dict[str, str]:
-    """The key of each column that the rules may mean."""
-    return {column: key_of(column) for _, name in rules for column, _ in splits_of(name)}
+def _mapped_columns(rules: Rules) -> list[str]:
+    return [column for _, name in rules for column, _ in splits_of(name)]
+
+
+def _wanted(form: Format, rules: Rules) -> dict[str, str]:
+    return {key_of(column): column for column in _mapped_columns(rules)} | form.columns
 
 
 def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
     """Raises TableError if the rest of the file cannot be read."""
-    mapping, mapped = AttributeMapping(options.rules, False), _mapped_columns(options.rules)
+    mapping, wanted = AttributeMapping(options.rules, False), _wanted(form, options.rules)
+    mapped = {column: wanted[key_of(column)] for column in _mapped_columns(options.rules)}
 
-    def whole_column(key: str) -> Iterator[Any]:
-        with _open(path, {key}) as again:
-            yield from (row[key] for _, row in again.rows if row and row.get(key) not in (None, ""))
+    def whole_column(name: str) -> Iterator[Any]:
+        with _open(path, {key: name for key in wanted if wanted[key] == name}) as again:
+            yield from (row[name] for _, row in again.rows if row)
 
-    with _open(path, form.keys | set(mapped.values())) as stream:
+    with _open(path, wanted) as stream:
         zone = options.zone or (UTC if form.is_in_utc else options.local_zone)
         cells = Cells(whole_column, stream.separator, zone, options.date_order, options.decimal)
         batch, alike_rows = Batch(), Counter[int]()
@@ -97,8 +112,9 @@ def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
                 cells.row = row
                 fields = {name: value for name, value in form.read(cells).items() if value is not None and value != ""}
                 if mapped:
-                    fields |= mapping.of_values({column: row.get(key) for column, key in mapped.items()})
-                batch.calls.append(_finished(fields, alike_rows) | {"row": number})
+                    fields |= mapping.of_values({column: row.get(name) for column, name in mapped.items()})
+                fields["row"] = number
+                batch.calls.append(msgspec.Raw(_encode(_finished(fields, alike_rows))))
             except Refused as refused:
                 batch.refused.append(Refusal(number, str(refused)))
             except Skipped as skipped:

@@ -1,5 +1,6 @@
 """The service's half of an import: calls as the command sends them, to checked and priced rows."""
 
+import re
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Required, TypedDict
 
@@ -15,7 +16,7 @@ from thinkmeter_collector.dialects.corrections import finish_is_told_by_the_cap
 from thinkmeter_collector.dialects.dialect import Dialect
 from thinkmeter_collector.limits import MAX_TAGS, MAX_TOKENS, InvalidSpan
 from thinkmeter_collector.wire import Fields
-from thinkmeter_schema.names import clean_name
+from thinkmeter_schema.names import MAX_NAME_LENGTH, clean_name
 from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS
 
 FormatName = Literal["litellm", "langfuse", "plain"]
@@ -26,8 +27,9 @@ DIALECTS = {
     "plain": Dialect("import.plain", 10),
 }
 
+_TRACE_ID = re.compile(r"[0-9a-f]{32}")
 _Count = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
-_SpanId = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\Z")]
+_SpanId = Annotated[int, Meta(ge=0)]
 _NAMES = frozenset(
     {*TASK_FIELDS, "service", "environment", "account", "provider", "request_model", "model", "name", "response_id"}
     | {"effort", "thinking_level", "tier", "region", "error_type"}
@@ -36,7 +38,7 @@ _LOWER_CASE = ("effort", "thinking_level", "tier", "region")
 _HINTS = ("finish_word", "thinking_type")
 _TYPES: dict[str, Any] = {
     "row": Required[int],
-    "trace_id": Required[Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]],
+    "trace_id": Required[str],
     "span_id": Required[_SpanId],
     "parent_id": _SpanId,
     "started_us": Required[int],
@@ -47,14 +49,14 @@ _TYPES: dict[str, Any] = {
     "budget_tokens": Annotated[int, Meta(ge=-1, le=MAX_TOKENS)],
     **dict.fromkeys((*TOKEN_FIELDS, "max_output_tokens"), _Count),
     **dict.fromkeys((*_NAMES, *_HINTS, "flags", "tags", "units"), str),
-    **dict.fromkeys(("reported_cost_usd", "stated_cost_usd", "usage_cost_usd"), Decimal),
+    **dict.fromkeys(("reported_cost_usd", "stated_cost_usd", "usage_cost_usd"), str | float),
 }
 CALL_FIELDS = frozenset(_TYPES)
 """All that the command sends of a row, and all that the service takes."""
 _decode_call = msgspec.json.Decoder(TypedDict("Call", _TYPES, total=False)).decode  # type: ignore[operator]
 _decode_tags = msgspec.json.Decoder(Annotated[dict[str, str], Meta(max_length=MAX_TAGS)]).decode
 _decode_units = msgspec.json.Decoder(dict[str, Annotated[float, Meta(gt=0, le=MAX_TOKENS)]]).decode
-_NOT_STORED = CALL_FIELDS - set(Span.__struct_fields__)
+_NOT_STORED = tuple(CALL_FIELDS - set(Span.__struct_fields__))
 
 
 class Refusal(msgspec.Struct):
@@ -111,10 +113,16 @@ def rows_of(given: Calls, terms: Terms) -> tuple[list[Span], BatchOutcome]:
 
 
 def _span(fields: Fields) -> tuple[Span, Fields]:
-    hints = {name: str(fields.pop(name)) for name in _NOT_STORED.intersection(fields)}
-    for name in _NAMES.intersection(fields):
-        fields[name] = clean_name(fields[name].lower() if name in _LOWER_CASE else fields[name])
-    fields["span_id"], fields["parent_id"] = int(fields["span_id"], 16), int(fields.get("parent_id", "0"), 16)
+    if not _TRACE_ID.fullmatch(fields["trace_id"]) or max(fields["span_id"], fields.get("parent_id", 0)) >= 2**64:
+        raise InvalidSpan("a trace id must be 32 hex digits, and a span id 64 bits")
+    hints = {name: fields.pop(name) for name in _NOT_STORED if name in fields}
+    # Names are nearly always clean, and one look at all of them is quicker.
+    names = "".join([value for value in fields.values() if type(value) is str])
+    if len(names) > MAX_NAME_LENGTH or not names.isprintable():
+        fields |= {name: clean_name(fields[name]) for name in _NAMES.intersection(fields)}
+    for name in _LOWER_CASE:
+        if name in fields:
+            fields[name] = fields[name].lower()
     if "tags" in fields:
         tags = {clean_name(name): clean_name(value) for name, value in _decode_tags(fields["tags"]).items()}
         fields["tags"] = msgspec.json.encode(tags).decode()

@@ -11,7 +11,7 @@ from thinkmeter.knobs import dig, first_count
 _CHAT_NAMES = ("prompt_tokens", "completion_tokens", "prompt_tokens_details", "completion_tokens_details")
 _RESPONSES_NAMES = ("input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details")
 _REALTIME_NAMES = ("input_tokens", "output_tokens", "input_token_details", "output_token_details")
-_USUAL_KEYS = frozenset({*_CHAT_NAMES, *_RESPONSES_NAMES, "total_tokens"})
+USUAL_KEYS = frozenset({*_CHAT_NAMES, *_RESPONSES_NAMES, "total_tokens"})
 _MODALITY_KEYS = ("audio_tokens", "image_tokens", "video_tokens")
 # DeepSeek's, Mistral's, Together's and Moonshot's, and that of gateways in front of Claude.
 _CACHE_READ_KEYS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens", "cache_read_input_tokens")
@@ -19,7 +19,7 @@ _CACHE_CREATION = "cache_creation_input_tokens"
 
 
 def read_usage(call: Call, usage: Json) -> None:
-    is_usual = usage.keys() <= _USUAL_KEYS
+    is_usual = usage.keys() <= USUAL_KEYS
     names = _CHAT_NAMES if "prompt_tokens" in usage or "completion_tokens" in usage else _RESPONSES_NAMES
     if not is_usual and ("input_token_details" in usage or "output_token_details" in usage):
         names = _REALTIME_NAMES
