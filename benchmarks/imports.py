@@ -25,12 +25,12 @@ MODELS = [("openai", f"gpt-{name}") for name in ("5", "5-mini", "4o", "4o-mini",
 MODELS += [("anthropic", "claude-sonnet-4-5"), ("anthropic", "claude-haiku-4-5"), ("gemini", "gemini-2.5-flash")]
 
 
-def calls(count: int) -> Iterator[Row]:
-    """Over a year, and in no order."""
+def calls(count: int, *, shuffled: bool = False) -> Iterator[Row]:
+    """Over a year."""
     draw, first = random.Random(1), datetime.now(UTC) - timedelta(days=366)
-    for _ in range(count):
+    for number in range(count):
         provider, model = draw.choice(MODELS)
-        started_at = first + timedelta(days=365 * draw.random())
+        started_at = first + timedelta(days=365 * (draw.random() if shuffled else number / count))
         tokens_in, tokens_out = draw.randint(200, 20_000), draw.randint(20, 3000)
         yield {
             "id": f"{draw.getrandbits(128):032x}",
@@ -150,11 +150,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--files", nargs="+", choices=FILES, default=list(FILES))
+    parser.add_argument("--shuffled", action="store_true", help="rows in no order of time")
     given = parser.parse_args()
-    input_tokens, figures = sum(call["input_tokens"] for call in calls(given.rows)), {}
+    input_tokens, figures = sum(call["input_tokens"] for call in calls(given.rows, shuffled=given.shuffled)), {}
     for name in given.files:
         with tempfile.TemporaryDirectory() as folder:
-            write(path := Path(folder, name), map(FILES[name], calls(given.rows)))
+            write(path := Path(folder, name), map(FILES[name], calls(given.rows, shuffled=given.shuffled)))
             figures[name] = measure(path, given.rows, input_tokens)
     report(**figures)
 

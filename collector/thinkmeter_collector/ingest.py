@@ -93,7 +93,7 @@ class Ingest:
             suspects += normaliser.suspects
         losses += [Loss(random.getrandbits(64), terms.now_us, *where, spans) for where, spans in faults.items()]
         message = "; ".join(dict.fromkeys(reason for _, reason in faults))
-        return self.store(rows, losses, unread_among(suspects, rows), faults.total(), message)
+        return self.store(encode_rows(rows), len(rows), losses, unread_among(suspects, rows), faults.total(), message)
 
     def terms(self) -> Terms:
         earliest_us = microseconds(self._store.detail_since or EARLIEST + timedelta(1))
@@ -101,13 +101,14 @@ class Ingest:
 
     def store(
         self,
-        rows: list[Span],
+        rows: bytes,
+        spans: int,
         losses: Sequence[Loss] = (),
         unread: Sequence[Unread] = (),
         rejected_spans: int = 0,
         message: str = "",
     ) -> Receipt:
-        receipt = Receipt(self._writer.write(encode_rows(rows), losses, unread), len(rows), rejected_spans, message)
+        receipt = Receipt(self._writer.write(rows, losses, unread), spans, rejected_spans, message)
         receipt.stored.add_done_callback(lambda stored: self._count(receipt))
         return receipt
 

@@ -17,7 +17,7 @@ from thinkmeter_collector.dialects.dialect import Dialect
 from thinkmeter_collector.limits import MAX_TAGS, MAX_TOKENS, InvalidSpan
 from thinkmeter_collector.wire import Fields
 from thinkmeter_schema.names import MAX_NAME_LENGTH, clean_name
-from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS
+from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS, encode_rows
 
 FormatName = Literal["litellm", "langfuse", "plain"]
 # A report that was sent at the time outranks a row about the same call.
@@ -85,10 +85,10 @@ class _Numbered(msgspec.Struct):
     row: int
 
 
-def rows_of(given: Calls, terms: Terms) -> tuple[list[Span], BatchOutcome]:
-    """Raises msgspec.ValidationError for a call without its row's number."""
+def rows_of(given: Calls, terms: Terms) -> tuple[bytes, BatchOutcome]:
+    """Encoded for the store. Raises msgspec.ValidationError for a call without its row's number."""
     dialect, service = DIALECTS[given.format], clean_name(given.service)
-    rows, outcome, cost_pico = [], BatchOutcome(), 0
+    rows, outcome, cost_pico = bytearray(), BatchOutcome(), 0
     for encoded in given.calls:
         try:
             span, hints = _span(_decode_call(encoded))
@@ -101,15 +101,15 @@ def rows_of(given: Calls, terms: Terms) -> tuple[list[Span], BatchOutcome]:
         except (InvalidSpan, msgspec.DecodeError) as fault:
             outcome.refused.append(Refusal(msgspec.json.decode(encoded, type=_Numbered).row, str(fault)))
             continue
-        rows.append(span)
+        rows += encode_rows((span,))
         if span.role == "cached":
             outcome.cache_hits += 1
-        elif span.cost_pico is None:
-            outcome.calls_without_cost += 1
         else:
-            cost_pico += span.cost_pico
-    outcome.calls, outcome.cost_usd = len(rows) - outcome.cache_hits, to_usd(cost_pico)
-    return rows, outcome
+            outcome.calls += 1
+            outcome.calls_without_cost += span.cost_pico is None
+            cost_pico += span.cost_pico or 0
+    outcome.cost_usd = to_usd(cost_pico)
+    return bytes(rows), outcome
 
 
 def _span(fields: Fields) -> tuple[Span, Fields]:

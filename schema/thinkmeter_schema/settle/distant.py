@@ -4,7 +4,7 @@ import msgspec
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.settle import index
-from thinkmeter_schema.settle.distant_keys import OWN_KEYS, calls_near, sought_links, sought_periods
+from thinkmeter_schema.settle.distant_keys import OWN_KEYS, PERIOD_STEP_US, calls_near, sought_links, sought_periods
 from thinkmeter_schema.settle.index import ANY_SOURCE, MAX_DISTANT_TWINS
 from thinkmeter_schema.settle.links import SOURCE_HASH_SQL, Link, source_hash
 from thinkmeter_schema.settle.reading import RoundReader
@@ -24,8 +24,8 @@ class _Ids(msgspec.Struct, array_like=True, gc=False):
 
 
 def distant_twins(reader: RoundReader, around: Surroundings, reports: list[Span]) -> list[Span]:
-    by_second = {report.ended_us // 10**6: report for report in reports}
-    periods = {link: ANY_SOURCE for report in by_second.values() for link in sought_periods(report)}
+    by_step = {report.ended_us // PERIOD_STEP_US: report for report in reports}
+    periods = {link: ANY_SOURCE for report in by_step.values() for link in sought_periods(report)}
     twins = around.read(index.find(reader, _sought(reports))) if index.find(reader, periods) else []
     if seekers := [report for report in reports if report.seeks_twins]:
         times = {(report.started_us, report.ended_us) for report in seekers}

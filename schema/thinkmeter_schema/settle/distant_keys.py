@@ -14,6 +14,8 @@ from thinkmeter_schema.settle.twins import SAME_ANSWER_US, SAME_USAGE_US, usage_
 from thinkmeter_schema.times import MINUTE_US
 
 _TOLERANCE_US = {Kind.SAME_ANSWER: SAME_ANSWER_US, Kind.SAME_USAGE: SAME_USAGE_US, Kind.SEEKERS: SAME_ANSWER_US}
+PERIOD_STEP_US = SAME_ANSWER_US
+"""Reports that end within one such step seek the same periods."""
 _MINUTES_BEFORE, _MOST_MINUTES = 10, 120
 _OWNER_SQL = {
     Kind.SAME_ANSWER: "response_id",
@@ -60,6 +62,8 @@ def calls_near(seekers: str) -> str:
     """From FROM on: the stored calls that started about when the rows of `seekers` ran."""
     last = f"intDiv(ended_us + {SAME_ANSWER_US}, {MINUTE_US})"
     first = f"greatest(intDiv(started_us, {MINUTE_US}) - {_MINUTES_BEFORE}, {last} - {_MOST_MINUTES})"
-    minutes = f"""SELECT DISTINCT toUInt32(arrayJoin(range(first, last + 1))) AS near
-        FROM (SELECT DISTINCT {first} AS first, {last} AS last FROM {seekers})"""
-    return f"FROM {CALLS_TABLE} WHERE hour IN (SELECT intDiv(near, 60) FROM ({minutes})) AND minute IN ({minutes})"
+    # In tens of minutes, so that a year of seekers makes a small set.
+    tens = f"""SELECT DISTINCT arrayJoin(range(first, last + 1)) AS ten
+        FROM (SELECT DISTINCT intDiv({first}, 10) AS first, intDiv({last}, 10) AS last FROM {seekers})"""
+    return f"""FROM {CALLS_TABLE}
+        WHERE hour IN (SELECT intDiv(ten, 6) FROM ({tens})) AND intDiv(minute, 10) IN ({tens})"""

@@ -5,7 +5,7 @@ costs only time. The related ones are settled afterwards, and then find the soli
 """
 
 from thinkmeter_schema.settle import surroundings
-from thinkmeter_schema.settle.distant_keys import OWN_KEYS, SOUGHT_KEYS, SOUGHT_PERIODS, calls_near
+from thinkmeter_schema.settle.distant_keys import OWN_KEYS, PERIOD_STEP_US, SOUGHT_KEYS, SOUGHT_PERIODS, calls_near
 from thinkmeter_schema.settle.filing import IS_REPORT, MIXED_CALLS, NO_CALLS, TRACE_SOURCE, twin_keys
 from thinkmeter_schema.settle.links import SOURCE_HASH_SQL, SPAN_HASH_SQL, Kind, key_sql
 from thinkmeter_schema.settle.staging import TASK_SPAN_COLUMNS, TASK_SPAN_ROLES
@@ -72,29 +72,32 @@ WHERE key IN (
         SELECT key, source FROM span_index WHERE key IN (SELECT key FROM twin_keys))
     GROUP BY key HAVING min(source) != max(source))"""
 # It may have a distant twin: a seeker, or else any report or stored call if it is a seeker itself.
-_SOUGHT_KEYS = f"""
+_SOUGHT = f"""
 SELECT arrayJoin({SOUGHT_KEYS}) AS key, {SOURCE_HASH_SQL} AS source, {_SPAN} AS span, seeks_twins
 FROM arrived WHERE {IS_REPORT}"""
-_OWN = f"arrayJoin({OWN_KEYS}) AS key, {SOURCE_HASH_SQL} AS source"
+_OWN = f"SELECT arrayJoin({OWN_KEYS}) AS key, {SOURCE_HASH_SQL} AS source"
 _RELATED_TO_DISTANT_TWINS = f"""
 SELECT span FROM sought_keys
 JOIN (
     SELECT key, min(source) AS lowest, max(source) AS highest, max(seeks_twins) AS has_seeker
     FROM (
-        SELECT {_OWN}, seeks_twins FROM arrived WHERE {IS_REPORT}
+        {_OWN}, seeks_twins FROM arrived WHERE {IS_REPORT}
         UNION ALL
         SELECT key, source, true FROM span_index WHERE key IN (SELECT key FROM sought_keys)
         UNION ALL
-        SELECT * FROM (SELECT {_OWN}, false {calls_near("arrived WHERE seeks_twins")})
+        SELECT * FROM ({_OWN}, false {calls_near("arrived WHERE seeks_twins")})
         WHERE key IN (SELECT key FROM sought_keys WHERE seeks_twins))
     GROUP BY key
 ) AS found USING key
 WHERE (seeks_twins OR has_seeker) AND (lowest != source OR highest != source)"""
-_HAS_SEEKERS = f"""(SELECT max(seeks_twins) FROM arrived) OR (
-    SELECT count() FROM span_index
-    WHERE key IN (
-        SELECT arrayJoin({SOUGHT_PERIODS})
-        FROM (SELECT DISTINCT ended_us - ended_us % 1000000 AS ended_us FROM arrived)))"""
+_SEEKERS_NEARBY = f"""
+SELECT groupUniqArray(2)(source) FROM span_index
+WHERE key IN (
+    SELECT arrayJoin({SOUGHT_PERIODS})
+    FROM (SELECT DISTINCT intDiv(ended_us, {PERIOD_STEP_US}) * {PERIOD_STEP_US} AS ended_us FROM arrived))"""
+_SOURCES = f"""
+SELECT groupUniqArray(2)({SOURCE_HASH_SQL})
+FROM (SELECT DISTINCT instrumentation, service FROM arrived WHERE {IS_REPORT})"""
 IS_RELATED = f"{_SPAN} IN related"
 CALLS = f"(SELECT *, 1 AS reports FROM arrived WHERE role = 'call' AND NOT {IS_RELATED})"
 
@@ -105,9 +108,9 @@ def find_related(session: Session) -> int:
     session.stage("first_entries", _FIRST_ENTRIES)
     session.stage("traces", _TRACES)
     session.stage("nearby", f"SELECT {_SHAPE} FROM spans PREWHERE {_in_batches(_OF_SMALL_TRACES, 'trace_id')}")
-    has_large_traces, has_unanchored_calls, has_seekers = session.rows(
+    has_large_traces, has_unanchored_calls, has_seekers, seekers_nearby = session.rows(
         f"""SELECT (SELECT max(is_large AND NOT is_mixed) FROM traces), (SELECT max(unanchored) FROM arrived),
-            {_HAS_SEEKERS}"""
+            (SELECT max(seeks_twins) FROM arrived), ({_SEEKERS_NEARBY})"""
     )[0]
     if has_large_traces:
         session.stage("wanted_spans", _OF_LARGE_TRACES)
@@ -117,10 +120,19 @@ def find_related(session: Session) -> int:
     if has_unanchored_calls:
         session.stage("twin_keys", _TWIN_KEYS)
         session.run(f"INSERT INTO related {_RELATED_BETWEEN_TRACES}")
-    if has_seekers:
-        session.stage("sought_keys", _SOUGHT_KEYS)
+    if (has_seekers or seekers_nearby) and _has_several_sources(session, seekers_nearby, has_seekers=has_seekers):
+        session.stage("sought_keys", _SOUGHT)
         session.run(f"INSERT INTO related {_RELATED_TO_DISTANT_TWINS}")
     return int(session.value(f"SELECT count() FROM arrived WHERE {IS_RELATED}"))
+
+
+def _has_several_sources(session: Session, seekers_nearby: list[int], *, has_seekers: bool) -> bool:
+    """One source has no twins. An import, or a gateway on its own, is then spared the search for them."""
+    sources = {*session.value(_SOURCES), *seekers_nearby}
+    if len(sources) != 1 or not has_seekers:
+        return len(sources) > 1
+    stored = f"SELECT DISTINCT instrumentation, service {calls_near('arrived WHERE seeks_twins')}"
+    return bool(session.value(f"SELECT count() FROM ({stored}) WHERE {SOURCE_HASH_SQL} != {sources.pop()}"))
 
 
 def _in_batches(addresses: str, column: str) -> str:

@@ -82,7 +82,7 @@ def _add_calls(service: Service, body: bytes, dry_run: bool) -> BatchOutcome:
         raise Invalid(f"The body is not a batch of calls: {error}") from None
     if not dry_run:
         imports.require_open(service.store, given.import_id)
-        service.ingest.store(rows).stored.result()
+        service.ingest.store(rows, outcome.calls + outcome.cache_hits).stored.result()
     return outcome
 
 
