@@ -1,6 +1,6 @@
 """The command's half of an import: a file to batches of calls, with no content in them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -21,11 +21,13 @@ from thinkmeter_collector.limits import MAX_IMPORTED_ROWS
 from thinkmeter_collector.normalise import gather
 from thinkmeter_collector.sources import AttributeMapping, Rules, splits_of
 from thinkmeter_collector.wire import Fields
+from thinkmeter_schema.times import HOUR_US
 
 # The first that fits applies.
 _FORMATS = (spend_logs.FORMAT, observations.FORMAT, plain.FORMAT)
-# Each insert makes a part for each month, so a few large ones take half the time of many small ones.
-BATCH_ROWS = 40_000
+BATCH_ROWS = 20_000
+# Calls that are close in time are stored and counted twice as quickly, so those of a file in no order wait by month.
+_MOST_WAITING_ROWS, _MONTH_US = 160_000, 30 * 24 * HOUR_US
 _encode = msgspec.json.Encoder().encode
 _IDENTITY = ("started_us", "model", "input_tokens", "output_tokens", "tenant", "user", "task_id")
 _UNKNOWN_FORMAT = (
@@ -103,6 +105,7 @@ def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
         zone = options.zone or (UTC if form.is_in_utc else options.local_zone)
         cells = Cells(whole_column, stream.separator, zone, options.date_order, options.decimal)
         batch, alike_rows = Batch(), Counter[int]()
+        waiting: dict[int, list[msgspec.Raw]] = defaultdict(list)
         for count, (number, row) in enumerate(stream.rows, 1):
             if count > MAX_IMPORTED_ROWS:
                 raise TableError(f"The file has more than {MAX_IMPORTED_ROWS:,} rows. Split it")
@@ -114,16 +117,32 @@ def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
                 if mapped:
                     fields |= mapping.of_values({column: row.get(name) for column, name in mapped.items()})
                 fields["row"] = number
-                batch.calls.append(msgspec.Raw(_encode(_finished(fields, alike_rows))))
+                waiting[fields["started_us"] // _MONTH_US].append(msgspec.Raw(_encode(_finished(fields, alike_rows))))
             except Refused as refused:
                 batch.refused.append(Refusal(number, str(refused)))
             except Skipped as skipped:
                 batch.skipped[str(skipped)] += 1
             if count % BATCH_ROWS == 0:
-                batch.share_read = stream.share_read(number)
+                batch.calls, batch.share_read = _ready(waiting), stream.share_read(number)
                 yield batch
                 batch = Batch()
-        yield batch
+        rest = [call for month in sorted(waiting) for call in waiting[month]]
+        for start in range(0, len(rest) or 1, BATCH_ROWS):
+            batch.calls = rest[start : start + BATCH_ROWS]
+            yield batch
+            batch = Batch()
+
+
+def _ready(waiting: dict[int, list[msgspec.Raw]]) -> list[msgspec.Raw]:
+    """Takes out each month that nearly fills a batch, and the next fullest while too many calls wait."""
+    calls, left = [], sum(map(len, waiting.values()))
+    for month in sorted(waiting, key=lambda month: -len(waiting[month])):
+        if len(waiting[month]) >= BATCH_ROWS * 3 // 4 or left > _MOST_WAITING_ROWS:
+            left -= len(waiting[month])
+            calls += waiting.pop(month)
+        if len(calls) >= BATCH_ROWS:
+            break
+    return calls
 
 
 def _finished(fields: Fields, alike_rows: Counter[int]) -> Fields:
