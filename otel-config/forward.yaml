@@ -1,4 +1,4 @@
-# An OpenTelemetry Collector (contrib, 0.144 or later) that forwards every span to Thinkmeter.
+# An OpenTelemetry Collector (contrib, 0.144 or later) that forwards every span and log record to Thinkmeter.
 # There is no batch processor: it would acknowledge spans while they are only in memory.
 extensions:
   file_storage:
@@ -32,5 +32,8 @@ service:
   extensions: [file_storage]
   pipelines:
     traces/thinkmeter:
+      receivers: [otlp]
+      exporters: [otlp_http/thinkmeter]
+    logs/thinkmeter:
       receivers: [otlp]
       exporters: [otlp_http/thinkmeter]

@@ -70,7 +70,9 @@ def test_a_pages_samples_work(page, service, run, tmp_path):
         elif language in RUNNERS:
             run(*RUNNERS[language], text)
         elif language in FILES or "[[policy]]" in text:
-            (tmp_path / FILES.get(language, "policies.toml")).write_text(text)
+            (tmp_path / ("calls.csv" if page.stem == "importing" else FILES.get(language, "policies.toml"))).write_text(
+                text
+            )
         elif language == "toml":
             # Not where the command would find it: the samples name other people's hosts.
             (tmp_path / "sample.toml").write_text(text)

@@ -63,6 +63,17 @@ def test_every_route_is_closed_and_open_only_to_its_role(serve):
     assert service.http.get("/healthz").status_code == 200
 
 
+def test_the_langfuse_sdk_gives_its_token_as_a_password_and_only_at_its_own_path(serve):
+    service = serve(tokens=TOKENS)
+
+    def status(path, secret):
+        return service.http.post(path, content=b"", headers=PROTOBUF, auth=("pk-any", secret)).status_code
+
+    ingest, read = (bearer(role)["authorization"].split()[1] for role in ("ingest", "read"))
+    assert [status("/api/public/otel/v1/traces", secret) for secret in (ingest, read, "wrong")] == [200, 403, 401]
+    assert status("/v1/traces", ingest) == 401
+
+
 def test_changes_record_who_made_them(serve):
     service = serve(tokens=TOKENS)
     service.http.headers.update(bearer("admin"))

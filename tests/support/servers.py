@@ -15,7 +15,7 @@ import httpx2
 import uvicorn
 
 import thinkmeter
-from tests.support.spans import request_body
+from tests.support.spans import logs_body, request_body
 from thinkmeter_service.app import create_app
 from thinkmeter_service.service import Service
 
@@ -63,6 +63,10 @@ class Api:
 
     def send(self, *spans):
         response = self.http.post("/v1/traces", content=request_body(spans), headers=PROTOBUF)
+        assert (response.status_code, response.content) == (200, b"")
+
+    def log(self, *records):
+        response = self.http.post("/v1/logs", content=logs_body(records), headers=PROTOBUF)
         assert (response.status_code, response.content) == (200, b"")
 
     def calls(self, **params):

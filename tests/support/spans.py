@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from thinkmeter.vocabulary import NAME_OF
@@ -73,6 +74,8 @@ _STAMP += [NAME_OF["environment"], "thinkmeter.tag.plan"]
 
 
 def _value(value):
+    if isinstance(value, dict):
+        return {"kvlist_value": {"values": [{"key": key, "value": _value(item)} for key, item in value.items()]}}
     if isinstance(value, list):
         return {"array_value": {"values": [_value(item) for item in value]}}
     return {{bool: "bool_value", int: "int_value", float: "double_value", str: "string_value"}[type(value)]: value}
@@ -104,3 +107,18 @@ def pick(row, *names):
 
 def assert_has(row, **expected):
     assert {name: row[name] for name in expected} == expected
+
+
+def logs_body(spans):
+    """Each as a log record at its end, in the span that is its parent."""
+    request = ExportLogsServiceRequest()
+    for one in spans:
+        resource = {"attributes": [{"key": "service.name", "value": _value(one.service)}]}
+        request.resource_logs.add(resource=resource).scope_logs.add(scope={"name": one.scope}).log_records.add(
+            trace_id=one.parent.trace_id if one.parent else b"",
+            span_id=one.parent.span_id if one.parent else b"",
+            time_unix_nano=round((one.at + one.seconds) * 1e6) * 1000,
+            body=_value(one.name),
+            attributes=[{"key": key, "value": _value(value)} for key, value in one.attributes.items()],
+        )
+    return request.SerializeToString()

@@ -122,7 +122,7 @@ class Settler:
 
     def start_afresh(self) -> None:
         """Forget all that was derived. It needs no round to succeed first, so it also works on a stalled store."""
-        self._require_lead()
+        self.require_lead()
         recovery.ask_for_rebuild(self._store)
         with self._lock:
             self._leave_workbench()
@@ -132,7 +132,7 @@ class Settler:
     @contextmanager
     def paused(self) -> Iterator[Workbench]:
         """For upkeep: it starts with everything settled, and no other thread settles until it is over."""
-        self._require_lead()
+        self.require_lead()
         with self._turn():
             self.retry_set_aside()
             self._is_paused = True
@@ -154,7 +154,7 @@ class Settler:
         if self.lease:
             self.lease.release()
 
-    def _require_lead(self) -> None:
+    def require_lead(self) -> None:
         if not self.leads:
             raise Unavailable("This runs only on the replica that leads (`leader` in the config)")
 

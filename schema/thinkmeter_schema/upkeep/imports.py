@@ -12,7 +12,9 @@ from thinkmeter_schema.settle.links import SPAN_HASH_SQL, Kind, key_sql
 from thinkmeter_schema.store.connection import Session, Store, literal
 from thinkmeter_schema.store.pieces import in_pieces
 from thinkmeter_schema.store.records import Records, audit_changes, commit
-from thinkmeter_schema.times import from_microseconds
+from thinkmeter_schema.times import HOUR_US, from_microseconds
+
+_DAY_US = 24 * HOUR_US
 
 
 class CallImport(msgspec.Struct):
@@ -82,11 +84,11 @@ def _note(store: Store, record: CallImport, by: str, action: str) -> None:
 def undo(store: Store, settler: Settler, import_id: str, by: str) -> CallImport:
     """A call that was also reported in another way stays, as the other reports give it."""
     record = get(store, import_id)
-    with settler.paused():
-        if store.detail_since and record.first_at and record.first_at < store.detail_since:
-            raise Invalid("Some of its calls have expired, and are in daily totals that no longer change")
-        record.state = "undoing"
-        _note(store, record, by, "undo import")
+    settler.require_lead()
+    if store.detail_since and record.first_at and record.first_at < store.detail_since:
+        raise Invalid("Some of its calls have expired, and are in daily totals that no longer change")
+    record.state = "undoing"
+    _note(store, record, by, "undo import")
     finish_undoing(store, settler)
     return get(store, import_id)
 
@@ -110,12 +112,13 @@ def finish_undoing(store: Store, settler: Settler) -> None:
 def _revisit_other_reports(session: Session, own: str, piece: str) -> None:
     """Those with the same ids or around and inside them, and those that they were merged with."""
     imported = f"FROM spans WHERE {own} AND {piece}"
-    traces = f"[{key_sql(Kind.TRACE, 'trace_id')}, {key_sql(Kind.LARGE_TRACE, 'trace_id')}]"
+    first_us, last_us = session.rows(f"SELECT min(started_us), max(started_us) {imported}")[0]
+    # The index cannot find these: a copy that changed nothing was never filed.
     revisits.add(
         session,
         f"""SELECT batch, {SPAN_HASH_SQL} FROM spans
-        WHERE batch IN (SELECT batch FROM span_index WHERE key IN (SELECT arrayJoin({traces}) {imported}))
-            AND NOT {own} AND role IN {REPORT_ROLES} AND trace_id IN (SELECT trace_id {imported})
+        WHERE started_us BETWEEN {first_us - _DAY_US} AND {last_us + _DAY_US}
+            AND trace_id IN (SELECT trace_id {imported}) AND NOT {own} AND role IN {REPORT_ROLES}
         UNION ALL
         SELECT batch, span_hash FROM span_index
         WHERE key IN (SELECT {key_sql(Kind.MERGED_WITH, "trace_id", "span_id")} {imported})""",
