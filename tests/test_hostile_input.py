@@ -56,6 +56,7 @@ USUAL |= {"from": "2026-11-10T11:00:00Z", "to": "2026-11-10T13:00:00Z", "step": 
 USUAL |= {"before_from": "2026-11-09", "before_to": "2026-11-10"}
 USUAL_BODY = {"duration": "1h", "outcome": "success", "dimension": "user", "name": "nobody"}
 USUAL_BODY |= {"from": USUAL["from"], "to": USUAL["to"]}
+USUAL_BODY |= {"id": "a" * 12, "format": "plain", "service": "old", "refused_rows": 0}
 FILTERS = ["tenant", "provider", "tag.plan", "day", "month", "hour", "minute"]
 JSON = {"content-type": "application/json"}
 
@@ -123,7 +124,7 @@ def test_json_bodies(service):
         if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
             names = schemas[body["schema"]["$ref"].rpartition("/")[2]]["properties"]
             usual = {name: USUAL_BODY[name] for name in names if name in USUAL_BODY}
-            url = path.format(**USUAL)
+            url = path.format(**(USUAL_BODY if "/imports/" in path else USUAL))
             assert faults.send(service, method, url, json.dumps(usual)).status_code == 200, path
             for document in [HERE, *(usual | {name: HERE} for name in names)]:
                 for value in some(WORST_JSON, JSON_VALUES, document):

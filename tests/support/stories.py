@@ -174,7 +174,8 @@ def expected_calls(delivered):
         owner = None if stamped else next(filter(None, (_owner(part, present) for part in group)), None)
         giver = stamped or owner
         task = giver and (giver.task or _inferred_task(giver))
-        calls.append(ExpectedCall(best, billed, max(best.end, billed.end), task, giver.user if giver else "", owner))
+        user = next((part.user for part in (stamped, *group, owner) if part and part.user), "")
+        calls.append(ExpectedCall(best, billed, max(best.end, billed.end), task, user, owner))
     return calls
 
 

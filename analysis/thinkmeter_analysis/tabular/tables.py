@@ -92,10 +92,10 @@ def _is_header_again(cells: Sequence[Any], columns: list[str]) -> bool:
 
 
 def read_csv(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
-    return stream_csv(io.BytesIO(content), is_header)
+    return stream_csv(io.BytesIO(content), is_header, MAX_ROWS)
 
 
-def stream_csv(file: IO[bytes], is_header: Callable[[list[str]], bool], most_rows: int = MAX_ROWS) -> Table | None:
+def stream_csv(file: IO[bytes], is_header: Callable[[list[str]], bool], most_rows: int) -> Table | None:
     """The rows are read from the file as they are asked for."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
     for separator in SEPARATORS:
