@@ -16,7 +16,7 @@ from thinkmeter.pricing.cost import reported, to_pico
 from thinkmeter.pricing.doubts import STATED
 from thinkmeter.providers import PUBLIC_PROVIDERS, provider_name, provider_of_model
 from thinkmeter.refusals import is_billed_refusal
-from thinkmeter_collector.dialects.corrections import forget_counts, parts_may_be_left_out
+from thinkmeter_collector.dialects.corrections import parts_may_be_left_out, zeros_are_no_counts
 from thinkmeter_collector.dialects.dialect import Dialect
 from thinkmeter_collector.limits import MAX_CALL_COST_USD, MAX_FUTURE_S, InvalidSpan
 from thinkmeter_collector.wire import Failure, Fields
@@ -58,7 +58,8 @@ class Terms(NamedTuple):
 
 def complete_call(span: Span, hints: Fields, failure: Failure | None, dialect: Dialect, prices: PriceBook) -> None:
     """Raises InvalidSpan."""
-    span.reliability += dialect.reliability
+    span.reliability, span.at_gateway = dialect.reliability + ("outranks_inner" in hints), dialect.is_gateway
+    span.seeks_twins = dialect.is_gateway or dialect.seeks_twins
     span.provider = provider_name(span.provider or hints.get("system") or dialect.provider)
     if not dialect.is_ours and span.provider not in PUBLIC_PROVIDERS:
         _find_provider(span)
@@ -110,8 +111,8 @@ def _is_named_in(provider: str, instrumentation: str) -> bool:
 
 
 def _correct(span: Span, hints: Fields, dialect: Dialect) -> None:
-    if span.finish in ("error", "timeout") and not (span.input_tokens or span.output_tokens):
-        forget_counts(span)  # Zeros stand in for the counts that never came.
+    if span.finish in ("error", "timeout"):
+        zeros_are_no_counts(span, hints)
     for correction in dialect.corrections:
         correction(span, hints)
     parts_may_be_left_out(span, hints)

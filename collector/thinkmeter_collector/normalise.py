@@ -1,6 +1,7 @@
 """A decoded span or log record to the rows that stand for it: by its shape first, and then by its names."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from thinkmeter.vocabulary import UNIT_PREFIX
 from thinkmeter_collector.calls import Terms, complete_call
 from thinkmeter_collector.dialects import dialect_of
 from thinkmeter_collector.dialects.dialect import IGNORE
-from thinkmeter_collector.identity import place_log_record
+from thinkmeter_collector.identity import canonical, place_log_record
 from thinkmeter_collector.limits import MAX_TAGS, InvalidSpan
 from thinkmeter_collector.reading import DIGEST_PREFIX, OTHER_COUNTS, reader_of
 from thinkmeter_collector.sources import Source, mapping_for
@@ -53,10 +54,15 @@ class Normaliser:
         self._inherited = {name: resource[name] for name in _INHERITED if name in resource}
         self._mapping = mapping_for(sources, self.service, self._instrumentation)
         self._mapped_resource = self._mapping.of_attributes(group.resource, group.encoding) if self._mapping else {}
-        self._is_gateway = self._dialect.is_gateway or bool(self._mapping and self._mapping.is_gateway)
+        if self._mapping and self._mapping.is_gateway:
+            self._dialect = replace(self._dialect, is_gateway=True)
         if signal == "logs" and not self._dialect.has_own_logs:
             # Reports of one source are never twins, and a span and an event of one library can be.
             self._instrumentation = clean_name(f"{group.scope} logs")
+            # The span knows the call's times, and so outranks the event.
+            self._dialect = replace(self._dialect, seeks_twins=True, reliability=self._dialect.reliability - 1)
+        # Replicas of one service can log the same thing at the same moment.
+        self._origin = canonical(group.encoding.everything(group.resource)) if signal == "logs" else ""
 
     def rows(self, record: Record) -> list[Span]:
         """One, as a rule. Raises InvalidSpan."""
@@ -79,21 +85,20 @@ class Normaliser:
         if "fault" in fields and (is_log or operation not in AGENT_OPERATIONS):
             raise InvalidSpan(fields["fault"])
         if is_log:
-            place_log_record(record, fields.get("duration_ms", 0), self._encoding, self.service)
+            place_log_record(record, fields.get("duration_ms", 0), self._encoding, self._origin)
         if role == "other":
             return [self._other(record, fields, operation)]
         if role == "detail":
             return [self._span(record, fields, _KEPT_OF_A_DETAIL, role)]
         call = self._span(record, fields, _KEPT_OF_A_CALL, role)
         call.operation = CALL_OPERATIONS.get(operation, "chat")
-        call.at_gateway = self._is_gateway
-        call.seeks_twins = self._is_gateway or self._dialect.seeks_twins
-        if is_log and not self._dialect.has_own_logs:
-            # The span of the same call has its times.
-            call.seeks_twins, call.reliability = True, -1
         complete_call(call, fields, record.failure, self._dialect, self._terms.prices)
         # If it only repeats the calls under it, it is still their agent or their parent.
-        return [call, self._other(record, fields, operation)] if role == "sum" and operation else [call]
+        return (
+            [call, self._other(record, fields, operation)]
+            if role == "sum" and (operation or (not call.parent_id and not call.task_id))
+            else [call]
+        )
 
     def _fields(self, record: Record) -> Fields:
         """The declared fields, and hints."""
@@ -163,7 +168,7 @@ class Normaliser:
             may_repeat = not has_counts or operation in AGENT_OPERATIONS or "may_repeat" in fields
             at_us = min(max(record.ended_ns // 1000, self._terms.earliest_us), self._terms.now_us)
             source = self.service, self._instrumentation, self._signal
-            self.suspects.append(Suspect(record, self._encoding, at_us, *source, has_counts, may_repeat))
+            self.suspects.append(Suspect(record, self._encoding, at_us, self._origin, *source, has_counts, may_repeat))
 
 
 def gather(fields: Fields) -> None:

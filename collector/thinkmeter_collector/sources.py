@@ -120,7 +120,8 @@ def structure(value: Any) -> Any:
         return value
     try:
         if value.startswith("{'") and len(value) <= MAX_ARRAY_BYTES:
-            return ast.literal_eval(value)
+            # Through JSON, which has none of the values that we could not store.
+            value = msgspec.json.encode(ast.literal_eval(value))
         return msgspec.json.decode(value)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
         return None

@@ -21,6 +21,7 @@ class Suspect(NamedTuple):
     record: Record
     encoding: Encoding
     at_us: int
+    origin: str
     service: str
     instrumentation: str
     signal: Signal
@@ -45,7 +46,7 @@ def unread_among(suspects: list[Suspect], rows: Iterable[Span]) -> list[Unread]:
             continue
         values = encoding.everything((*encoding.of_last_events(record), *record.attributes))
         if suspect.has_counts or _COUNT_IN_TEXT.search(str(values).lower()):
-            own_id = record.span_id[:8] or digest_of(record, encoding, suspect.service)[:8]
+            own_id = record.span_id[:8] or digest_of(record, encoding, suspect.origin)[:8]
             source = suspect.service, suspect.instrumentation, suspect.signal
             unread.append(Unread(int.from_bytes(own_id), suspect.at_us, *source, _names(values), trace_id))
     return unread

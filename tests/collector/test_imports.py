@@ -200,6 +200,21 @@ def test_a_plain_file_as_a_spreadsheet_saves_it(serve, tmp_path, monkeypatch):
     ]
 
 
+def test_rows_with_only_a_start_meet_their_live_calls_and_zeros_are_not_a_price(service, tmp_path):
+    rows = [
+        f"2026-11-10 12:{minute}:00 GMT+0000,openai,house-model,1000.000,1000.000,NULL\n" for minute in ("00", "30")
+    ]
+    (tmp_path / "calls.csv").write_text(f"{HEADER},error_type\n{''.join(rows)}")
+    image = spend_log("i", 9, call_type="aimage_generation", prompt_tokens=0, completion_tokens=0, metadata="{}")
+    service.send(call(seconds=40, response_id="a"))
+    service.calls()
+    run(service, tmp_path / "calls.csv", write(tmp_path / "logs.jsonl", [image]))
+    service.send(call(seconds=40, at=NOON + 1800.5))
+    assert [pick(row, "cost_usd", "reports", "error_type") for row in service.calls()] == [
+        *(("0.012", 2, None), ("0.5", 1, None), ("0.012", 2, None))
+    ]
+
+
 def test_a_refusal_names_the_row_and_the_cause_and_the_mended_file_adds_the_rest(service, tmp_path):
     good, file = "2026-11-10 12:00,openai,house-model,1000,1000\n", tmp_path / "calls.csv"
     bad = [good.replace("1000", "many", 1), good.replace("2026-11-10", "03/04/2026"), good.replace("2026", "2003")]
@@ -216,12 +231,13 @@ def test_a_refusal_names_the_row_and_the_cause_and_the_mended_file_adds_the_rest
     assert service.total("calls") == {"calls": 4}
     for content, cause in [
         (b"", "The file is empty"),
-        (b"a,b\n1,2\n", "not those of LiteLLM"),
+        (f"{HEADER}\n{good.replace('12:00', '12:00 PST')}".encode(), "Write its offset"),
+        (b"a,b\n1,2\n", "the columns of LiteLLM"),
         (b"started_at,model,input_tokens\n", "no column output_tokens"),
         (f"{HEADER}\n".encode("utf-16"), "not UTF-8"),
         (gzip.compress(f"{HEADER}\n{good}".encode())[:-12], "cut short"),
         (b"PAR1 and no more", "Parquet file is damaged"),
-        (b'{"started_at": "2026-11-10", "model": "m"}\n{"started\n', "row 2: it is not a JSON object"),
+        (b'{"started_at": "2026-11-10", "model": "m"}\n{"started\n', "row 2: it is not a valid JSON object"),
     ]:
         file.write_bytes(content)
         assert cause in run(service, file, "--dry-run", status=1)
@@ -232,7 +248,12 @@ def test_a_time_is_the_same_however_it_is_written(time_ms, offset_hours):
     zone = timezone(timedelta(hours=offset_hours))
     moment = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=time_ms)).astimezone(zone)
     spellings = [moment.isoformat(), f"{moment:%Y-%m-%d %H:%M:%S.%f}", f"{moment:%d/%m/%Y %I:%M:%S.%f %p}"]
-    spellings += [time_ms, time_ms * 10**6, f"{time_ms // 1000}.{time_ms % 1000:03}"]
+    spellings += [
+        f"{moment:%a %b %d %Y %H:%M:%S.%f GMT%z}",
+        time_ms,
+        time_ms * 10**6,
+        f"{time_ms // 1000}.{time_ms % 1000:03}",
+    ]
     assert set(map(time_reader(lambda: "dmy", zone), spellings)) == {time_ms * 1000}
 
 

@@ -148,6 +148,12 @@ def test_a_log_record_counts_once_over_http_and_grpc_and_is_one_call_with_its_sp
     assert [text for text in ("heron", "marmalade", "Listening") if text in stored_text(service)] == []
 
 
+def test_log_records_that_differ_only_in_their_body_or_their_resource_are_different_calls():
+    first = call(name={"request": {"id": 1}})
+    others = (replace(first, name={"request": {"id": 2}}), replace(first, service="replica"))
+    assert len({rows_of(one, "logs")[0].span_id for one in (first, first, *others)}) == 3
+
+
 def test_codex_calls_go_to_the_prompt_before_them_whatever_the_order_of_arrival(service):
     def event(second, name, **attributes):
         attributes = {key.replace("__", "."): value for key, value in attributes.items()}
@@ -231,6 +237,7 @@ def test_the_config_maps_a_users_attributes_for_all_sources_or_for_one(serve):
     }
     service.send(
         call({"meta": "{'org': {'id': 'initech'}, 'plan': 'pro'}", "squad": "red", "customer": "no"}),
+        span({"meta": r"{'org': {'id': 'half a pair \ud83d'}}"}),
         call({"org": "ignored"}, tenant="own", at=NOON + 1),
         span(legacy, service="legacy", at=NOON + 2),
         *(root, agent, call(parent=agent, at=NOON + 3)),

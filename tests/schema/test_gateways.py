@@ -39,7 +39,9 @@ def arrive(request, service, monkeypatch):
             service.send(*batch)
             service.service.settler.catch_up()
         rows = service.calls()
-        return [[row for row in rows if int(row["started_at"][11:13]) == 12 + hour] for hour in range(len(stories))]
+        return [
+            [row for row in rows if int(row["started_at"][11:13]) == (12 + hour) % 24] for hour in range(len(stories))
+        ]
 
     return send
 
@@ -73,6 +75,9 @@ def test_an_application_and_its_gateway(arrive):
             asked(response_id="e"),
             call(scope="langfuse-sdk", request_model="another-model"),
             asked(scope="langfuse-sdk", at=NOON + 60),
+            call(scope="langfuse-sdk", tenant="one", at=NOON + 120),
+            call(scope="thinkmeter", tenant="another", response_id="f", at=NOON + 120),
+            call(response_id="d", request_model="another-model", output_tokens=5, at=NOON + 200),
         ],
     )
     assert_has(*by_id, provider="anthropic", model="house-model", cost_usd="0.012", service="app", reports=2)
@@ -83,7 +88,7 @@ def test_an_application_and_its_gateway(arrive):
     assert_has(*failed, provider="anthropic", finish="error", reports=2)
     assert [pick(row, "finish", "cost_usd") for row in fell_back] == [("error", "0"), ("completed", "0.012")]
     assert_has(*in_process, instrumentation="thinkmeter", reports=2)
-    assert [row["reports"] for row in apart] == [1] * 4
+    assert [row["reports"] for row in apart] == [1] * 7
 
 
 def test_a_span_with_a_model_and_counts_is_a_call_unless_it_repeats_its_children(arrive):
@@ -94,7 +99,7 @@ def test_a_span_with_a_model_and_counts_is_a_call_unless_it_repeats_its_children
         step = span(parent=outer, operation=between)
         return [outer, step, *(call(parent=step, at=NOON + number) for number in range(count))]
 
-    work = task("1")
+    work, ours = task("1"), {"scope": "thinkmeter", "task_type": "review"}
     stories = arrive(
         [wrapper("ponder", 1000)],
         [wrapper("invoke_agent", 1000)],
@@ -105,12 +110,24 @@ def test_a_span_with_a_model_and_counts_is_a_call_unless_it_repeats_its_children
         around(wrapper("workflow", 1000), "execute_tool", 1),
         [work, outer := wrapper(None, 2000, parent=work), call(parent=outer), call(parent=outer)],
         [wrapper("fetch_response", 1000)],
+        [outer := wrapper("rag", 2000), call(parent=outer, operation="embeddings", output_tokens=None)],
+        [outer := wrapper("generate", 1000), call(parent=outer, failed=True, input_tokens=None, output_tokens=None)],
+        [outer := wrapper("chat", 1000), inner := wrapper(None, 1000, parent=outer), call(parent=inner)],
+        [outer := wrapper("chat", 2000), *around(wrapper(None, 2000, parent=outer), "cycle", 2)],
+        [outer := wrapper("chat", 2000), step := span(parent=outer), *(call(parent=step, **ours) for _ in "12")],
     )
     assert [sorted(row["cost_usd"] for row in rows) for rows in stories] == [
         *(["0.012"], ["0.012"], ["0.012"] * 2, ["0.012"] * 2, ["0.012"]),
         *(["0.006", "0.012"], ["0.012"], ["0.012"] * 2, []),
+        *(["0.002", "0.024"], ["0.012"], ["0.012"], ["0.012"] * 2, ["0.012"] * 2),
     ]
     assert stories[1][0]["task_type"] == "helper"
+
+
+def test_a_burst_of_equal_calls_is_matched_one_to_one(service):
+    service.send(*(proxied(response_id=str(number), at=NOON + number / 1000) for number in range(50)))
+    service.send(*(asked(scope="langfuse-sdk", at=NOON + number / 1000) for number in range(50)))
+    assert service.total("calls,cost_usd") == {"calls": 50, "cost_usd": "0.6"}
 
 
 @pytest.mark.on_server

@@ -95,17 +95,27 @@ def _moment(text: str, order: DateOrder | None) -> datetime:
     if numeric and order and int(numeric[3 if order == "dmy" else 1]) > 12:
         raise CellError(f"does not fit the date order {order}")
     text = re.sub(r"(\d{4})年\s*(\d+)月\s*(\d+)日", r"\1-\2-\3", text)
+    # To the parser, GMT+1 is an hour west, as it is to POSIX and to nobody else.
+    text = re.sub(r"\b(?:GMT|UTC) ?(?=[+-]\d)| \([\w ]+\)$", "", text)
     try:
         # A part that the text leaves out would be taken from the default, so two defaults must agree.
         one, other = (
-            parser.parse(text, default=default, dayfirst=bool(numeric) and order == "dmy")
+            parser.parse(text, default=default, tzinfos=_zone, dayfirst=bool(numeric) and order == "dmy")
             for default in map(datetime.fromisoformat, ("2001-01-01", "2002-02-02"))
         )
+    except CellError:
+        raise
     except (ValueError, ArithmeticError):
         raise CellError("is not a date") from None
     if one.date() != other.date():
         raise CellError("is not a whole date. A spreadsheet may have cut it: import the file as it was downloaded")
     return one
+
+
+def _zone(name: str | None, offset_s: int | None) -> int | None:
+    if name and offset_s is None:
+        raise CellError("has a time zone that could be several. Write its offset, such as -08:00")
+    return offset_s
 
 
 def _bare(cell: Any) -> str:
@@ -142,12 +152,19 @@ def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator 
 
 
 def read_count(cell: Any) -> int:
-    """A whole number, so a mark before three digits separates thousands."""
-    if type(cell) is int and cell >= 0:
-        return cell
-    text = str(cell)
-    if text.isascii() and text.isdigit() and len(text) < 20:
-        return int(text)
-    if not (whole := _WHOLE.fullmatch(text.strip("' "))):
-        raise CellError("is not a whole number from 0 up")
-    return int(re.sub(r"\D", "", whole[1]))
+    """A whole number, so in text a mark before three digits separates thousands."""
+    if isinstance(cell, str):
+        if cell.isascii() and cell.isdigit() and len(cell) < 20:
+            return int(cell)
+        if whole := _WHOLE.fullmatch(cell.strip("' ")):
+            return int(re.sub(r"\D", "", whole[1]))
+    elif type(cell) in (int, float, Decimal) and 0 <= cell < 10**19 and cell % 1 == 0:
+        return int(cell)
+    raise CellError("is not a whole number from 0 up")
+
+
+def has_three_decimals(counts: Iterable[Any], file_separator: str, decimal: Separator | None) -> bool:
+    """Whether 500.000 is five hundred, as in a column where every count is written so."""
+    if decimal or file_separator == ";":
+        return decimal == "."
+    return all(re.fullmatch(r"\d+\.000", str(count)) for count in counts)

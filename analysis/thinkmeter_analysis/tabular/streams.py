@@ -26,6 +26,7 @@ Row = dict[str, Any]
 Wanted = Mapping[str, str]
 """For the key of each column that is to be read, the name that its cells get."""
 _decode_object = msgspec.json.Decoder(Row).decode
+_PAGE_KEYS = {"data", "meta", "total", "page", "page_size", "total_pages", "total_is_capped"}
 _EMPTY = (None, "", "\\N")
 
 
@@ -132,7 +133,7 @@ def _json_rows(file: IO[bytes]) -> Iterator[tuple[int, Row | None]]:
         if line.isspace():
             continue
         row = _object(line.removeprefix(codecs.BOM_UTF8))
-        if row and isinstance(row.get("data"), list):
+        if row and isinstance(row.get("data"), list) and row.keys() <= _PAGE_KEYS:
             yield from ((number, item if isinstance(item, dict) else None) for item in row["data"])
         else:
             yield number, row

@@ -32,7 +32,7 @@ def streams_count_some_output_twice(span: Span, hints: Fields) -> None:
 
 def streams_without_usage_get_invented_counts(span: Span, hints: Fields) -> None:
     if hints.get("stream") and span.cache_read_tokens is None:
-        forget_counts(span)
+        _forget_counts(span)
 
 
 def parts_may_be_left_out(span: Span, hints: Fields) -> None:
@@ -54,6 +54,12 @@ def finish_is_told_by_the_cap(span: Span, hints: Fields) -> None:
         span.finish, span.incomplete_reason = ("incomplete", "max_tokens") if is_cut_off else ("completed", "")
 
 
-def forget_counts(span: Span) -> None:
+def zeros_are_no_counts(span: Span, hints: Fields) -> None:
+    """They stand in for counts that never came."""
+    if not (span.input_tokens or span.output_tokens):
+        _forget_counts(span)
+
+
+def _forget_counts(span: Span) -> None:
     for field in TOKEN_FIELDS:
         setattr(span, field, None)

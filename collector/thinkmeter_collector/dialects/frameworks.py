@@ -19,7 +19,7 @@ def _strands_answer(text: str) -> Fields:
 def _adk(record: Record, fields: Fields) -> None:
     """In version 1 only the outer span counts the thoughts, and Gemini's output leaves them out."""
     if record.name == "call_llm" and "thought_tokens" in fields and "output_tokens" in fields:
-        fields.update(operation="chat", reliability=1, reasoning_tokens=fields["thought_tokens"])
+        fields.update(operation="chat", outranks_inner=True, reasoning_tokens=fields["thought_tokens"])
         if "gemini" in fields.get("request_model", ""):
             fields["output_tokens"] += fields["thought_tokens"]
 

@@ -7,6 +7,7 @@ import msgspec
 
 from thinkmeter.knobs import dig
 from thinkmeter.providers import provider_name
+from thinkmeter_collector.dialects.corrections import zeros_are_no_counts
 from thinkmeter_collector.dialects.dialect import Dialect, ignore
 from thinkmeter_collector.dialects.usage import as_json, setting, usage_in_json
 from thinkmeter_collector.wire import Fields, Record
@@ -90,6 +91,7 @@ _KEY = {
 DIALECT = Dialect(
     "litellm",
     75,
+    (zeros_are_no_counts,),
     is_gateway=True,
     prepare=_prepare,
     attributes={

@@ -40,17 +40,22 @@ class Cells:
         self._time_reader = cache(
             lambda name: cells.time_reader(cache(lambda: date_order or cells.order_of(whole_column(name))), zone)
         )
+        self._has_decimals = cache(lambda name: cells.has_three_decimals(whole_column(name), separator, decimal))
         self._amount_reader = cache(lambda name: cells.amount_reader(whole_column(name), separator, decimal))
 
     def label(self, name: str) -> str:
-        """A name of the user's own, which may be any text at all."""
-        return str(self.row.get(name, ""))
+        """A name of the user's own, which may be any text but what SQL tools write for none."""
+        text = str(self.row.get(name, ""))
+        return "" if text == "NULL" else text
 
     def text(self, name: str) -> str:
         text = str(self.row.get(name, ""))
         return "" if text in _NOTHING else text
 
     def count(self, name: str) -> int | None:
+        cell = self.row.get(name)
+        if type(cell) is str and cell.endswith(".000") and self._has_decimals(name):
+            return self._read(name, lambda text: cells.read_count(text[:-4]))
         return self._read(name, cells.read_count)
 
     def time_us(self, name: str) -> int | None:

@@ -17,13 +17,16 @@ from thinkmeter_collector.reading import unquoted
 from thinkmeter_collector.sources import structure
 from thinkmeter_collector.wire import Fields
 
+_OTHER_TYPES = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "GUARDRAIL")
 _HEX = re.compile(r"[0-9a-f]+")
 
 
 def _read(cells: Cells) -> Fields:
     kind, model = cells.text("type").upper(), cells.text("provided_model_name") or cells.text("model")
-    if kind not in ("GENERATION", "EMBEDDING") and (kind or not model):
+    if kind in _OTHER_TYPES or not (kind or model):
         raise Skipped("observations that are no generation or embedding")
+    if kind not in ("GENERATION", "EMBEDDING", ""):
+        raise Refused("type is not one of Langfuse's, such as GENERATION")
     usage = cells.object("usage_details") or cells.object("provided_usage_details") or cells.object("usage")
     fields = times(cells, "start_time", "end_time") | _ids(cells) | usage_in("usage_details", usage)
     fields |= _found_in(cells.row.get("model_parameters"), langfuse.parameters_in_json)

@@ -10,6 +10,7 @@ _LABELS = frozenset(
     {"provider", "account", "tenant", "team", "user", "environment", "task_id", "task_type", "step", "policy"}
     | {"policy_version", "response_id", "effort", "thinking_level", "tier", "error_type", "service"}
 )
+_NAMES = ("tenant", "team", "user")
 _COUNTS = (
     *("input_tokens", "cache_read_tokens", "cache_write_tokens", "cache_write_1h_tokens", "output_tokens"),
     *("reasoning_tokens", "max_output_tokens", "budget_tokens", "http_status"),
@@ -19,7 +20,7 @@ _PARTS = {"input_tokens": ("cache_read_tokens", "cache_write_tokens"), "output_t
 
 def _read(cells: Cells) -> Fields:
     fields = times(cells, "started_at", "ended_at")
-    fields |= {name: str(cell) for name, cell in cells.row.items() if name in _LABELS}
+    fields |= {name: cells.label(name) if name in _NAMES else cells.text(name) for name in _LABELS & cells.row.keys()}
     fields |= {name: cells.count(name) for name in _COUNTS if name in cells.row}
     for whole, parts in _PARTS.items():
         if sum([fields.get(part) or 0 for part in parts]) > (fields.get(whole) or 0):
@@ -37,7 +38,9 @@ def _read(cells: Cells) -> Fields:
         fields |= {f"tag.{name}": str(value) for name, value in cells.object("tags").items() if value is not None}
     # An id may be no more than a row's number in its file.
     if given_id := cells.text("id") or cells.text("response_id"):
-        fields |= ids_from("plain", given_id, fields["started_us"] // 10**6)
+        fields |= ids_from(
+            "plain", given_id, fields["started_us"] // 10**6, fields["model"], fields.get("input_tokens")
+        )
     return fields
 
 

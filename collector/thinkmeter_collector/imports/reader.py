@@ -31,8 +31,8 @@ _MOST_WAITING_ROWS, _MONTH_US = 160_000, 30 * 24 * HOUR_US
 _encode = msgspec.json.Encoder().encode
 _IDENTITY = ("started_us", "model", "input_tokens", "output_tokens", "tenant", "user", "task_id")
 _UNKNOWN_FORMAT = (
-    "The columns are not those of LiteLLM's spend logs, Langfuse's observations or the plain format. "
-    "That needs started_at, model, input_tokens and output_tokens"
+    "No header or JSON row was found with the columns of LiteLLM's spend logs, Langfuse's observations or the plain "
+    "format. That needs started_at, model, input_tokens and output_tokens"
 )
 
 
@@ -111,7 +111,7 @@ def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
                 raise TableError(f"The file has more than {MAX_IMPORTED_ROWS:,} rows. Split it")
             try:
                 if row is None:
-                    raise Refused("it is not a JSON object")
+                    raise Refused("it is not a valid JSON object")
                 cells.row = row
                 fields = {name: value for name, value in form.read(cells).items() if value is not None and value != ""}
                 if mapped:

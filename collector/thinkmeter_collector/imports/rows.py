@@ -12,7 +12,7 @@ from thinkmeter.operations import CALL_OPERATIONS
 from thinkmeter.pricing import to_usd
 from thinkmeter.units import UNITS
 from thinkmeter_collector.calls import Terms, complete_call
-from thinkmeter_collector.dialects.corrections import finish_is_told_by_the_cap
+from thinkmeter_collector.dialects.corrections import finish_is_told_by_the_cap, zeros_are_no_counts
 from thinkmeter_collector.dialects.dialect import Dialect
 from thinkmeter_collector.limits import MAX_TAGS, MAX_TOKENS, InvalidSpan
 from thinkmeter_collector.wire import Fields
@@ -22,9 +22,9 @@ from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS, encode_rows
 FormatName = Literal["litellm", "langfuse", "plain"]
 # A report that was sent at the time outranks a row about the same call.
 DIALECTS = {
-    "litellm": Dialect("import.litellm", 15, is_gateway=True),
-    "langfuse": Dialect("import.langfuse", 10, (finish_is_told_by_the_cap,)),
-    "plain": Dialect("import.plain", 10),
+    "litellm": Dialect("import.litellm", 15, (zeros_are_no_counts,), is_gateway=True),
+    "langfuse": Dialect("import.langfuse", 10, (zeros_are_no_counts, finish_is_told_by_the_cap), seeks_twins=True),
+    "plain": Dialect("import.plain", 10, seeks_twins=True),
 }
 
 _TRACE_ID = re.compile(r"[0-9a-f]{32}")
@@ -94,7 +94,6 @@ def rows_of(given: Calls, terms: Terms) -> tuple[bytes, BatchOutcome]:
             span, hints = _span(_decode_call(encoded))
             terms.check_times(span.started_us, span.ended_us, "the call")
             span.import_id, span.instrumentation, span.service = given.import_id, dialect.scope, span.service or service
-            span.seeks_twins, span.at_gateway = True, dialect.is_gateway
             if span.task_id or span.task_type:
                 span.task_id, span.task_type = span.task_id or span.trace_id, span.task_type or span.service
             complete_call(span, hints, None, dialect, terms.prices)

@@ -34,7 +34,8 @@ class Ancestry:
 
     def lineage(self, report: Span) -> Lineage | None:
         # An agent span that turns out to be a call is its own task.
-        is_agent = report.role == "sum" and (report.trace_id, report.span_id) in self._spans.others
+        itself = self._spans.others.get((report.trace_id, report.span_id))
+        is_agent = report.role == "sum" and itself is not None and itself.role == "agent"
         first_id = report.trace_id, report.span_id if is_agent else report.parent_id
         if not first_id[1]:
             return None

@@ -5,7 +5,9 @@ Only seekers are filed under these keys. A seeker finds the others among the sto
 without seekers pays nothing. Each key is given in Python and in SQL.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import NamedTuple
 
 from thinkmeter.fields import Span
 from thinkmeter_schema.rows import CALLS_TABLE
@@ -13,49 +15,56 @@ from thinkmeter_schema.settle.links import Kind, Link, key_sql
 from thinkmeter_schema.settle.twins import SAME_ANSWER_US, SAME_USAGE_US, usage_of
 from thinkmeter_schema.times import MINUTE_US
 
-_TOLERANCE_US = {Kind.SAME_ANSWER: SAME_ANSWER_US, Kind.SAME_USAGE: SAME_USAGE_US, Kind.SEEKERS: SAME_ANSWER_US}
 PERIOD_STEP_US = SAME_ANSWER_US
 """Reports that end within one such step seek the same periods."""
 _MINUTES_BEFORE, _MOST_MINUTES = 10, 120
-_OWNER_SQL = {
-    Kind.SAME_ANSWER: "response_id",
-    Kind.SAME_USAGE: """multiIf(
-        input_tokens > 0, concat(assumeNotNull(input_tokens), ' ', ifNull(output_tokens, 0)),
-        finish = 'error', 'failed',
-        '')""",
-    Kind.SEEKERS: "'any'",
-}
+_USAGE_SQL = """multiIf(
+    input_tokens > 0, concat(assumeNotNull(input_tokens), ' ', ifNull(output_tokens, 0)),
+    finish = 'error', 'failed',
+    '')"""
 
 
-def _link(kind: Kind, owner: str, ended_us: int, side: int) -> Link:
-    """Time is cut in periods of twice the tolerance, so a twin ends in the period of side -1 or of side 1."""
-    return Link(kind, owner, (ended_us + side * _TOLERANCE_US[kind]) // (2 * _TOLERANCE_US[kind]))
+class _Key(NamedTuple):
+    kind: Kind
+    shared: Callable[[Span], str]
+    """What twins have in common. Empty if the report has none."""
+    shared_sql: str
+    time: str
+    tolerance_us: int
+
+    def links(self, report: Span) -> list[Link]:
+        """Time is cut in periods of twice the tolerance, so a twin is in one of two."""
+        at_us, shared = getattr(report, self.time), self.shared(report)
+        periods = ((at_us + side * self.tolerance_us) // (2 * self.tolerance_us) for side in _SIDES)
+        return [Link(self.kind, shared, period) for period in periods] if shared else []
+
+    def sql(self, side: int = 0) -> str:
+        period = f"intDiv({self.time} + {side * self.tolerance_us}, {2 * self.tolerance_us})"
+        return f"if({self.shared_sql} = '', 0, {key_sql(self.kind, self.shared_sql, period)})"
 
 
-def _key_sql(kind: Kind, side: int) -> str:
-    period = f"intDiv(ended_us + {side * _TOLERANCE_US[kind]}, {2 * _TOLERANCE_US[kind]})"
-    return f"if({_OWNER_SQL[kind]} = '', 0, {key_sql(kind, _OWNER_SQL[kind], period)})"
+_SIDES = (-1, 1)
+_ANSWER = _Key(Kind.SAME_ANSWER, attrgetter("response_id"), "response_id", "ended_us", SAME_ANSWER_US)
+_USAGE = _Key(Kind.SAME_USAGE, usage_of, _USAGE_SQL, "ended_us", SAME_USAGE_US)
+_START = _Key(Kind.SAME_START, usage_of, _USAGE_SQL, "started_us", SAME_USAGE_US)
+_KEYS = (_ANSWER, _USAGE, _START)
+# Under this it is filed which sources have any seekers at the time.
+_PERIOD = _Key(Kind.SEEKERS, lambda _: "any", "'any'", "ended_us", SAME_ANSWER_US)
 
 
-def _keys_sql(*sides: int) -> str:
-    keys = [_key_sql(kind, side) for kind in (Kind.SAME_ANSWER, Kind.SAME_USAGE) for side in sides]
+def _array(keys: Iterable[str]) -> str:
     return f"arrayFilter(found -> found != 0, [{', '.join(keys)}])"
 
 
-def sought_links(report: Span) -> Iterator[Link]:
-    for kind, owner in ((Kind.SAME_ANSWER, report.response_id), (Kind.SAME_USAGE, usage_of(report))):
-        if owner:
-            yield from (_link(kind, owner, report.ended_us, side) for side in (-1, 1))
+def sought_links(report: Span) -> list[Link]:
+    return [link for key in _KEYS for link in key.links(report)]
 
 
-def sought_periods(report: Span) -> tuple[Link, Link]:
-    """Under these it is filed whether there are any seekers at all."""
-    return _link(Kind.SEEKERS, "any", report.ended_us, -1), _link(Kind.SEEKERS, "any", report.ended_us, 1)
-
-
-OWN_KEYS, SOUGHT_KEYS = _keys_sql(0), _keys_sql(-1, 1)
-OWN_PERIOD = _key_sql(Kind.SEEKERS, 0)
-SOUGHT_PERIODS = f"[{_key_sql(Kind.SEEKERS, -1)}, {_key_sql(Kind.SEEKERS, 1)}]"
+sought_periods = _PERIOD.links
+OWN_KEYS, SOUGHT_KEYS = _array(key.sql() for key in _KEYS), _array(key.sql(side) for key in _KEYS for side in _SIDES)
+OWN_PERIOD, SOUGHT_PERIODS = _PERIOD.sql(), _array(map(_PERIOD.sql, _SIDES))
+# A seeker that has an end is found by that, or else among the stored calls.
+FILED_KEYS = _array([_ANSWER.sql(), _USAGE.sql(), f"if(started_us = ended_us, {_START.sql()}, 0)"])
 
 
 def calls_near(seekers: str) -> str:

@@ -53,7 +53,7 @@ _IN_ANY_TRACE = (
     FROM settling WHERE role IN {TASK_SPAN_ROLES}""",
     _each_span(f"arrayJoin({twin_keys(Kind.TWIN_IN_SERVICE)})", "unanchored"),
     _each_span(key_sql(Kind.JOB, "job"), "job != ''"),
-    _each_span(f"arrayJoin({distant_keys.OWN_KEYS})", "seeks_twins"),
+    _each_span(f"arrayJoin({distant_keys.FILED_KEYS})", "seeks_twins"),
     f"SELECT DISTINCT {distant_keys.OWN_PERIOD}, {_HOUR}, 0, 0, {SOURCE_HASH_SQL} FROM settling WHERE seeks_twins",
 )
 _IN_LARGE_TRACES = (

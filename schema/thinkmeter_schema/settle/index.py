@@ -19,7 +19,8 @@ _FIRST_FEW = (
     *(Kind.BARE_CALLS, Kind.ROOTS),
 )
 _MOST_ENTRIES = {kind: MAX_ATTEMPTS + 1 if kind in _FIRST_FEW else MAX_ENTRIES_OF_LINK for kind in Kind}
-_MOST_ENTRIES |= {Kind.SAME_ANSWER: MAX_DISTANT_TWINS, Kind.SAME_USAGE: MAX_DISTANT_TWINS, Kind.SEEKERS: 1}
+_MOST_ENTRIES |= dict.fromkeys((Kind.SAME_ANSWER, Kind.SAME_USAGE, Kind.SAME_START), MAX_DISTANT_TWINS)
+_MOST_ENTRIES[Kind.SEEKERS] = 1
 
 Address = tuple[int, int]
 """A batch, and the hash of a span or of a whole trace."""

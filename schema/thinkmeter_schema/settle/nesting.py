@@ -1,12 +1,12 @@
 """Reports inside other reports: which of them repeat one call, and which are only the sum of several."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container
 from copy import copy
 from typing import NamedTuple
 
 from thinkmeter.fields import Span
-from thinkmeter.operations import TOOL_OPERATIONS
+from thinkmeter.operations import AGENT_OPERATIONS, INPUT_ONLY_OPERATIONS, TOOL_OPERATIONS
 from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of, source_of
 from thinkmeter_schema.settle.merging import USAGE_AND_COST, take
 
@@ -19,70 +19,91 @@ class Above(NamedTuple):
     report: Span
     between: list[Span]
 
+    @property
+    def is_through_tool(self) -> bool:
+        return any(span.operation in TOOL_OPERATIONS for span in self.between)
 
-def report_above(span: Span, spans: Spans) -> Above | None:
+
+def report_above(span: Span, spans: Spans, sums: Container[SpanId] = ()) -> Above | None:
+    """The nearest, other than those that are known to be sums."""
     between: list[Span] = []
     while len(between) <= MAX_SPANS_BETWEEN_REPORTS:
         parent_id = span.trace_id, span.parent_id
-        if (outer := spans.reports.get(parent_id)) is not None:
-            return Above(outer, between)
-        if parent_id not in spans.others:
+        report = spans.reports.get(parent_id)
+        if report is not None and parent_id not in sums:
+            return Above(report, between)
+        if (parent := report or spans.others.get(parent_id)) is None:
             break
-        between.append(span := spans.others[parent_id])
+        between.append(span := parent)
     return None
 
 
-def _enclosing_call(call: Span, spans: Spans) -> Span | None:
-    """The call span that may repeat this one. With plain spans between them, it takes more evidence."""
-    if (above := report_above(call, spans)) is None:
-        return None
-    outer, between = above
-    if not between:
-        return outer
-    if any(span.operation for span in between) or source_of(outer) == source_of(call):
-        return None
-    is_alike = (outer.input_tokens, outer.output_tokens) == (call.input_tokens, call.output_tokens)
-    return outer if is_alike or call.at_gateway else None
+def _find_sums(calls: list[Span], spans: Spans) -> tuple[set[SpanId], dict[SpanId, Above]]:
+    """The spans that only add up the calls under them, and for each other call the report above it."""
+    sums: set[SpanId] = set()
+    while True:
+        above = {id_of(call): found for call in calls if call.parent_id and (found := report_above(call, spans, sums))}
+        under: dict[SpanId, list[tuple[Span, Above]]] = defaultdict(list)
+        for call in calls:
+            if path := above.get(id_of(call)):
+                under[id_of(path.report)].append((call, path))
+        # Without a sum, the report around it is next to the calls, and may turn out to be their sum too.
+        if not (found_sums := {id_of(call) for call in calls if _is_sum(call, under.get(id_of(call), []), spans)}):
+            return sums, above
+        sums |= found_sums
+        calls = [call for call in calls if id_of(call) not in found_sums]
 
 
-def without_sums(calls: list[Span], spans: Spans) -> list[Span]:
-    under: dict[SpanId, list[tuple[Span, list[Span]]]] = defaultdict(list)
-    for call in calls:
-        if call.parent_id and (above := report_above(call, spans)):
-            under[id_of(above.report)].append((call, above.between))
-    return [call for call in calls if id_of(call) not in under or not _is_sum(call, under[id_of(call)])]
-
-
-def _is_sum(outer: Span, under: list[tuple[Span, list[Span]]]) -> bool:
-    """`under` has each call below it, with the spans between them."""
+def _is_sum(outer: Span, under: list[tuple[Span, Above]], spans: Spans) -> bool:
+    """A span that repeats a single call is merged with it instead, unless it is an agent's."""
+    if not under:
+        return False
     inner = [call for call, _ in under]
-    adds_up = (outer.input_tokens, outer.output_tokens) == (
+    adds_up = (outer.input_tokens, outer.output_tokens or 0) == (
         sum(call.input_tokens or 0 for call in inner),
         sum(call.output_tokens or 0 for call in inner),
     )
     if outer.role != "sum":
-        # Calls that name their task may be solitary, and would then never come here.
-        return adds_up and len(inner) > 1 and any(between and not call.task_id for call, between in under)
-    has_own_answer = outer.response_id != "" and all(call.response_id not in ("", outer.response_id) for call in inner)
-    # Some agents report a running total, which is more than their calls. What a tool spends is seldom in it.
-    return adds_up or (not has_own_answer and any(_accounted_for_outside_tools(under)))
+        return adds_up and len(inner) > 1 and any(_is_never_solitary(call, path) for call, path in under)
+    own = [call for call, path in under if not path.is_through_tool and call.operation not in INPUT_ONLY_OPERATIONS]
+    if (itself := spans.others.get(id_of(outer))) and itself.operation in AGENT_OPERATIONS:
+        # Some agents report a running total, which is more than their calls.
+        return adds_up or any(call.input_tokens is not None or call.failed for call in own)
+    if adds_up:
+        return len(inner) > 1 or not own
+    has_own_answer = outer.response_id != "" and all(call.response_id not in ("", outer.response_id) for call in own)
+    return not has_own_answer and sum(call.input_tokens is not None for call in own) > 1
 
 
-def _accounted_for_outside_tools(under: list[tuple[Span, list[Span]]]) -> Iterator[bool]:
-    for call, between in under:
-        if not any(span.operation in TOOL_OPERATIONS for span in between):
-            yield call.input_tokens is not None or call.failed
+def _is_never_solitary(call: Span, path: Above) -> bool:
+    """A solitary call does not come here, and the result must not depend on whether a call did."""
+    is_mixed = not call.task_id or source_of(call) != source_of(path.report)
+    return bool(path.between) and (is_mixed or any(span.role == "sum" for span in path.between))
+
+
+def _may_repeat(path: Above, call: Span) -> bool:
+    """Whether the report above may be of this same call. With spans between them, it takes more evidence."""
+    outer, between = path
+    is_alike = (outer.input_tokens, outer.output_tokens) == (call.input_tokens, call.output_tokens)
+    if call.operation in INPUT_ONLY_OPERATIONS and outer.output_tokens and not is_alike:
+        return False
+    if outer.role == "sum" or not between:
+        return not path.is_through_tool
+    is_plain = not any(span.operation for span in between)
+    return is_plain and source_of(outer) != source_of(call) and (is_alike or call.at_gateway)
 
 
 def join_nested(calls: list[Span], spans: Spans) -> list[Reports]:
     """A call span around other call spans repeats them, unless its response id and its usage both say otherwise."""
+    sums, above = _find_sums(calls, spans)
+    calls = [call for call in calls if id_of(call) not in sums]
     groups = {id_of(call): [call] for call in calls}
     inside: dict[SpanId, list[Span]] = defaultdict(list)
     outermost_first = []
     for call in calls:
-        outer = _enclosing_call(call, spans)
-        if outer is not None and id_of(outer) in groups:
-            inside[id_of(outer)].append(call)
+        path = above.get(id_of(call))
+        if path and id_of(path.report) in groups and _may_repeat(path, call):
+            inside[id_of(path.report)].append(call)
         else:
             outermost_first.append(call)
     if not inside:

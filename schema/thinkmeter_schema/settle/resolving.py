@@ -13,7 +13,7 @@ from thinkmeter_schema.settle.ancestry import Ancestry, claim
 from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of
 from thinkmeter_schema.settle.jobs import collect_jobs
 from thinkmeter_schema.settle.merging import applications_of, fill_labels, merge, reached_provider
-from thinkmeter_schema.settle.nesting import join_nested, without_sums
+from thinkmeter_schema.settle.nesting import join_nested
 from thinkmeter_schema.settle.twins import join_twins
 
 _report_values = attrgetter(*Report.__struct_fields__)
@@ -39,7 +39,7 @@ def resolve(report_ids: Iterable[SpanId], spans: Spans) -> Iterator[Resolution]:
     details: dict[str | SpanId, list[Span]] = defaultdict(list)
     for detail in sorted((span for span in reports if span.role == "detail"), key=id_of):
         details[detail.job or (detail.trace_id, detail.parent_id)].append(detail)
-    calls, ancestry = without_sums([span for span in reports if span.role != "detail"], spans), Ancestry(spans)
+    calls, ancestry = [span for span in reports if span.role != "detail"], Ancestry(spans)
     for group in join_twins(join_nested(calls, spans), spans):
         if reached_provider(group):
             own = [detail for span in group for key in (span.job, id_of(span)) for detail in details.get(key, ())]

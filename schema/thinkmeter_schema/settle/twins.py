@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,13 +15,16 @@ from thinkmeter_schema.settle.copies import Reports, Source, SpanId, Spans, id_o
 
 # How far apart the ends of distant twins may be. A file may give only the start of a long call, and clocks differ.
 SAME_ANSWER_US, SAME_USAGE_US = 300_000_000, 5_000_000
-# Two instrumentations see one failure within moments of each other.
-_SAME_FAILURE_US = 1_000_000
+# Two instrumentations see one failure, or one end, within moments of each other.
+_SAME_MOMENT_US = 1_000_000
 # A call with more sources than this can still be found, but stops looking itself, which would take quadratic time.
 _MOST_SOURCES = 16
-_MOST_NEIGHBOURS = 16
+_MOST_NEIGHBOURS, _MOST_PASSES = 16, 128
 # LiteLLM makes these up in place of the provider's id. The second is its routing data, in base64.
 _MADE_UP_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|resp_bGl0ZWxsbT.*")
+_ENDED_US = attrgetter("ended_us")
+AreTwins = Callable[[Span, Span], bool]
+"""Given the earlier report and the later."""
 
 
 class Place(msgspec.Struct, frozen=True, gc=False):
@@ -58,6 +63,13 @@ class _Call:
         self.joined_to = twin
 
 
+class _Visit(NamedTuple):
+    at_us: int
+    span_id: SpanId
+    report: Span
+    call: _Call
+
+
 @dataclass
 class _Meeting:
     """The reports seen so far at one place, in the order of their ends."""
@@ -89,7 +101,9 @@ def join_twins(groups: list[Reports], spans: Spans) -> list[Reports]:
     _join_overlapping([call for call in calls if call.joined_to is None], spans)
     if any(report.seeks_twins for group in groups for report in group):
         _join_nearest(calls, lambda report: report.response_id, _have_one_answer)
-        _join_nearest(calls, usage_of, _have_one_usage)
+        _join_nearest(calls, usage_of, _end_together)
+        if any(report.import_id for group in groups for report in group):
+            _join_nearest(calls, usage_of, _start_together, attrgetter("started_us"))
     return [call.reports for call in calls if call.joined_to is None]
 
 
@@ -111,7 +125,7 @@ def _join_overlapping(calls: list[_Call], spans: Spans) -> None:
     meetings: dict[Place, _Meeting] = defaultdict(_Meeting)
     for sent, place, part in sorted(shared, key=_by_end):
         call, meeting = part.whole(), meetings[place]
-        since_us = max(sent.started_us, sent.ended_us - _SAME_FAILURE_US) if place.is_failure else sent.started_us
+        since_us = max(sent.started_us, sent.ended_us - _SAME_MOMENT_US) if place.is_failure else sent.started_us
         if len(call.sources) <= _MOST_SOURCES and (twin := meeting.find_twin(frozenset(call.sources), since_us)):
             call.join(twin)
         meeting.ends_us.append(sent.ended_us)
@@ -130,23 +144,37 @@ def usage_of(report: Span) -> str:
     return "failed" if report.finish == "error" else ""
 
 
-def _join_nearest(calls: list[_Call], key_of: Callable[[Span], str], are_twins: Callable[[Span, Span], bool]) -> None:
-    """Of the reports with one key, those that end closest together are joined first."""
-    by_key: dict[str, list[tuple[Span, _Call]]] = defaultdict(list)
+def _join_nearest(
+    calls: list[_Call], key_of: Callable[[Span], str], are_twins: AreTwins, time_us: Callable[[Span], int] = _ENDED_US
+) -> None:
+    """Of the reports with one key, those that are closest in time are joined first."""
+    by_key: dict[str, list[_Visit]] = defaultdict(list)
     for call in calls:
         for report in call.reports if call.joined_to is None else ():
             if key := key_of(report):
-                by_key[key].append((report, call))
-    pairs = []
+                by_key[key].append(_Visit(time_us(report), id_of(report), report, call))
     for visits in by_key.values():
-        visits.sort(key=lambda visit: (visit[0].ended_us, id_of(visit[0])))
-        for position, (later, call) in enumerate(visits):
-            for earlier, other in visits[max(0, position - _MOST_NEIGHBOURS) : position]:
-                if call.sources.isdisjoint(other.sources) and are_twins(earlier, later):
-                    pairs.append(((later.ended_us - earlier.ended_us, id_of(earlier), id_of(later)), other, call))
-    for _, other, call in sorted(pairs, key=lambda pair: pair[0]):
-        if other.whole().sources.isdisjoint(call.whole().sources):
-            call.whole().join(other.whole())
+        visits.sort(key=lambda visit: (visit.at_us, visit.span_id))
+        # In a burst, a report's neighbours are all from its own source until those in between have been joined.
+        for _ in range(_MOST_PASSES):
+            if not (joined := _join_neighbours(visits, are_twins)):
+                break
+            visits = [visit for visit in visits if visit.span_id not in joined]
+
+
+def _join_neighbours(visits: list[_Visit], are_twins: AreTwins) -> set[SpanId]:
+    pairs = [
+        (earlier, later)
+        for position, later in enumerate(visits)
+        for earlier in visits[max(0, position - _MOST_NEIGHBOURS) : position]
+        if earlier.call.sources.isdisjoint(later.call.sources) and are_twins(earlier.report, later.report)
+    ]
+    joined: set[SpanId] = set()
+    for earlier, later in sorted(pairs, key=lambda pair: pair[1].at_us - pair[0].at_us):
+        if earlier.call.whole().sources.isdisjoint(later.call.whole().sources):
+            later.call.whole().join(earlier.call.whole())
+            joined |= {earlier.span_id, later.span_id}
+    return joined
 
 
 def _request_of(report: Span) -> str:
@@ -156,21 +184,44 @@ def _request_of(report: Span) -> str:
 def _have_one_answer(earlier: Span, later: Span) -> bool:
     # An answer from a cache has the id of the call that filled the cache.
     most_us = SAME_USAGE_US if "cached" in (earlier.role, later.role) else SAME_ANSWER_US
-    return (earlier.seeks_twins or later.seeks_twins) and later.ended_us - earlier.ended_us <= most_us
+    if not (earlier.seeks_twins or later.seeks_twins) or later.ended_us - earlier.ended_us > most_us:
+        return False
+    # Some local servers give short ids, which recur.
+    counts = {report.output_tokens for report in (earlier, later)} - {None}
+    return len(counts) < 2 or not _models_of(earlier).isdisjoint(_models_of(later))
 
 
-def _have_one_usage(earlier: Span, later: Span) -> bool:
-    """Equal counts can be chance, so the times and the model must agree too, and the ids must not tell them apart."""
-    if not (earlier.seeks_twins or later.seeks_twins) or _models_of(earlier).isdisjoint(_models_of(later)):
-        return False
-    if later.ended_us - earlier.ended_us > (SAME_USAGE_US if later.input_tokens else _SAME_FAILURE_US):
-        return False
+def _end_together(earlier: Span, later: Span) -> bool:
+    has_two_clocks = any(report.at_gateway or report.import_id for report in (earlier, later))
+    most_us = SAME_USAGE_US if has_two_clocks and later.input_tokens else _SAME_MOMENT_US
     have_starts = earlier.started_us < earlier.ended_us and later.started_us < later.ended_us
     if have_starts and abs(later.started_us - earlier.started_us) > SAME_USAGE_US:
         return False
-    if earlier.response_id and later.response_id:
-        return bool(_MADE_UP_ID.fullmatch(earlier.response_id)) != bool(_MADE_UP_ID.fullmatch(later.response_id))
-    return bool(earlier.response_id or later.response_id) or earlier.trace_id == later.trace_id
+    return later.ended_us - earlier.ended_us <= most_us and _nothing_tells_apart(earlier, later)
+
+
+def _start_together(earlier: Span, later: Span) -> bool:
+    """For a row of a file that gives only a call's start."""
+    lacks_end = any(report.import_id and report.started_us == report.ended_us for report in (earlier, later))
+    return lacks_end and later.started_us - earlier.started_us <= SAME_USAGE_US and _nothing_tells_apart(earlier, later)
+
+
+def _nothing_tells_apart(one: Span, other: Span) -> bool:
+    """Equal counts at one time can be chance."""
+    if not (one.seeks_twins or other.seeks_twins) or _models_of(one).isdisjoint(_models_of(other)):
+        return False
+    is_imported = bool(one.import_id or other.import_id)
+    is_second_hand = is_imported or one.at_gateway or other.at_gateway
+    if _differ(one.tenant, other.tenant) or (_differ(one.task_id, other.task_id) and not is_second_hand):
+        return False
+    if one.response_id and other.response_id:
+        return bool(_MADE_UP_ID.fullmatch(one.response_id)) != bool(_MADE_UP_ID.fullmatch(other.response_id))
+    is_log_of_span = one.service == other.service and any(span.started_us == span.ended_us for span in (one, other))
+    return bool(one.response_id or other.response_id) or one.trace_id == other.trace_id or is_imported or is_log_of_span
+
+
+def _differ(one: str, other: str) -> bool:
+    return bool(one and other) and one != other
 
 
 def _models_of(report: Span) -> set[str]:
