@@ -73,6 +73,8 @@ _HOSTS = {
 _HOST_PATTERNS = {re.compile(rf"(?:^|\.)(?:{pattern})$"): name for pattern, name in _HOSTS.items()}
 
 PUBLIC_PROVIDERS = frozenset(_HOSTS.values())
+BILLERS = ("openrouter", "x_ai", "perplexity")
+"""These put their own charge in an answer's usage."""
 # Only names that one provider alone serves under that spelling. Open models run anywhere.
 _MODELS = {
     r"arn:aws:bedrock": "aws.bedrock",

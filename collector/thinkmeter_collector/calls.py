@@ -14,7 +14,7 @@ from thinkmeter.operations import TEXT_OPERATIONS
 from thinkmeter.pricing import Cost, PriceBook
 from thinkmeter.pricing.cost import reported, to_pico
 from thinkmeter.pricing.doubts import STATED
-from thinkmeter.providers import PUBLIC_PROVIDERS, provider_name, provider_of_model
+from thinkmeter.providers import BILLERS, PUBLIC_PROVIDERS, provider_name, provider_of_model
 from thinkmeter.refusals import is_billed_refusal
 from thinkmeter_collector.dialects.corrections import parts_may_be_left_out, zeros_are_no_counts
 from thinkmeter_collector.dialects.dialect import Dialect
@@ -29,12 +29,10 @@ _THINKING_TOLERANCE_TOKENS = 4
 # The same few sets of flags recur in every batch.
 _flags_text = lru_cache(maxsize=4096)(write_flags)
 _FRAMEWORKS = re.compile(
-    r"strands|lang(?:chain|graph|smith|fuse)|llama.?index|crew.?ai|autogen|ag2|agno|haystack|smolagents|dspy|mastra"
-    r"|litellm|genkit|pydantic|semantic.?kernel|spring.?ai|vercel.?ai|openai.?agents|(?:google|gcp)[._-](?:adk|vertex.agent)"
-    r"|.*agent.?framework|beeai|livekit|pipecat|_other$|unknown$"
+    r"strands|lang(?:chain|graph|smith|fuse|flow)|llama.?index|crew.?ai|autogen|ag2|agno|haystack|smolagents|dspy|mastra"
+    r"|litellm|genkit|pydantic|semantic.?kernel|spring.?ai|vercel.?ai|google.?adk"
+    r"|.*(?:agents?|framework|sdk)$|beeai|livekit|pipecat|_other$|unknown$"
 )
-# These put their own charge in an answer's usage.
-_BILLERS = ("openrouter", "x_ai", "perplexity")
 _TOOL_CALL_WORDS = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call")
 
 
@@ -63,9 +61,12 @@ def complete_call(span: Span, hints: Fields, failure: Failure | None, dialect: D
     span.provider = provider_name(span.provider or hints.get("system") or dialect.provider)
     if not dialect.is_ours and span.provider not in PUBLIC_PROVIDERS:
         _find_provider(span)
-    flags = read_flags(span.flags)
     if span.provider.startswith("gcp."):
-        _read_as_gemini(span, flags)
+        _read_as_gemini(span, read_flags(span.flags))
+    _read_ending(span, finish_word := hints.get("finish_word", ""), failure)
+    if not dialect.is_ours:
+        _correct(span, hints, dialect)
+    flags = read_flags(span.flags)
     if hints.get("thinking_type") in THINKING_OFF_TYPES:
         flags |= {Flag.THINKING_OFF}
     if hints.get("stream"):
@@ -73,9 +74,6 @@ def complete_call(span: Span, hints: Fields, failure: Failure | None, dialect: D
     if (first_token_s := hints.get("first_token_s", -1)) >= 0:
         span.first_token_us = round(first_token_s * 1e6)
     span.attempt = min(65_535, span.attempt + hints.get("resend_count", 0))
-    _read_ending(span, finish_word := hints.get("finish_word", ""), failure)
-    if not dialect.is_ours:
-        _correct(span, hints, dialect)
     if finish_word == "incomplete" and (span.output_tokens or 0) >= (span.max_output_tokens or math.inf):
         span.incomplete_reason = "max_tokens"
     if span.operation not in TEXT_OPERATIONS:
@@ -122,7 +120,7 @@ def _correct(span: Span, hints: Fields, dialect: Dialect) -> None:
 
 def _cost(span: Span, hints: Fields, prices: PriceBook) -> Cost:
     billed_usd, stated_usd = hints.get("reported_cost_usd"), hints.get("stated_cost_usd")
-    if "usage_cost_usd" in hints and span.provider in _BILLERS:
+    if "usage_cost_usd" in hints and span.provider in BILLERS:
         billed_usd = billed_usd or hints["usage_cost_usd"]
     if billed_usd and (amount := _amount(billed_usd)) is None:
         raise InvalidSpan(f"a reported cost is not an amount from 0 to {MAX_CALL_COST_USD:,}")

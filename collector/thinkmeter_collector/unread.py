@@ -1,19 +1,20 @@
 """Records that hold token counts and became no call. Only the names of their attributes are kept."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from thinkmeter.fields import Span
 from thinkmeter_collector.identity import digest_of
 from thinkmeter_collector.limits import MAX_UNREAD_NAMES
-from thinkmeter_collector.wire import Encoding, Record, Signal
+from thinkmeter_collector.wire import Encoding, Fields, Record, Signal
 from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.settle.copies import REPORT_ROLES
 from thinkmeter_schema.store.facts import Unread
 
 _COUNT_IN_TEXT = re.compile(r"""(?:put|prompt|completion|total)_?tokens?(?:_?count)?[\\'"]*\s*[:=][\s\\'"]*[1-9]""")
 _NUMBERED = re.compile(r"\.\d+(?=\.|$)")
+_PLAIN_PATH = re.compile(r"[\w.]+", re.ASCII)
 _TELLING = re.compile(r"tok|usage|model", re.IGNORECASE)
 
 
@@ -52,7 +53,15 @@ def unread_among(suspects: list[Suspect], rows: Iterable[Span]) -> list[Unread]:
     return unread
 
 
-def _names(attributes: Iterable[str]) -> list[str]:
+def _paths(values: Fields) -> Iterator[str]:
+    """Inside a structure, a key could be content, so only those of models and counts are given."""
+    for name, value in values.items():
+        yield name
+        inner = _paths(value) if isinstance(value, dict) else ()
+        yield from (f"{name}.{path}" for path in inner if _PLAIN_PATH.fullmatch(path) and _TELLING.search(path))
+
+
+def _names(values: Fields) -> list[str]:
     """The items of a list share one name."""
-    names = {clean_name(_NUMBERED.sub(".*", name)) for name in attributes}
+    names = {clean_name(_NUMBERED.sub(".*", name)) for name in _paths(values)}
     return sorted(sorted(names, key=lambda name: (not _TELLING.search(name), name))[:MAX_UNREAD_NAMES])

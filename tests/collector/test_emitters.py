@@ -4,6 +4,7 @@ import random
 from decimal import Decimal
 
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.emitters import CONTENT, EMITTERS, FRAMEWORKS, exports, post, scenarios, stored_text
 from tests.support.spans import needs_shared_data
@@ -109,6 +110,13 @@ def test_every_recorded_framework_gives_its_calls(service, seed):
                     wrong[name, field] = row[field], call[field]
     assert wrong == {}
     assert service.get("quality")["unread"] == []
+
+
+def test_a_langsmith_run_that_failed_and_kept_the_status_ok(service):
+    request = ExportTraceServiceRequest.FromString((FRAMEWORKS / "langsmith/error-429.traces.pb").read_bytes())
+    request.resource_spans[0].scope_spans[0].spans[0].status.code = 1
+    post(service, "traces", "application/x-protobuf", request.SerializeToString())
+    assert [(row["finish"], row["http_status"], row["cost_usd"]) for row in service.calls()] == [("error", 429, "0")]
 
 
 def test_langsmith_gives_the_providers_id_and_model_and_the_user(service):

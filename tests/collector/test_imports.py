@@ -215,9 +215,24 @@ def test_rows_with_only_a_start_meet_their_live_calls_and_zeros_are_not_a_price(
     ]
 
 
+def test_our_own_export_and_the_types_of_pandas_and_spark_add_nothing_twice(serve, tmp_path):
+    service = serve(prices=TEST_PRICES, timezone="Asia/Tokyo")
+    service.send(call(), call(reported_cost_usd="0.5", at=NOON + 60))
+    (tmp_path / "own.csv").write_bytes(service.http.get("/api/v1/exports/calls?format=csv").content)
+    row = {"started_at": datetime(2026, 11, 11, tzinfo=UTC), "model": "m", "input_tokens": 1.0, "output_tokens": 1}
+    table = arrow.Table.from_pylist([row | {"tenant": 1001.0, "duration_ms": timedelta(seconds=2)}])
+    parquet.write_table(table, tmp_path / "spark.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    parquet.write_table(table, tmp_path / "pandas.parquet")
+    assert "3 calls, 1 more" in run(
+        service, *(tmp_path / name for name in ("own.csv", "pandas.parquet", "spark.parquet"))
+    )
+    assert_has(service.calls()[-1], started_at="2026-11-11T00:00:00Z", tenant="1001", latency_ms=2000)
+
+
 def test_a_refusal_names_the_row_and_the_cause_and_the_mended_file_adds_the_rest(service, tmp_path):
     good, file = "2026-11-10 12:00,openai,house-model,1000,1000\n", tmp_path / "calls.csv"
     bad = [good.replace("1000", "many", 1), good.replace("2026-11-10", "03/04/2026"), good.replace("2026", "2003")]
+    bad += [good.replace("1000", "1,000"), '"never closed']
     file.write_text(f"{HEADER}\n{good}{''.join(bad)}")
     output = run(service, file, status=1)
     for cause in (
@@ -226,8 +241,10 @@ def test_a_refusal_names_the_row_and_the_cause_and_the_mended_file_adds_the_rest
         "row 5: the call starts",
     ):
         assert cause in output
+    assert "row 6: it has more cells" in output and "Row 7 cannot be read" in output
+    assert service.total("calls") == {"calls": 1}
     file.write_text(f"{HEADER}\n{good * 4}")
-    run(service, file)
+    assert "4 calls, 3 more than before" in run(service, file)
     assert service.total("calls") == {"calls": 4}
     for content, cause in [
         (b"", "The file is empty"),

@@ -75,6 +75,7 @@ def test_openrouters_own_facts_stand_and_its_attempts_and_tests_are_no_calls(ser
     ("system", "scope", "model", "provider", "cost_usd"),
     [
         ("strands-agents", "test", "global.anthropic.claude-sonnet-4-5-20250929-v1:0", "aws.bedrock", 0.018),
+        ("home-made-agents", "test", "gpt-5", "openai", 0.01125),
         ("crewai", "test", "openai/gpt-5", "openai", 0.01125),
         ("acme-agents", "acme.tracing", "claude-sonnet-4-5", "anthropic", 0.018),
         ("langchain", "test", "house-llama", "", None),
@@ -84,6 +85,18 @@ def test_openrouters_own_facts_stand_and_its_attempts_and_tests_are_no_calls(ser
 def test_a_frameworks_name_is_not_a_provider(system, scope, model, provider, cost_usd):
     (row,) = rows_of(call(provider=None, system=system, scope=scope, request_model=model))
     assert (row.provider, row.cost_pico) == (provider, cost_usd and round(cost_usd * 1e12))
+
+
+def test_litellms_cache_hits_are_told_from_free_models_and_from_streams():
+    def role(hidden, **given):
+        usual = {"model_id": "1", "cache_key": None, "response_cost": 0.1, "additional_headers": {}}
+        usual |= {"litellm_model_name": None, "litellm_overhead_time_ms": None}
+        attributes = {"hidden_params": json.dumps(usual | hidden), "litellm.model_group": "fast"}
+        return rows_of(call(attributes | {"llm.request.type": "acompletion"}, scope="litellm", **given))[0].role
+
+    free = {"cache_key": "k", "response_cost": 0, "litellm_model_name": "m"}
+    assert [role(free), role({})] == ["cached", "cached"]
+    assert [role(free | {"additional_headers": {"llm_provider-date": "x"}}), role({}, stream=True)] == ["call", "call"]
 
 
 def test_a_tools_guess_is_used_only_without_a_better_cost():
@@ -212,7 +225,7 @@ def test_counts_that_become_no_call_are_listed_by_their_names_alone(service):
     assert found == [
         ("test", "traces", 2, ["acme.llm", "acme.message.*.text", "acme.tokens_in"]),
         ("agents", "traces", 1, counted),
-        ("logger logs", "logs", 1, ["body"]),
+        ("logger logs", "logs", 1, ["body", "body.usage", "body.usage.prompt_tokens"]),
         ("test", "traces", 1, counted),
     ]
     assert service.get("quality", service="other")["unread"] == []

@@ -91,6 +91,27 @@ def test_an_application_and_its_gateway(arrive):
     assert [row["reports"] for row in apart] == [1] * 7
 
 
+def test_streams_and_calls_without_counts_behind_a_gateway(service):
+    work, no_counts = task("1"), {"input_tokens": None, "output_tokens": None, "finish_word": None}
+    ours = {"scope": "thinkmeter", "parent": work, "stream": True}
+    service.send(
+        asked(response_id="a", reported_cost_usd="0.5", **ours),
+        proxied(response_id="a", task_type="the gateway's"),
+        asked(response_id="b", error_type="GeneratorExit", at=NOON + 60, **ours, **no_counts),
+        proxied(response_id="b", input_tokens=10, output_tokens=1, at=NOON + 60),
+        asked(response_id="c", error_type="ReadError", at=NOON + 120, **ours, **no_counts),
+        proxied(response_id="its own", error_type="APIError", input_tokens=10, output_tokens=1, at=NOON + 120),
+        call(error_type="ReadTimeout", at=NOON + 180, **ours, **no_counts),
+        call(scope="langfuse-sdk", at=NOON + 179.99, seconds=1.02, **no_counts),
+    )
+    assert [pick(row, "provider", "finish", "cost_usd", "cost_source", "task_id") for row in service.calls()] == [
+        ("anthropic", "completed", "0.012", "contract", "1"),
+        ("anthropic", "cancelled", "0.00003", "partial", "1"),
+        ("anthropic", "error", "0.00003", "partial", "1"),
+        ("openai", "timeout", None, None, "1"),
+    ]
+
+
 def test_a_span_with_a_model_and_counts_is_a_call_unless_it_repeats_its_children(arrive):
     def wrapper(operation, tokens, **given):
         return call(operation=operation, input_tokens=tokens, output_tokens=tokens, agent="helper", seconds=9, **given)

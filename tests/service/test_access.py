@@ -72,6 +72,8 @@ def test_the_langfuse_sdk_gives_its_token_as_a_password_and_only_at_its_own_path
     ingest, read = (bearer(role)["authorization"].split()[1] for role in ("ingest", "read"))
     assert [status("/api/public/otel/v1/traces", secret) for secret in (ingest, read, "wrong")] == [200, 403, 401]
     assert status("/v1/traces", ingest) == 401
+    undecoded = PROTOBUF | {"authorization": f"Bearer%20{ingest}"}
+    assert service.http.post("/v1/traces", content=b"", headers=undecoded).status_code == 200
 
 
 def test_changes_record_who_made_them(serve):

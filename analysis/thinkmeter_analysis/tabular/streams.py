@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import msgspec
 
-from thinkmeter_analysis.tabular.tables import Table, TableError, stream_csv
+from thinkmeter_analysis.tabular.tables import TOO_WIDE, Table, TableError, stream_csv
 
 MAX_ROW_BYTES = 64 * 2**20
 MAX_JSON_DOCUMENT_BYTES = 256 * 2**20
@@ -27,17 +27,18 @@ Wanted = Mapping[str, str]
 """For the key of each column that is to be read, the name that its cells get."""
 _decode_object = msgspec.json.Decoder(Row).decode
 _PAGE_KEYS = {"data", "meta", "total", "page", "page_size", "total_pages", "total_is_capped"}
+_NO_OBJECT = "is not a valid JSON object"
 _EMPTY = (None, "", "\\N")
 
 
 @dataclass(frozen=True)
 class Stream:
     columns: list[str]
-    """As `key_of` gives them. Of JSON, those of the first rows."""
+    """Of JSON, those of the first rows."""
     has_header: bool
     separator: str
-    rows: Iterator[tuple[int, Row | None]]
-    """Each with its number, from 1, and its wanted cells that are not empty. None if it is no JSON object."""
+    rows: Iterator[tuple[int, Row | str]]
+    """Each with its number, from 1, and its wanted cells that are not empty. Or else what is wrong with it."""
     share_read: Callable[[int], float]
     """Of the file, given the number of the last row."""
 
@@ -84,33 +85,35 @@ def _text(
     if re.match(rb"\{|\[\s*[{\]]", start):
         objects = _json_rows(file)
         first = list(islice(objects, _ROWS_LOOKED_AT))
-        columns = list(dict.fromkeys(key_of(name) for _, row in first for name in row or ()))
+        columns = list(dict.fromkeys(name for _, row in first if isinstance(row, dict) for name in row))
         return Stream(columns, False, ",", _picked(chain(first, objects), wanted), share_read)
     # A prompt can be far longer than the usual limit of a cell.
     csv.field_size_limit(MAX_ROW_BYTES)
-    if (table := stream_csv(file, lambda columns: is_header([*map(key_of, columns)]), most_rows)) is None:
+    if (table := stream_csv(file, is_header, most_rows)) is None:
         return Stream([], True, ",", iter(()), share_read)
     keys = [key_of(name) for name in table.columns if name]
     if len(set(keys)) < len(keys):
         raise TableError(f"Two columns are both named {max(keys, key=keys.count)}")
-    return Stream(keys, True, table.separator, _csv_rows(table, wanted), share_read)
+    return Stream([*filter(None, table.columns)], True, table.separator, _csv_rows(table, wanted), share_read)
 
 
-def _csv_rows(table: Table, wanted: Wanted) -> Iterator[tuple[int, Row]]:
+def _csv_rows(table: Table, wanted: Wanted) -> Iterator[tuple[int, Row | str]]:
     places = [(wanted[key], place) for place, key in enumerate(map(key_of, table.columns)) if key in wanted]
     width = len(table.columns)
     for number, cells in table.cells:
+        if table.is_too_wide(cells):
+            yield number, TOO_WIDE
+            continue
         whole = cells if len(cells) >= width else [*cells, *[""] * width]
         yield number, {name: cell for name, place in places if (cell := whole[place].strip()) not in _EMPTY}
 
 
-def _picked(rows: Iterator[tuple[int, Row | None]], wanted: Wanted) -> Iterator[tuple[int, Row | None]]:
+def _picked(rows: Iterator[tuple[int, Row | str]], wanted: Wanted) -> Iterator[tuple[int, Row | str]]:
     name_of = lru_cache(maxsize=4096)(lambda column: wanted.get(key_of(column)))
     for number, row in rows:
-        yield (
-            number,
-            row and {name: cell for column, cell in row.items() if (name := name_of(column)) and cell not in _EMPTY},
-        )
+        if isinstance(row, dict):
+            row = {name: cell for column, cell in row.items() if (name := name_of(column)) and cell not in _EMPTY}
+        yield number, row
 
 
 class _Page(msgspec.Struct):
@@ -119,7 +122,7 @@ class _Page(msgspec.Struct):
     data: list[msgspec.Raw]
 
 
-def _json_rows(file: IO[bytes]) -> Iterator[tuple[int, Row | None]]:
+def _json_rows(file: IO[bytes]) -> Iterator[tuple[int, Row | str]]:
     first = b""
     while not first.strip():
         first = file.readline(4096).removeprefix(codecs.BOM_UTF8)
@@ -133,8 +136,8 @@ def _json_rows(file: IO[bytes]) -> Iterator[tuple[int, Row | None]]:
         if line.isspace():
             continue
         row = _object(line.removeprefix(codecs.BOM_UTF8))
-        if row and isinstance(row.get("data"), list) and row.keys() <= _PAGE_KEYS:
-            yield from ((number, item if isinstance(item, dict) else None) for item in row["data"])
+        if isinstance(row, dict) and isinstance(row.get("data"), list) and row.keys() <= _PAGE_KEYS:
+            yield from ((number, item if isinstance(item, dict) else _NO_OBJECT) for item in row["data"])
         else:
             yield number, row
 
@@ -149,18 +152,22 @@ def _items(document: bytes) -> list[msgspec.Raw]:
     return items.data if isinstance(items, _Page) else list(items)
 
 
-def _object(text: bytes | msgspec.Raw) -> Row | None:
+def _object(text: bytes | msgspec.Raw) -> Row | str:
     try:
         return _decode_object(text)
     except (ValueError, RecursionError):
-        return None
+        return _NO_OBJECT
 
 
 def _parquet(file: IO[bytes], wanted: Wanted) -> Stream:
     import pyarrow as arrow
     from pyarrow import parquet
 
-    def values(column: Any) -> Any:
+    def values(name: str, column: Any) -> Any:
+        if arrow.types.is_duration(column.type):
+            column = column.cast(arrow.duration("ms"), safe=False).cast(arrow.int64())
+        elif name in of_spark:
+            column = column.cast(arrow.timestamp("ns", "UTC"))
         # As text, a time is read several times as quickly as it becomes a Python object.
         if arrow.types.is_temporal(column.type) or arrow.types.is_binary(column.type):
             column = column.cast(arrow.string())
@@ -171,7 +178,7 @@ def _parquet(file: IO[bytes], wanted: Wanted) -> Stream:
         try:
             for batch in table.iter_batches(_PARQUET_BATCH_ROWS, columns=read, use_threads=False):
                 names = [wanted[key_of(name)] for name in batch.schema.names]
-                for cells in zip(*map(values, batch.columns), strict=True):
+                for cells in zip(*map(values, batch.schema.names, batch.columns), strict=True):
                     # pandas writes a missing number as NaN, which does not equal itself.
                     yield {
                         name: cell
@@ -185,5 +192,7 @@ def _parquet(file: IO[bytes], wanted: Wanted) -> Stream:
         table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except (arrow.ArrowException, OSError) as error:
         raise TableError(f"The Parquet file is damaged or cut short: {error}") from None
-    columns = list(map(key_of, table.schema_arrow.names))
+    # This older kind of time has no zone, and its writers keep UTC in it.
+    of_spark = {column.name for column in table.schema if column.physical_type == "INT96"}
+    columns = table.schema_arrow.names
     return Stream(columns, True, ",", enumerate(rows(), 1), lambda number: number / max(1, table.metadata.num_rows))

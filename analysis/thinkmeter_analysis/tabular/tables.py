@@ -18,6 +18,7 @@ MAX_CELLS_IN_A_ROW = 16_384
 """As wide as a spreadsheet."""
 _MAX_COLUMN_NAME_LENGTH = 256
 _BETWEEN_WORDS = re.compile(r"\W+")
+TOO_WIDE = "has more cells than the header. Is a separator inside a value unquoted?"
 _NOT_UTF_8 = 'The file is not UTF-8 text. In Excel, save it as "CSV UTF-8"'
 
 
@@ -33,11 +34,16 @@ class Table:
     """The rows below the header as they are, each with its number in the file, from 1."""
     separator: str
 
+    def is_too_wide(self, cells: Sequence[Any]) -> bool:
+        return len(cells) > len(self.columns) and not _is_blank(cells[len(self.columns) :])
+
     @property
     def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """The same, with a trimmed cell for every column that has a name."""
         blank_record = dict.fromkeys(filter(None, self.columns), "")
         for number, cells in self.cells:
+            if self.is_too_wide(cells):
+                raise TableError(f"Row {number} {TOO_WIDE}")
             named = zip(self.columns, cells, strict=False)
             yield number, blank_record | {name: _trimmed(cell) for name, cell in named if name}
 
@@ -71,10 +77,6 @@ def _body(
         for count, (number, cells) in enumerate(rows, 1):
             if count > most_rows:
                 raise TableError(f"The table has more than {most_rows:,} rows. Split the file")
-            if len(cells) > len(columns) and not _is_blank(cells[len(columns) :]):
-                raise TableError(
-                    f"Row {number} has more cells than the header. Is a separator inside a value unquoted?"
-                )
             if not (_is_blank(cells) or _is_header_again(cells, columns)):
                 yield number, cells
     except csv.Error as error:

@@ -5,7 +5,7 @@ import msgspec
 from thinkmeter.vocabulary import invocation_knobs
 from thinkmeter_collector.dialects.dialect import Dialect
 from thinkmeter_collector.dialects.usage import answer_in_json, setting, usage_in_json
-from thinkmeter_collector.wire import Fields, Record
+from thinkmeter_collector.wire import Failure, Fields, Record
 
 _SIGNS_OF_AN_ANSWER = ("input_tokens", "response_id", "finish_word", "has_output")
 _MLFLOW_OPERATIONS = {"CHAT_MODEL": "chat", "UNKNOWN": ""}
@@ -14,6 +14,12 @@ _MLFLOW_OPERATIONS = {"CHAT_MODEL": "chat", "UNKNOWN": ""}
 def _strands_answer(text: str) -> Fields:
     blocks = [block for block in msgspec.json.decode(text) if block.get("type") != "reasoning"]
     return {"has_output": any("toolUse" in block or str(block.get("text", "")).strip() for block in blocks)}
+
+
+def _langsmith(record: Record, fields: Fields) -> None:
+    """A run that fails after it was first exported keeps the status OK."""
+    if "error_message" in fields:
+        record.failure = Failure("error", fields["error_message"])
 
 
 def _adk(record: Record, fields: Fields) -> None:
@@ -53,8 +59,11 @@ DIALECTS = (
     Dialect(
         "langsmith",
         60,
+        prepare=_langsmith,
         seeks_twins=True,
+        answers_in_events=True,
         attributes={
+            "exception.message": lambda text: {"error_message": text[:200]},
             # It says `chat` of a prompt template too.
             "gen_ai.operation.name": "",
             "langsmith.span.kind": "vendor_operation",

@@ -5,7 +5,8 @@ from functools import lru_cache
 
 import msgspec
 
-from thinkmeter.knobs import dig
+from thinkmeter.fields import Span
+from thinkmeter.flags import Flag, read_flags, write_flags
 from thinkmeter.providers import provider_name
 from thinkmeter_collector.dialects.corrections import zeros_are_no_counts
 from thinkmeter_collector.dialects.dialect import Dialect, ignore
@@ -46,10 +47,27 @@ def user_of(customer: str | None, key_owner: str | None) -> str:
 
 def _hidden_parameters(text: str) -> Fields:
     hidden = msgspec.json.decode(text)
+    headers = hidden.get("additional_headers")
     # With the cache on, a model that it has no price for can have a key and cost nothing too.
-    has_provider_headers = any(name.startswith("llm_provider-") for name in dig(hidden, "additional_headers") or ())
-    is_hit = hidden.get("cache_key") and hidden.get("response_cost") == 0 and not has_provider_headers
-    return {"cache_hit": True} if is_hit or hidden.get("cache_hit") is True else {}
+    has_provider_headers = any(name.startswith("llm_provider-") for name in headers or ())
+    if hidden.get("cache_hit") or (
+        hidden.get("cache_key") and hidden.get("response_cost") == 0 and not has_provider_headers
+    ):
+        return {"cache_hit": True}
+    is_bare = headers == {} and hidden["litellm_model_name"] is None and hidden["litellm_overhead_time_ms"] is None
+    return {"has_no_request": True} if is_bare and hidden["model_id"] else {}
+
+
+def _is_cache_hit(record: Record, fields: Fields) -> bool:
+    """A stream from the cache has no key and its full cost. It is logged as a plain call that nothing was sent for."""
+    is_plain_call = fields.get("vendor_operation") == "acompletion" and not fields.get("stream") and not record.failure
+    return bool(fields.get("cache_hit")) or (is_plain_call and fields.keys() >= {"has_no_request", "model_group"})
+
+
+def _counts_of_a_failure_are_its_own(span: Span, hints: Fields) -> None:
+    """For a stream that broke off, it counts the tokens that it saw itself."""
+    if span.error_type and span.input_tokens:
+        span.flags = write_flags(read_flags(span.flags) | {Flag.PARTIAL_USAGE})
 
 
 def _prepare(record: Record, fields: Fields) -> None:
@@ -68,7 +86,7 @@ def _prepare(record: Record, fields: Fields) -> None:
         _find_model(fields)
         fields["end_user"] = user_of(fields.get("end_user"), fields.get("key_user"))
         fields.setdefault("team", fields.get("team_alias") or fields.get("team_id", ""))
-        if fields.get("cache_hit"):
+        if _is_cache_hit(record, fields):
             fields["role"] = "cached"
 
 
@@ -82,6 +100,7 @@ def _find_model(fields: Fields) -> None:
         fields.pop("model", None)
 
 
+CORRECTIONS = (zeros_are_no_counts, _counts_of_a_failure_are_its_own)
 _KEY = {
     "user_api_key_end_user_id": "end_user",
     "user_api_key_user_id": "key_user",
@@ -91,7 +110,7 @@ _KEY = {
 DIALECT = Dialect(
     "litellm",
     75,
-    (zeros_are_no_counts,),
+    CORRECTIONS,
     is_gateway=True,
     prepare=_prepare,
     attributes={

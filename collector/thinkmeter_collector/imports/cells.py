@@ -45,11 +45,11 @@ class Cells:
 
     def label(self, name: str) -> str:
         """A name of the user's own, which may be any text but what SQL tools write for none."""
-        text = str(self.row.get(name, ""))
+        text = _as_text(self.row.get(name, ""))
         return "" if text == "NULL" else text
 
     def text(self, name: str) -> str:
-        text = str(self.row.get(name, ""))
+        text = _as_text(self.row.get(name, ""))
         return "" if text in _NOTHING else text
 
     def count(self, name: str) -> int | None:
@@ -86,6 +86,11 @@ class Cells:
             if str(value) in _NOTHING:
                 return None
             raise Refused(f"{name} {error}") from None
+
+
+def _as_text(cell: Any) -> str:
+    """pandas turns a column of ids into floats if one is missing."""
+    return str(int(cell) if type(cell) is float and cell.is_integer() else cell)
 
 
 def _object(value: Any) -> dict[str, Any]:

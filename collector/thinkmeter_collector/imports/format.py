@@ -36,8 +36,8 @@ class Format:
         names = [name for group in (*self.marks, *self.needs, self.others) for name in group]
         return {key_of(name): name for name in names} | {key_of(alias): name for alias, name in self.aliases.items()}
 
-    def lacks(self, groups: Groups, keys: Collection[str]) -> list[str]:
-        present = {self.columns.get(key) for key in keys}
+    def lacks(self, groups: Groups, columns: Collection[str]) -> list[str]:
+        present = {self.columns.get(key_of(column)) for column in columns}
         return [names[0] for names in groups if present.isdisjoint(names)]
 
 

@@ -74,7 +74,7 @@ def _found_in(cell: Any, read: Digest) -> Fields:
 @lru_cache(maxsize=256)
 def _found_in_text(text: str, read: Digest) -> Fields:
     """The same few settings recur in every row."""
-    return digest(read, unquoted(text))
+    return digest(read, msgspec.json.encode(structure(unquoted(text))).decode())
 
 
 FORMAT = Format(

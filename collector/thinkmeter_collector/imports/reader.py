@@ -1,8 +1,8 @@
 """The command's half of an import: a file to batches of calls, with no content in them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from thinkmeter_analysis.tabular.cells import DateOrder, Separator
-from thinkmeter_analysis.tabular.streams import Stream, Wanted, key_of, open_stream
+from thinkmeter_analysis.tabular.streams import Row, Stream, Wanted, key_of, open_stream
 from thinkmeter_analysis.tabular.tables import TableError
 from thinkmeter_collector.imports import observations, plain, spend_logs
 from thinkmeter_collector.imports.cells import Cells, Refused, Skipped
@@ -53,8 +53,8 @@ class Batch:
     share_read: float = 1
 
 
-def _format_of(keys: Collection[str]) -> Format | None:
-    return next((form for form in _FORMATS if not form.lacks(form.marks, keys)), None)
+def _format_of(columns: Collection[str]) -> Format | None:
+    return next((form for form in _FORMATS if not form.lacks(form.marks, columns)), None)
 
 
 def _open(path: Path, wanted: Wanted) -> AbstractContextManager[Stream]:
@@ -77,11 +77,11 @@ def look_at(path: Path) -> Outline:
 
 def check_columns(outline: Outline, rules: Rules) -> list[str]:
     """Raises TableError if one is missing. Returns those of a plain file that are not read, which may be misspelt."""
-    given = {*outline.columns, *(key_of(field) for field, _ in rules)}
+    given = {*outline.columns, *(field for field, _ in rules)}
     if outline.has_header and (missing := outline.format.lacks(outline.format.needs, given)):
         raise TableError(f"The file reads as {outline.format.title}, and has no column {' or '.join(missing)}")
     read = _wanted(outline.format, rules)
-    return [key for key in outline.columns if key not in read] if outline.format.name == "plain" else []
+    return [name for name in outline.columns if key_of(name) not in read] if outline.format.name == "plain" else []
 
 
 def _mapped_columns(rules: Rules) -> list[str]:
@@ -93,44 +93,62 @@ def _wanted(form: Format, rules: Rules) -> dict[str, str]:
 
 
 def read_batches(path: Path, form: Format, options: Options) -> Iterator[Batch]:
-    """Raises TableError if the rest of the file cannot be read."""
+    """If the rest of the file cannot be read, raises TableError after the batches of the rows before it."""
+    batch, failure = Batch(), None
+    waiting: dict[int, list[msgspec.Raw]] = defaultdict(list)
+    try:
+        with _open(path, _wanted(form, options.rules)) as stream:
+            read_row = _row_reader(path, form, options, stream.separator)
+            for count, (number, row) in enumerate(stream.rows, 1):
+                if count > MAX_IMPORTED_ROWS:
+                    raise TableError(f"The file has more than {MAX_IMPORTED_ROWS:,} rows. Split it")
+                try:
+                    fields = read_row(row)
+                    fields["row"] = number
+                    waiting[fields["started_us"] // _MONTH_US].append(msgspec.Raw(_encode(fields)))
+                except Refused as refused:
+                    batch.refused.append(Refusal(number, str(refused)))
+                except Skipped as skipped:
+                    batch.skipped[str(skipped)] += 1
+                if count % BATCH_ROWS == 0:
+                    batch.calls, batch.share_read = _ready(waiting), stream.share_read(number)
+                    yield batch
+                    batch = Batch()
+    except TableError as error:
+        failure = error
+    rest = [call for month in sorted(waiting) for call in waiting[month]]
+    for start in range(0, len(rest) or 1, BATCH_ROWS):
+        batch.calls = rest[start : start + BATCH_ROWS]
+        yield batch
+        batch = Batch()
+    if failure:
+        raise failure
+
+
+def _row_reader(path: Path, form: Format, options: Options, separator: str) -> Callable[[Row | str], Fields]:
+    """It raises Refused or Skipped."""
     mapping, wanted = AttributeMapping(options.rules, False), _wanted(form, options.rules)
     mapped = {column: wanted[key_of(column)] for column in _mapped_columns(options.rules)}
+    alike_rows = Counter[int]()
 
     def whole_column(name: str) -> Iterator[Any]:
-        with _open(path, {key: name for key in wanted if wanted[key] == name}) as again:
-            yield from (row[name] for _, row in again.rows if row)
+        # The first reading reports a fault in the file when it gets there.
+        with suppress(TableError), _open(path, {key: name for key in wanted if wanted[key] == name}) as again:
+            yield from (row[name] for _, row in again.rows if isinstance(row, dict) and row)
 
-    with _open(path, wanted) as stream:
-        zone = options.zone or (UTC if form.is_in_utc else options.local_zone)
-        cells = Cells(whole_column, stream.separator, zone, options.date_order, options.decimal)
-        batch, alike_rows = Batch(), Counter[int]()
-        waiting: dict[int, list[msgspec.Raw]] = defaultdict(list)
-        for count, (number, row) in enumerate(stream.rows, 1):
-            if count > MAX_IMPORTED_ROWS:
-                raise TableError(f"The file has more than {MAX_IMPORTED_ROWS:,} rows. Split it")
-            try:
-                if row is None:
-                    raise Refused("it is not a valid JSON object")
-                cells.row = row
-                fields = {name: value for name, value in form.read(cells).items() if value is not None and value != ""}
-                if mapped:
-                    fields |= mapping.of_values({column: row.get(name) for column, name in mapped.items()})
-                fields["row"] = number
-                waiting[fields["started_us"] // _MONTH_US].append(msgspec.Raw(_encode(_finished(fields, alike_rows))))
-            except Refused as refused:
-                batch.refused.append(Refusal(number, str(refused)))
-            except Skipped as skipped:
-                batch.skipped[str(skipped)] += 1
-            if count % BATCH_ROWS == 0:
-                batch.calls, batch.share_read = _ready(waiting), stream.share_read(number)
-                yield batch
-                batch = Batch()
-        rest = [call for month in sorted(waiting) for call in waiting[month]]
-        for start in range(0, len(rest) or 1, BATCH_ROWS):
-            batch.calls = rest[start : start + BATCH_ROWS]
-            yield batch
-            batch = Batch()
+    zone = options.zone or (UTC if form.is_in_utc else options.local_zone)
+    cells = Cells(whole_column, separator, zone, options.date_order, options.decimal)
+
+    def read(row: Row | str) -> Fields:
+        if isinstance(row, str):
+            raise Refused(f"it {row}")
+        cells.row = row
+        fields = {name: value for name, value in form.read(cells).items() if value is not None and value != ""}
+        if mapped:
+            fields |= mapping.of_values({column: row.get(name) for column, name in mapped.items()})
+        return _finished(fields, alike_rows)
+
+    return read
 
 
 def _ready(waiting: dict[int, list[msgspec.Raw]]) -> list[msgspec.Raw]:

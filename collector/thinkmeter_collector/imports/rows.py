@@ -12,6 +12,7 @@ from thinkmeter.operations import CALL_OPERATIONS
 from thinkmeter.pricing import to_usd
 from thinkmeter.units import UNITS
 from thinkmeter_collector.calls import Terms, complete_call
+from thinkmeter_collector.dialects import litellm
 from thinkmeter_collector.dialects.corrections import finish_is_told_by_the_cap, zeros_are_no_counts
 from thinkmeter_collector.dialects.dialect import Dialect
 from thinkmeter_collector.limits import MAX_TAGS, MAX_TOKENS, InvalidSpan
@@ -22,7 +23,7 @@ from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS, encode_rows
 FormatName = Literal["litellm", "langfuse", "plain"]
 # A report that was sent at the time outranks a row about the same call.
 DIALECTS = {
-    "litellm": Dialect("import.litellm", 15, (zeros_are_no_counts,), is_gateway=True),
+    "litellm": Dialect("import.litellm", 15, litellm.CORRECTIONS, is_gateway=True),
     "langfuse": Dialect("import.langfuse", 10, (zeros_are_no_counts, finish_is_told_by_the_cap), seeks_twins=True),
     "plain": Dialect("import.plain", 10, seeks_twins=True),
 }

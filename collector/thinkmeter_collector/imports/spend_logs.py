@@ -43,8 +43,10 @@ def _read(cells: Cells) -> Fields:
     if call_type.endswith("_batch"):
         # One row holds a whole batch, whose sum says nothing of the size of its prompts.
         fields.update(tier="batch", flags=Flag.SERVER_TOOLS)
-    if cells.text("status").lower() == "failure":
-        error = cells.object("error_information") or metadata.get("error_information")
+    error = cells.object("error_information") or metadata.get("error_information")
+    if dig(error, "error_class") == "ClientDisconnected":
+        fields.update(finish_word="cancelled", error_type="ClientDisconnected")
+    elif cells.text("status").lower() == "failure":
         status = str(dig(error, "error_code"))
         fields["error_type"] = dig(error, "error_class") or "error"
         fields["http_status"] = int(status) if re.fullmatch(r"[45]\d\d", status) else None

@@ -12,16 +12,16 @@ from typing import NamedTuple
 from thinkmeter.fields import Span
 from thinkmeter_schema.rows import CALLS_TABLE
 from thinkmeter_schema.settle.links import Kind, Link, key_sql
-from thinkmeter_schema.settle.twins import SAME_ANSWER_US, SAME_USAGE_US, usage_of
+from thinkmeter_schema.settle.twins import NO_COUNTS, SAME_ANSWER_US, SAME_USAGE_US, usage_of
 from thinkmeter_schema.times import MINUTE_US
 
 PERIOD_STEP_US = SAME_ANSWER_US
 """Reports that end within one such step seek the same periods."""
 _MINUTES_BEFORE, _MOST_MINUTES = 10, 120
-_USAGE_SQL = """multiIf(
-    input_tokens > 0, concat(assumeNotNull(input_tokens), ' ', ifNull(output_tokens, 0)),
-    finish = 'error', 'failed',
-    '')"""
+_USAGE_SQL = f"""if(
+    ifNull(input_tokens, 0) > 0 AND finish != 'error',
+    concat(assumeNotNull(input_tokens), ' ', ifNull(output_tokens, 0)),
+    '{NO_COUNTS}')"""
 
 
 class _Key(NamedTuple):

@@ -6,7 +6,7 @@ from copy import copy
 from thinkmeter.fields import Part, Report, Span, fields_of
 from thinkmeter.flags import BEAR_ON_PRICE, Flag, read_flags, write_flags
 from thinkmeter.operations import TEXT_OPERATIONS
-from thinkmeter.providers import plain_model
+from thinkmeter.providers import BILLERS, plain_model
 from thinkmeter_schema.rows import TASK_FIELDS
 from thinkmeter_schema.settle.copies import Reports
 
@@ -31,11 +31,14 @@ def merge(reports: Reports, details: Sequence[Span]) -> Span:
     gateways = [span for span in reports if span.at_gateway]
 
     def is_misled(span: Span) -> bool:
-        """An application knows only the provider and the model that it asked its gateway for."""
-        return not span.at_gateway and any(_served_by(span) != _served_by(gateway) for gateway in gateways)
+        """An application knows only the model that it asked for, and may take its gateway's cost for a bill."""
+        if span.at_gateway or not gateways:
+            return False
+        has_false_bill = span.cost_source == "reported" and span.provider not in BILLERS
+        return has_false_bill or any(_served_by(span) != _served_by(gateway) for gateway in gateways)
 
     def rank(span: Span) -> tuple[tuple[bool, bool], bool, bool, int]:
-        return _missing_counts(span), span.cost_source != "reported", is_misled(span), -span.reliability
+        return _missing_counts(span), is_misled(span), span.cost_source != "reported", -span.reliability
 
     # The sort is stable, so ties go to the innermost.
     best, *others = ranked = sorted(reports, key=rank)
@@ -54,6 +57,8 @@ def merge(reports: Reports, details: Sequence[Span]) -> Span:
     seen = {flag for span in (*others, *details) for flag in read_flags(span.flags)}
     carried = seen - BEAR_ON_PRICE if best.at_gateway else seen & {Flag.THINKING_OFF}
     call.flags = write_flags(read_flags(call.flags) | carried)
+    if best.at_gateway and best.finish == "completed":
+        _take_giving_up(call, others)
     _take_task(call, ranked)
     return call
 
@@ -77,9 +82,17 @@ def _set_reasoning(call: Span, reasoning_tokens: int | None) -> None:
         call.visible_cost_pico -= moved_pico
 
 
+def _take_giving_up(call: Span, others: Reports) -> None:
+    """A gateway calls an answer complete that its client gave up on. Of a stream, it then has only a part."""
+    if given_up := next((span for span in others if span.finish in ("cancelled", "timeout")), None):
+        take(call, given_up, _ENDING)
+        if Flag.STREAMED in (flags := read_flags(call.flags)) and call.cost_source not in ("", "reported"):
+            call.cost_source, call.flags = "partial", write_flags(flags | {Flag.PARTIAL_USAGE})
+
+
 def _take_task(call: Span, ranked: Reports) -> None:
     own = applications_of(ranked)
-    stamped = next((span for span in (*own, *ranked) if span.task_id), None)
+    stamped = next((span for span in own if span.task_id), None)
     call.service = own[0].service
     take(call, stamped or own[0], (*TASK_FIELDS, "environment"))
     fill_labels(call, own, has_own_task=stamped is not None)

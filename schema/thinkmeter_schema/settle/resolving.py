@@ -12,7 +12,7 @@ from thinkmeter_schema.rows import cost_of, set_cost
 from thinkmeter_schema.settle.ancestry import Ancestry, claim
 from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of
 from thinkmeter_schema.settle.jobs import collect_jobs
-from thinkmeter_schema.settle.merging import applications_of, fill_labels, merge, reached_provider
+from thinkmeter_schema.settle.merging import applications_of, fill_labels, merge, reached_provider, take
 from thinkmeter_schema.settle.nesting import join_nested
 from thinkmeter_schema.settle.twins import join_twins
 
@@ -56,6 +56,9 @@ def _with_task(call: ResolvedCall, group: Reports, ancestry: Ancestry) -> Resolu
         claim(call, lineage)
         has_own_task = bool(lineage.owner.task_id)
         inferred_from = None if has_own_task else lineage.owner
+    if not call.task_id and (at_gateway := next((span for span in group if span.task_id), None)):
+        take(call, at_gateway, ("task_id", "task_type", "tenant", "environment"))
+        has_own_task = True
     if len(group) > 1:
         fill_labels(call, group, has_own_task=has_own_task)
     return Resolution(call, group, inferred_from)

@@ -19,6 +19,7 @@ SAME_ANSWER_US, SAME_USAGE_US = 300_000_000, 5_000_000
 _SAME_MOMENT_US = 1_000_000
 # A call with more sources than this can still be found, but stops looking itself, which would take quadratic time.
 _MOST_SOURCES = 16
+NO_COUNTS = "no counts"
 _MOST_NEIGHBOURS, _MOST_PASSES = 16, 128
 # LiteLLM makes these up in place of the provider's id. The second is its routing data, in base64.
 _MADE_UP_ID = re.compile(r"chatcmpl-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|resp_bGl0ZWxsbT.*")
@@ -138,10 +139,10 @@ def _by_end(visit: tuple[Span, Place, _Call]) -> tuple[int, SpanId, bool]:
 
 
 def usage_of(report: Span) -> str:
-    """What distant twins share if they share no response id. Empty if it tells nothing."""
-    if report.input_tokens:
+    """What distant twins share if they share no response id. Of a failure's counts, each has its own idea."""
+    if report.input_tokens and report.finish != "error":
         return f"{report.input_tokens} {report.output_tokens or 0}"
-    return "failed" if report.finish == "error" else ""
+    return NO_COUNTS
 
 
 def _join_nearest(
@@ -193,9 +194,9 @@ def _have_one_answer(earlier: Span, later: Span) -> bool:
 
 def _end_together(earlier: Span, later: Span) -> bool:
     has_two_clocks = any(report.at_gateway or report.import_id for report in (earlier, later))
-    most_us = SAME_USAGE_US if has_two_clocks and later.input_tokens else _SAME_MOMENT_US
+    most_us = SAME_USAGE_US if has_two_clocks and usage_of(later) != NO_COUNTS else _SAME_MOMENT_US
     have_starts = earlier.started_us < earlier.ended_us and later.started_us < later.ended_us
-    if have_starts and abs(later.started_us - earlier.started_us) > SAME_USAGE_US:
+    if have_starts and abs(later.started_us - earlier.started_us) > most_us:
         return False
     return later.ended_us - earlier.ended_us <= most_us and _nothing_tells_apart(earlier, later)
 
@@ -214,6 +215,10 @@ def _nothing_tells_apart(one: Span, other: Span) -> bool:
     is_second_hand = is_imported or one.at_gateway or other.at_gateway
     if _differ(one.tenant, other.tenant) or (_differ(one.task_id, other.task_id) and not is_second_hand):
         return False
+    if usage_of(one) == NO_COUNTS:
+        # A gateway gives a failure an id of its own. No spend may be lost if these were two calls after all.
+        have_other_ids = _differ(one.response_id, other.response_id) and not is_second_hand
+        return not have_other_ids and not (one.input_tokens and other.input_tokens)
     if one.response_id and other.response_id:
         return bool(_MADE_UP_ID.fullmatch(one.response_id)) != bool(_MADE_UP_ID.fullmatch(other.response_id))
     is_log_of_span = one.service == other.service and any(span.started_us == span.ended_us for span in (one, other))

@@ -26,7 +26,7 @@ class CallImport(msgspec.Struct):
     at: datetime
     state: Literal["unfinished", "partial", "done", "undoing", "undone"]
     """`partial` if some rows were refused."""
-    rows: int = 0
+    rows: int | None = None
     """Those that were stored, and the times of the first and the last. They are known once the file has been read."""
     first_at: datetime | None = None
     last_at: datetime | None = None

@@ -54,7 +54,8 @@ class Keys:
         return self._callers.get(digest(token.strip())) if token.strip() else None
 
     def bearer(self, authorization: str) -> Caller | None:
-        scheme, _, token = authorization.partition(" ")
+        # OTEL_EXPORTER_OTLP_HEADERS is percent-encoded, and some senders do not decode it.
+        scheme, _, token = authorization.replace("%20", " ").partition(" ")
         return self.holder(token) if scheme.lower() == "bearer" else None
 
     def basic(self, authorization: str) -> Caller | None:

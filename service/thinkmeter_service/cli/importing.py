@@ -21,7 +21,7 @@ from thinkmeter_analysis.tabular.cells import DateOrder, Separator
 from thinkmeter_analysis.tabular.tables import TableError
 from thinkmeter_collector.imports.reader import Batch, Options, check_columns, look_at, read_batches
 from thinkmeter_collector.imports.rows import BatchOutcome
-from thinkmeter_service.cli.common import Client, follow
+from thinkmeter_service.cli.common import Client, fail, follow
 
 _BATCHES_ON_THEIR_WAY = 2
 _ROWS_NAMED_FOR_A_CAUSE = 10
@@ -64,10 +64,13 @@ def import_files(client: Client, paths: list[Path], choices: Choices) -> None:
     # Rows hold no cycles, so looking for them often is wasted.
     gc.set_threshold(200_000)
     are_whole, stored_rows, stored_at = True, 0, None
+    calls_before = 0 if choices.dry_run else _stored_calls(client)
     for path in paths:
         totals = _Totals()
         try:
             stored_at = _import_file(client, path, choices, totals) or stored_at
+        except KeyboardInterrupt:
+            fail(f"{path}: stopped. Import it again to finish, or take back what is stored with --list and --undo")
         except (TableError, OSError) as error:
             typer.echo(f"Error: {path}: {error.strerror if isinstance(error, OSError) else error}", err=True)
             if totals.calls and not choices.dry_run:
@@ -82,8 +85,15 @@ def import_files(client: Client, paths: list[Path], choices: Choices) -> None:
         are_whole, stored_rows = are_whole and not totals.refused, stored_rows + totals.calls
     if stored_at and stored_rows:
         follow(client, stored_rows, stored_at)
+        calls = _stored_calls(client)
+        typer.echo(f"The store has {calls:,} calls, {calls - calls_before:,} more than before")
     if not are_whole:
         raise typer.Exit(1)
+
+
+def _stored_calls(client: Client) -> int:
+    (total,) = client.get("metrics", {"metrics": "calls"})["rows"]
+    return int(total["calls"])
 
 
 def _import_file(client: Client, path: Path, choices: Choices, totals: _Totals) -> datetime | None:
@@ -144,9 +154,7 @@ def _send(
 
 
 def _show(totals: _Totals, done: str) -> None:
-    typer.echo(
-        f"  {done} {totals.calls:,} calls, costing ${totals.cost_usd.normalize():,f}. Any that were there count once"
-    )
+    typer.echo(f"  {done} {totals.calls:,} calls, costing ${totals.cost_usd.normalize():,f}")
     if totals.calls_without_cost:
         typer.echo(f"  {totals.calls_without_cost:,} of them have no cost, for want of a price or of token counts")
     for what, count in totals.skipped.items():
