@@ -52,15 +52,15 @@ class Normaliser:
         self.service: str = resource.get("resource_service", "")
         self._environment = resource.get("resource_environment") or resource.get("resource_older_environment", "")
         self._inherited = {name: resource[name] for name in _INHERITED if name in resource}
-        self._mapping = mapping_for(sources, self.service, self._instrumentation)
-        self._mapped_resource = self._mapping.of_attributes(group.resource, group.encoding) if self._mapping else {}
-        if self._mapping and self._mapping.is_gateway:
-            self._dialect = replace(self._dialect, is_gateway=True)
         if signal == "logs" and not self._dialect.has_own_logs:
             # Reports of one source are never twins, and a span and an event of one library can be.
             self._instrumentation = clean_name(f"{group.scope} logs")
             # The span knows the call's times, and so outranks the event.
             self._dialect = replace(self._dialect, seeks_twins=True, reliability=self._dialect.reliability - 1)
+        self._mapping = mapping_for(sources, self.service, self._instrumentation)
+        self._mapped_resource = self._mapping.of_attributes(group.resource, group.encoding) if self._mapping else {}
+        if self._mapping and self._mapping.is_gateway:
+            self._dialect = replace(self._dialect, is_gateway=True)
         # Replicas of one service can log the same thing at the same moment.
         self._origin = canonical(group.encoding.everything(group.resource)) if signal == "logs" else ""
 
@@ -75,9 +75,8 @@ class Normaliser:
             return []
         operation = fields.get("operation") or fields.get("vendor_operation", "")
         is_log = self._signal == "logs"
-        role: Role | Literal["ignore"] = fields.pop("role", None) or (_role_of_log if is_log else _role_of_span)(
-            record, fields, operation
-        )
+        role_of = _role_of_log if is_log else _role_of_span
+        role: Role | Literal["ignore"] = fields.pop("role", None) or role_of(record, fields, operation)
         if role in ("other", IGNORE) and not self._dialect.is_ours:
             self._note_counts(record, fields, operation)
         if role == IGNORE:
@@ -93,12 +92,10 @@ class Normaliser:
         call = self._span(record, fields, _KEPT_OF_A_CALL, role)
         call.operation = CALL_OPERATIONS.get(operation, "chat")
         complete_call(call, fields, record.failure, self._dialect, self._terms.prices)
-        # If it only repeats the calls under it, it is still their agent or their parent.
-        return (
-            [call, self._other(record, fields, operation)]
-            if role == "sum" and (operation or (not call.parent_id and not call.task_id))
-            else [call]
-        )
+        if role == "sum" and (operation or not (call.parent_id or call.task_id)):
+            # If it only repeats the calls under it, it is still their agent or their root.
+            return [call, self._other(record, fields, operation)]
+        return [call]
 
     def _fields(self, record: Record) -> Fields:
         """The declared fields, and hints."""
