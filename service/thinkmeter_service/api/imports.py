@@ -1,6 +1,7 @@
 """Past calls from files. `thinkmeter import` reads the file, and uses these routes."""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -11,7 +12,7 @@ from thinkmeter.files import Section
 from thinkmeter_collector.imports.rows import DIALECTS, BatchOutcome, Calls, FormatName, rows_of
 from thinkmeter_collector.limits import MAX_BODY_BYTES
 from thinkmeter_collector.sources import mapping_for
-from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.upkeep import imports
 from thinkmeter_schema.upkeep.imports import CallImport
@@ -20,6 +21,8 @@ from thinkmeter_service.api.schemas import answers
 from thinkmeter_service.service import Service
 
 router = APIRouter(tags=["Imports"])
+# Rounds that start at this size, and not at the usual one, keep the service under 1 GB.
+_ROUND_SPANS = 60_000
 
 
 class Beginning(Section):
@@ -83,6 +86,10 @@ def _add_calls(service: Service, body: bytes, dry_run: bool) -> BatchOutcome:
     if not dry_run:
         imports.require_open(service.store, given.import_id)
         service.ingest.store(rows, outcome.calls + outcome.cache_hits).stored.result()
+        if service.settler.leads and service.settler.progress().pending_spans >= _ROUND_SPANS:
+            # It goes on without us.
+            with suppress(Unavailable):
+                service.settler.catch_up(timeout_s=0)
     return outcome
 
 
