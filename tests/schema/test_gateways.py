@@ -77,6 +77,9 @@ def test_an_application_and_its_gateway(arrive):
             asked(scope="langfuse-sdk", at=NOON + 60),
             call(scope="langfuse-sdk", tenant="one", at=NOON + 120),
             call(scope="thinkmeter", tenant="another", response_id="f", at=NOON + 120),
+            proxied(at=NOON + 300, **failure),
+            proxied(service="another proxy", at=NOON + 300, **failure),
+            call(at=NOON + 300, **failure),
             call(response_id="d", request_model="another-model", output_tokens=5, at=NOON + 200),
         ],
     )
@@ -88,7 +91,7 @@ def test_an_application_and_its_gateway(arrive):
     assert_has(*failed, provider="anthropic", finish="error", reports=2)
     assert [pick(row, "finish", "cost_usd") for row in fell_back] == [("error", "0"), ("completed", "0.012")]
     assert_has(*in_process, instrumentation="thinkmeter", reports=2)
-    assert [row["reports"] for row in apart] == [1] * 7
+    assert [row["reports"] for row in apart] == [1] * 10
 
 
 def test_streams_and_calls_without_counts_behind_a_gateway(service):

@@ -211,6 +211,8 @@ def _nothing_tells_apart(one: Span, other: Span) -> bool:
     """Equal counts at one time can be chance."""
     if not (one.seeks_twins or other.seeks_twins) or _models_of(one).isdisjoint(_models_of(other)):
         return False
+    if one.instrumentation == other.instrumentation:
+        return False  # Two services that run the same library, in one outage or on one job.
     is_imported = bool(one.import_id or other.import_id)
     is_second_hand = is_imported or one.at_gateway or other.at_gateway
     if _differ(one.tenant, other.tenant) or (_differ(one.task_id, other.task_id) and not is_second_hand):
@@ -230,4 +232,6 @@ def _differ(one: str, other: str) -> bool:
 
 
 def _models_of(report: Span) -> set[str]:
-    return {plain_model(name) for name in (report.model, report.request_model, report.name) if name}
+    """The client of a gateway that failed knows only the name that it asked for."""
+    served = () if report.name and report.error_type else (report.model, report.request_model)
+    return {plain_model(name) for name in (*served, report.name) if name}
