@@ -13,7 +13,18 @@ from thinkmeter_dashboards.app import create_dashboards
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 from thinkmeter_schema.reads.tasks import AmbiguousTask
 from thinkmeter_service.access.sign_in import guard
-from thinkmeter_service.api import advice, alerts, exports, finance, imports, listings, metrics, operations
+from thinkmeter_service.api import (
+    advice,
+    alerts,
+    bills,
+    exports,
+    finance,
+    imports,
+    listings,
+    metrics,
+    operations,
+    policies,
+)
 from thinkmeter_service.api.common import as_json
 from thinkmeter_service.api.schemas import Problem, answers, files, publish_schemas
 from thinkmeter_service.otlp_http import OTLP_PATHS, otlp_routes
@@ -39,7 +50,7 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    for routes in (metrics, listings, finance, exports, alerts, advice, operations, imports):
+    for routes in (metrics, listings, finance, bills, exports, alerts, policies, advice, operations, imports):
         app.include_router(routes.router, prefix="/api/v1", responses=_PROBLEMS)
     publish_schemas(app)
 

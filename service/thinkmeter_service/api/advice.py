@@ -1,4 +1,4 @@
-"""Policies, the advisor and the doctor."""
+"""The advisor and the doctor."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
@@ -9,7 +9,6 @@ from fastapi import Query as Parameter
 
 from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, AdvisorReport, advise
 from thinkmeter_analysis.advice.doctor import diagnose
-from thinkmeter_analysis.policies.comparison import PolicyVersion, estimates, policy_versions
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.reads.calls import list_calls
 from thinkmeter_schema.reads.paging import MAX_PAGE_ROWS, Page
@@ -17,18 +16,9 @@ from thinkmeter_schema.rows import hex_span_id
 from thinkmeter_schema.times import midnight
 from thinkmeter_service.api.common import QueryParameters
 from thinkmeter_service.api.listings import Cursor
-from thinkmeter_service.api.schemas import Caveats, Rows, answers
+from thinkmeter_service.api.schemas import Caveats, answers
 
 router = APIRouter(tags=["Policies and advice"])
-
-
-class Interval(msgspec.Struct):
-    """A value with its 95% interval and sample size. `high` is null if too few values lie beyond it."""
-
-    value: float
-    low: float
-    high: float | None
-    size: int
 
 
 class CallDiagnosis(msgspec.Struct):
@@ -36,24 +26,6 @@ class CallDiagnosis(msgspec.Struct):
     check: str
     level: Literal["problem", "note"]
     message: str
-
-
-@router.get("/policies", responses=answers(Rows[PolicyVersion], Caveats))
-def policies(parameters: QueryParameters) -> Response:
-    """Each policy version used, and how it differs from the last. `conflict` marks a version with two contents."""
-    return parameters.reply(Rows(policy_versions(parameters.workspace())))
-
-
-@router.get("/comparison", responses=answers(Rows[dict[str, str | Interval | None]], Caveats))
-def comparison(parameters: QueryParameters, group_by: str = "") -> Response:
-    """Success, score, cut-offs, latency and cost by group, each with its 95% interval and sample size."""
-    query = parameters.query()
-    rows = [
-        dict(zip(query.group_by, key, strict=True))
-        | {name: one and Interval(**one._asdict()) for name, one in found.items()}
-        for key, found in estimates(parameters.workspace(query), query).items()
-    ]
-    return parameters.reply(Rows(rows))
 
 
 @router.get("/advice", responses=answers(AdvisorReport, Caveats))

@@ -1,8 +1,8 @@
-"""Prices, budgets, statements and bills."""
+"""Prices, budgets and statements."""
 
 import asyncio
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,9 +11,6 @@ from fastapi import Query as Parameter
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_analysis.bills import imports
-from thinkmeter_analysis.bills.formats import MAX_BILL_BYTES
-from thinkmeter_analysis.bills.reconcile import Reconciliation, reconcile
 from thinkmeter_analysis.finance import forecast, statements
 from thinkmeter_analysis.finance.price_lists import store_price_list
 from thinkmeter_analysis.finance.repricing import Reprice
@@ -22,7 +19,7 @@ from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import Waterfall, waterfall
 from thinkmeter_analysis.tabular import sheets
 from thinkmeter_schema.store.records import AuditEntry, audit_trail
-from thinkmeter_schema.times import EARLIEST, LATEST, parse_time
+from thinkmeter_schema.times import parse_time
 from thinkmeter_service.api.common import (
     CurrentService,
     QueryParameters,
@@ -30,9 +27,8 @@ from thinkmeter_service.api.common import (
     as_json,
     download,
     read_body,
-    with_caveats,
 )
-from thinkmeter_service.api.schemas import Caveats, Done, Rows, answers
+from thinkmeter_service.api.schemas import Caveats, Rows, answers
 
 router = APIRouter(tags=["Finance"])
 _MAX_PRICE_LIST_BYTES = 32 * 2**20
@@ -123,58 +119,6 @@ async def update_prices(service: CurrentService, who: Who, request: Request) -> 
     """Use the genai-prices list in the body for new and unpriced calls."""
     published = await read_body(request, _MAX_PRICE_LIST_BYTES)
     return as_json(StoredPrices(await asyncio.to_thread(store_price_list, service.store, published, who)))
-
-
-@router.post("/bills", responses=answers(imports.Import))
-async def import_bill(
-    service: CurrentService,
-    who: Who,
-    request: Request,
-    name: str = "bill",
-    provider: Annotated[str, Parameter(description="For a plain sheet that does not say.")] = "",
-    account: Annotated[str, Parameter(description="The account that the whole bill is for.")] = "",
-    date_order: Literal["dmy", "mdy", ""] = "",
-    decimal: Literal[".", ",", ""] = "",
-) -> Response:
-    """Import the bill in the body: CSV, XLSX, or saved pages of a cost API."""
-    content = await read_body(request, MAX_BILL_BYTES)
-
-    def store() -> imports.Import:
-        service.reader.exact()
-        return imports.import_bill(
-            service.workspace,
-            content,
-            name,
-            who,
-            provider=provider,
-            account=account,
-            date_order=date_order or None,
-            decimal=decimal or None,
-        )
-
-    return as_json(await asyncio.to_thread(store))
-
-
-@router.get("/bills", responses=answers(Rows[imports.Import]))
-def bills(service: CurrentService) -> Response:
-    """The imported bills."""
-    return as_json(Rows(list(imports.imports(service.store).all().values())))
-
-
-@router.post("/bills/{id}/remove", responses=answers(Done))
-def remove_bill(service: CurrentService, who: Who, id: str) -> Response:
-    """Stop counting an imported bill."""
-    imports.remove_import(service.store, id, who)
-    return as_json(Done())
-
-
-@router.get("/reconciliation", responses=answers(Reconciliation, Caveats))
-def reconciliation(service: CurrentService, first_day: date = date.min, last_day: date = date.max) -> Response:
-    """Billed against measured, over these UTC days, both included."""
-    workspace = service.workspace.for_request(allow_partial=True)
-    workspace.reader.exact()
-    first, last = (min(max(day, EARLIEST.date()), LATEST.date()) for day in (first_day, last_day))
-    return with_caveats(reconcile(workspace, first, last), workspace.reader)
 
 
 @router.get("/audit", responses=answers(Rows[AuditEntry]))
