@@ -1,8 +1,8 @@
-"""Bills as providers export them and as people save them, and what the gaps are put down to."""
+"""Bills as providers export them and as people save them."""
 
 import io
 import json
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -10,36 +10,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.spans import NOON, assert_has, call, pick
-from thinkmeter_analysis.bills.formats import read_bill
-from thinkmeter_analysis.bills.lines import model_key
+from thinkmeter_analysis.bills.models import billed_as, model_key
+from thinkmeter_analysis.bills.reading import read_bill
 from thinkmeter_analysis.tabular.cells import amount_reader
 from thinkmeter_schema.errors import Invalid
 
 CLEAN = "date,model,amount\n2026-11-02,gpt-5.5,1234.5\n2026-11-13,gpt-5.5,0.25\n"
-OPENAI_HEADER = (
-    "start_time,end_time,start_time_iso,end_time_iso,amount_value,amount_currency,line_item,project_id,user_email\n"
-)
 
 
 def lines(content, **options):
     found = read_bill(
         content if isinstance(content, bytes) else content.encode(), options.get("date_order"), options.get("decimal")
     )
-    return [(str(line.day), line.kind, line.model, line.amount_usd) for line in found[1]]
-
-
-def upload(service, content, **params):
-    answer = service.http.post("/api/v1/bills", content=content, params=params)
-    assert answer.status_code == 200, answer.text
-    return answer.json()
-
-
-def openai_csv(*rows):
-    return OPENAI_HEADER + "".join(
-        f'1.76E+09,,2026-11-{day}T00:00:00,,{amount},usd,"{model}, output",{project},someone@example.com\n'
-        for day, project, model, amount in rows
-    )
+    return [(str(line.period.first), line.kind, line.model, line.amount_usd) for line in found.lines]
 
 
 @pytest.mark.parametrize(
@@ -76,12 +59,31 @@ def test_a_workbook_reads_the_same():
         ("date,model,amount\n01/02/2026,m,1", "Row 2, date: '01/02/2026' could be day first"),
         ("date;model;amount\n2026-11-02;m;1,234", "Row 2, amount: '1,234' could have"),
         ("date,model,amount\n2026-11-02,m,1,234.50", "Row 2 has more cells"),
-        ("date,model,amount\n2026-11-02,m,1\n2026-11-03,m,€5", "Row 3, amount"),
+        ("date,model,amount\n2026-11-02,m,1\n2026-11-03,m,€5", "Row 3, amount: '€5' is in €"),
         ("date,model,amount\n2026-11-02,m,", "Row 2, amount"),
         ("date,model,amount\n04:04.9,m,1", "not a whole date"),
         ("date,model,amount,currency\n2026-11-02,m,1,EUR", "in EUR"),
         ("start_time,num_model_requests\n1,2", "usage export"),
         ("hello", "No header row"),
+        ("Bill\nDate;Model;Price\n2026-11-02;m;1", "no column named amount. Its columns are date, model and price"),
+        ("when,model,amount\n2026-11-02,m,1", "no column named date"),
+        ("date,model,cost,amount\n2026-11-02,m,1,5000", "Either amount or cost"),
+        ("date,model,Amount (€)\n2026-11-02,m,1", "not in EUR"),
+        ("date,model,amount_cents\n2026-11-02,m,100", "not in CENTS"),
+        ("Amounts in euros\ndate,model,amount\n2026-11-02,m,1", "speaks of euros"),
+        ("date,model,amount\n2026-11-02,m,1\nAll in GBP,,", "speaks of GBP"),
+        ("date,model,amount\n2026-11-02,m,CA$1", "is in CA"),
+        ("from,to,amount\n2026-11-20,2026-11-02,1", "Row 2: 2026-11-20 to 2026-11-02 is not a period"),
+        ("timestamp,currency,name,cost,date\n1793577600.0,usd,GPT-4o,314.6,2026-11-02", "no column cost_in_major"),
+        ("date,model,usage_type,token_type,cost\n2026-11-02,m,message,output,1", "no column usage_date_utc"),
+        ("date,amount,cost_total,generation_id\n2026-11-02,1,1,gen-1", "no column created_at"),
+        ("date,model,wallet_type,cost\n2026-11-02,m,Paid,7", "export of DeepSeek"),
+        ("Date,MeterCategory,Cost\n2026-11-02,Foundry,7", "export of Azure"),
+        ("Date,Kind,Model,Max Mode,Cost\n2026-11-02,Included,m,No,7", "export of Cursor"),
+        ('[{"date": "2026-11-02", "cost": 100}]', "cost API"),
+        (b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n", "This is a PDF"),
+        (b"%PDF-1.4\n1 0 obj", "This is a PDF"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "old or password-protected"),
         ('{"data": 5}', "cost API"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
@@ -116,80 +118,145 @@ def test_anthropics_api_is_in_cents_and_its_console_in_dollars():
     assert (model_key(line[2]), line[3]) == (model_key("claude-haiku-4-5-20251001"), Decimal("25.51"))
 
 
-def test_a_bill_with_three_planted_gaps_gets_exactly_those_three_named(service, tmp_path):
-    dollar = {"input_tokens": 0, "output_tokens": 100_000, "account": "proj_a"}
-    service.send(
-        *(call(at=NOON + day * 86_400, **dollar) for day in range(5) for _ in range(3)),
-        call(at=NOON + 86_400, account="proj_a", input_tokens=None, output_tokens=None, error_type="ReadTimeout"),
-        call(at=NOON + 2 * 86_400, request_model="new-model", **dollar),
-        call(**dollar | {"account": "proj_b"}),
-        call(**dollar | {"account": "proj_without_a_bill"}),
-    )
-    billed = {10: "3", 11: "3.8", 12: "3", 13: "7", 14: "3.004"}
-    bill = [(day, "proj_a", "house-model-2026-09-01", amount) for day, amount in billed.items()]
-    bill += [
-        (12, "proj_a", "new-model", "2"),
-        (10, "proj_b", "house-model", "1"),
-        (15, "proj_a", "house-model", "0E-6176"),
-    ]
-    (tmp_path / "bill.csv").write_text(openai_csv(*bill) + "1.76E+09,,2026-11-16T00:00:00,,,,,,\n")
-    assert "traffic we did not see" in service.command("reconcile", tmp_path / "bill.csv").stdout
-    found = service.get("reconciliation")
-    assert [pick(row, "day", "gap_usd", "cause") for row in found["gaps"]] == [
-        ("2026-11-13", "4", "traffic we did not see"),
-        ("2026-11-12", "2", "unpriced"),
-        ("2026-11-11", "0.8", "usage unknown"),
-    ]
-    assert [pick(row, "account", "measured_usd") for row in found["accounts"]] == [("proj_a", "15"), ("proj_b", "1")]
-    assert "example.com" not in str(service.store.rows("SELECT * FROM bill_lines"))
-
-    day_total = {"amount": {"value": 4, "currency": "usd"}, "line_item": None, "project_id": None}
-    ungrouped = json.dumps({"data": [{"start_time": int(NOON) - 43_200, "results": [day_total]}]})
-    for again in (openai_csv(*bill), openai_csv(*bill[1:3]), openai_csv((14, "proj_a", "house-model", "1")), ungrouped):
-        upload(service, again)
-        assert service.get("reconciliation") == found
+def workbook(amount_format="General", date_format="yyyy-mm-dd"):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["Date", "Model", "Amount"])
+    book.active.append([date(2026, 11, 1), "gpt-5.5", 12.5])
+    book.active["A2"].number_format, book.active["C2"].number_format = date_format, amount_format
+    book.save(file)
+    return file.getvalue()
 
 
-def test_a_different_rate_with_tax_and_credits_shown_apart(service):
-    service.send(*(call(at=NOON + day * 86_400, input_tokens=0, output_tokens=100_000 * (day + 1)) for day in range(3)))
-    rows = [f"2026-11-{10 + day},house-model,{1.1 * (day + 1):.2f}" for day in range(3)]
-    bill = upload(
-        service, "\n".join(["date,model,amount", *rows, "2026-11-12,VAT,1.32", "2026-11-12,Promotional credit,2"])
-    )
-    found = service.get("reconciliation")
-    assert {row["cause"] for row in found["rows"]} == {"different rate"}
-    assert_has(
-        found["accounts"][0], provider="openai", billed_usd="6.6", tax_usd="1.32", credits_usd="-2", invoice_usd="5.92"
-    )
-    service.post(f"bills/{bill['id']}/remove")
-    assert service.get("reconciliation")["rows"] == []
+@pytest.mark.parametrize(
+    "shown",
+    [
+        "#,##0.00\\ [$€-407]",
+        '_-* #,##0.00\\ "€"_-;\\-* #,##0.00\\ "€"_-',
+        "[$EUR ]#,##0.00_-",
+        '"£"#,##0.00',
+        "[$$-1009]#,##0.00",
+        '"CHF" 0.00',
+        "[$R$-416] 0.00",
+    ],
+)
+def test_a_cell_that_is_shown_in_another_currency_is_refused(shown):
+    with pytest.raises(Invalid, match=r"Row 2, amount: .* not (USD|an amount in US dollars)"):
+        lines(workbook(shown))
 
 
-def test_openrouter_is_matched_call_by_call(service):
-    ours = {"gen-1": "0.5", "gen-2": "0.5", "gen-4": "0.125", "gen-5": "2.1"}
-    service.send(
+@pytest.mark.parametrize(
+    "shown", ['"$"#,##0.00_);[Red]("$"#,##0.00)', "[$$-409]#,##0.00", "[$USD] 0.00", "#,##0.00\\ _€", "0.00E+00"]
+)
+def test_a_cell_in_dollars_or_in_no_currency_is_read(shown):
+    assert lines(workbook(shown))[0][3] == Decimal("12.5")
+
+
+def test_a_sheet_with_its_amounts_in_dollars_too_is_read_by_those():
+    assert lines("date,model,amount,currency,amount_usd\n2026-11-02,m,10,EUR,11")[0][3] == 11
+
+
+def periods(content):
+    content = content if isinstance(content, bytes) else content.encode()
+    return [tuple(map(str, line.period)) for line in read_bill(content, None, None).lines]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
         *(
-            call(provider="openrouter", model="a/m", response_id=name, reported_cost_usd=cost)
-            for name, cost in ours.items()
-        )
-    )
-    header = "generation_id,created_at,cost_total,byok_usage_inference,model_permaslug\n"
-    rows = [
-        f"gen-{n},2026-11-10 12:00:00.916,{cost},a/m-20260101\n"
-        for n, cost in ((1, "0.5,"), (2, "0.75,"), (3, "1,"), (5, "0.1,2"))
-    ]
-    for part in (rows[:3], rows[1:]):
-        upload(service, header + "".join(part))
-    found = service.get("reconciliation")
-    assert [pick(row, "call_id", "cause") for row in found["calls"]] == [
-        ("gen-3", "traffic we did not see"),
-        ("gen-2", "different rate"),
-        ("gen-4", "not on the bill"),
-    ]
-    assert_has(found["accounts"][0], billed_usd="4.35", measured_usd="3.225")
+            f'date,amount\n"{november}",1'
+            for november in (
+                *("2026-11", "11/2026", "Nov 2026", "November, 2026", "2026年11月", "1-30 Nov 2026", "Nov 1–30, 2026"),
+                *("2026-11-01 to 2026-11-30", "Nov 1 - Nov 30, 2026", "01.11.2026 – 30.11.2026"),
+            )
+        ),
+        "month,amount\n2026-11-01,1",
+        "date,billing period,amount\n2026-12-03,2026-11,1",
+        "from,to,amount\n2026-11-01,2026-11-30,1",
+        "period start,period end,amount\n2026-11-01,2026-12-01,1",
+        "start_time,end_time,amount_value\n1793491200,1796083200,1",
+        workbook(date_format="mmm\\-yy"),
+    ],
+    ids=lambda content: str(content)[:45],
+)
+def test_a_line_for_a_month_however_it_is_written(content):
+    assert periods(content) == [("2026-11-01", "2026-11-30")]
 
 
-def test_a_refused_file_imports_nothing(service):
-    answer = service.http.post("/api/v1/bills", content=CLEAN + "soon,gpt-5.5,1\n")
-    assert (answer.status_code, answer.json()["detail"]) == (400, "Row 4, date: 'soon' is not a date")
-    assert service.get("bills")["rows"] == service.store.rows("SELECT * FROM bill_lines") == []
+def test_an_end_at_which_the_next_line_starts_is_not_a_day_of_its_own_line():
+    assert periods("from,to,amount\n2026-11-02,2026-11-03,1\n2026-11-03,2026-11-04,1") == [
+        ("2026-11-02", "2026-11-02"),
+        ("2026-11-03", "2026-11-03"),
+    ]
+
+
+@given(st.dates(date(2020, 1, 1), date(2098, 1, 1)), st.integers(0, 360), st.sampled_from([" to ", " - ", "–", ".."]))
+def test_a_range_of_days_reads_back(first, more_days, between):
+    last = first + timedelta(more_days)
+    for form in ("%Y-%m-%d", "%d %b %Y", "%B %d %Y"):
+        assert periods(f"date,amount\n{first:{form}}{between}{last:{form}},1") == [(str(first), str(last))]
+
+
+def test_totals_are_not_added_and_words_in_a_models_name_do_not_make_a_tax():
+    tuned = "ft:gpt-4.1:acme:tax:x1"
+    rows = [f"2026-11-02,{tuned},,1", "2026-11-02,gpt-5.5,credit checks,2", "2026-11-02,Total,,3", "2026-11-02,,VAT,1"]
+    assert [line[1:] for line in lines("\n".join(["date,model,description,amount", *rows]))] == [
+        ("usage", tuned, 1),
+        ("usage", "gpt-5.5", 2),
+        ("tax", "", 1),
+    ]
+    assert lines("date,model,amount\n2026-11-30,Total,3") == [("2026-11-30", "usage", "", 3)]
+
+
+DAY = {"timestamp": 1793577600.0, "name": "GPT-4o mini"}
+BUCKET = {"start_time": 1793577600, "results": [{"amount": {"value": "3.1465"}, "line_item": "gpt-4o-mini, input"}]}
+EXPORTS = {
+    "OpenAI 2023": json.dumps({"daily_costs": [DAY | {"line_items": [{"name": "GPT-4o mini", "cost": 314.65}]}]}),
+    "OpenAI 2024": "timestamp,currency,name,cost,project_id,project_name,cost_in_major,date\n"
+    "1793577600.0,usd,GPT-4o mini,314.65,,Default Project,3.14650000,2026-11-02",
+    "OpenAI 2024 as JSON": json.dumps({"data": [DAY | {"cost": 314.65, "cost_in_major": "3.1465"}]}),
+    "OpenAI in a batch": "start_time,amount_value,line_item\n"
+    '1793577600,3.1465,"batch api | gpt-4o-mini-2024-07-18 text, cached input, long context"',
+    "OpenAI's page saved twice": json.dumps({"data": [BUCKET]}) * 2,
+    "Anthropic 2024": "usage_date_utc,model,usage_type,token_type,cost_usd\n2026-11-02,GPT-4o mini,batch,output,3.1465",
+    "Anthropic's API as CSV": "starting_at,model,amount,currency\n2026-11-02T00:00:00Z,gpt-4o-mini,314.65,USD",
+    "OpenRouter by day": 'Date,Slug,Usage,BYOK Usage\n"2026-11-02 00:00:00",openai/gpt-4o-mini,3.1,0.0465',
+    "OpenRouter's API": json.dumps(
+        {"data": [{"date": "2026-11-02", "model_permaslug": "openai/gpt-4o-mini-2024-07-18", "usage": 3.1465}]}
+    ),
+    "OpenRouter's explorer": "date__day,model,total_usage\n2026-11-02,OpenAI: GPT-4o-mini,3.1465",
+}
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_each_generation_of_an_export_gives_dollars(name):
+    ((day, kind, model, amount),) = lines(EXPORTS[name])
+    assert (day, kind, model_key(model), amount) == ("2026-11-02", "usage", model_key("gpt-4o-mini"), Decimal("3.1465"))
+
+
+ON_BILLS = {
+    "Claude 3.5 Sonnet 2024-10-22": "claude-3-5-sonnet-20241022",
+    "Claude 3.7 Sonnet": "claude-3-7-sonnet-latest",
+    "Claude Haiku 3.5": "claude-3-5-haiku-20241022",
+    "Claude Sonnet 4": "claude-sonnet-4-0",
+    "anthropic/claude-4.6-sonnet-20260217": "anthropic/claude-sonnet-4.6",
+    "Claude 2": "claude-2.1",
+    "Claude Instant": "claude-instant-1.2",
+    "GPT-4": "gpt-4-0613",
+    "GPT-4 Turbo": "gpt-4-0125-preview",
+    "GPT-4o": "gpt-4o-2024-08-06",
+    "GPT-4o mini": "gpt-4o-mini-2024-07-18",
+    "GPT-3.5 Turbo": "gpt-3.5-turbo-0125",
+    "Embedding models": "text-embedding-3-small",
+    "ft-gpt-4o-2024-08-06": "ft:gpt-4o-2024-08-06:acme::x1",
+    "Fine-tuning models": "ft:gpt-3.5-turbo-0125:acme:triage:x2",
+    "gpt-5_1-2025-11-13": "gpt-5.1",
+    "whisper": "whisper-1",
+    "deepseek/deepseek-r1": "deepseek/deepseek-r1:free",
+}
+
+
+def test_each_model_finds_its_own_line_among_all_spellings():
+    by_key = {model_key(name): name for name in ON_BILLS}
+    assert {by_key[billed_as(model, by_key)]: model for model in ON_BILLS.values()} == ON_BILLS
+    assert billed_as("gpt-5-mini", {model_key("gpt-5")}) is None

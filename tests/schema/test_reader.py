@@ -89,8 +89,9 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
         assert [row.tenant for row in rows] == ["acme"]
     assert tasks.tag_dimensions(reader) == ["tag.acme"]
     assert [sums.calls for sums in usage.usage_by_cap(reader, everything, 1)] == [1]
-    import_ids, day = [bill["id"] for bill in two_tenants.get("bills")["rows"]], date(2026, 11, 10)
-    assert {one.call_id for one in bills.openrouter_mismatches(reader, import_ids, day, day)} == {"gen-1", "acme"}
+    day = date(2026, 11, 10)
+    call_lists = {bill["id"]: [day] for bill in two_tenants.get("bills")["rows"]}
+    assert {one.call_id for one in bills.openrouter_mismatches(reader, call_lists, day, day)} == {"gen-1", "acme"}
     with pytest.raises(NotFound):
         tasks.find_task(reader, "globex-1", {})
     assert task_detail.task_calls(reader, tasks.find_task(everyone, "globex-1", {}), "time", 0, 10) == []

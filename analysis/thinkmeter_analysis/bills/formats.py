@@ -1,223 +1,214 @@
-"""Read a bill: the providers' CSV exports and saved API pages, or a plain sheet. All of it is read, or none."""
+"""The kinds of file that hold a bill, and how each is told by its columns."""
 
-import json
-import re
-from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
-from typing import Any
 
-from thinkmeter.knobs import dig
-from thinkmeter.providers import provider_name
-from thinkmeter_analysis.bills.lines import BillLine, kind_of
-from thinkmeter_analysis.tabular.cells import CellError, DateOrder, Separator, amount_reader, date_reader
-from thinkmeter_analysis.tabular.tables import Table, TableError, read_csv
-from thinkmeter_analysis.tabular.workbooks import read_xlsx
-from thinkmeter_schema.errors import Invalid
+from thinkmeter_analysis.bills.names import listed
+from thinkmeter_analysis.tabular.currencies import other_currency
+from thinkmeter_analysis.tabular.tables import TableError
 
-MAX_BILL_BYTES = 128 * 2**20
-MAX_CELL_LENGTH = 1000
-"""Of the columns that are read."""
-_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
-_NOT_APPLICABLE = ("", "--")
-Record = tuple[str, dict[str, Any]]
-"""Where it is in the file, and its cells."""
+_CENT = Decimal("0.01")
 
 
 @dataclass(frozen=True)
 class Format:
-    """Each field lists the columns that may hold it, best first."""
+    """Each field from `day` on lists the columns that may hold it, best first."""
 
     name: str
     provider: str
+    signs: tuple[str, ...]
+    """A file is of this format if it has all the columns of one of these."""
     day: tuple[str, ...]
     amount: tuple[str, ...]
     model: tuple[str, ...]
+    end: tuple[str, ...] = ()
+    month: tuple[str, ...] = ()
+    biller: tuple[str, ...] = ()
     account: tuple[str, ...] = ()
+    organisation: tuple[str, ...] = ()
+    kind: tuple[str, ...] = ()
     description: tuple[str, ...] = ()
     currency: tuple[str, ...] = ()
     call_id: tuple[str, ...] = ()
     extra_amount: tuple[str, ...] = ()
     usd_per_unit: Decimal = Decimal(1)
 
-    def fits(self, columns: list[str]) -> bool:
-        return all(set(names) & set(columns) for names in (self.day, self.amount))
-
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """All that are read."""
-        amounts = (*self.amount, *self.extra_amount, *self.currency)
-        return ("provider", *self.day, *amounts, *self.model, *self.account, *self.description, *self.call_id)
+        when = (*self.day, *self.end, *self.month)
+        whose = (*self.biller, *self.account, *self.organisation)
+        what = (*self.model, *self.kind, *self.description, *self.call_id)
+        return (*when, *whose, *what, *self.amount, *self.extra_amount, *self.currency)
 
 
 _OPENAI = Format(
     "OpenAI costs",
     "openai",
+    signs=("amount_value", "amount_currency", "start_time_iso", "start_time line_item"),
     day=("start_time_iso", "start_time"),
+    end=("end_time_iso", "end_time"),
     amount=("amount_value",),
     model=("line_item",),
     account=("project_id", "organization_id"),
+    organisation=("organization_id",),
     currency=("amount_currency",),
 )
-_ANTHROPIC_API = Format(
-    "Anthropic cost report",
-    "anthropic",
-    day=("starting_at",),
-    amount=("amount",),
-    model=("model",),
-    description=("cost_type",),
-    currency=("currency",),
-    usd_per_unit=Decimal("0.01"),
-)
-_SHEETS = (
+_OPENAI_2024 = replace(
     _OPENAI,
+    name="OpenAI costs of 2024",
+    signs=("cost_in_major", "timestamp name cost", "name cost project_id", "name cost organization_id"),
+    day=("timestamp", "date"),
+    end=(),
+    # Its `cost` is the same in cents.
+    amount=("cost_in_major",),
+    model=("name",),
+    currency=("currency",),
+)
+_OPENAI_2023 = replace(
+    _OPENAI_2024, name="OpenAI costs of 2023", signs=("line_items",), amount=("cost",), usd_per_unit=_CENT
+)
+_OPENROUTER_DAYS = Format(
+    "OpenRouter daily activity",
+    "openrouter",
+    signs=("model_permaslug", "byok_usage_inference", "byok_usage", "slug usage", "date__day", "created_at__day"),
+    day=("date", "date__day", "created_at__day"),
+    amount=("usage", "total_usage"),
+    model=("model_permaslug", "slug", "model"),
+    extra_amount=("byok_usage_inference", "byok_usage"),
+)
+_EXPORTS = (
+    _OPENAI,
+    _OPENAI_2023,
+    _OPENAI_2024,
+    Format(
+        "Anthropic cost report",
+        "anthropic",
+        signs=("starting_at",),
+        day=("starting_at",),
+        end=("ending_at",),
+        amount=("amount", "cost_amount"),
+        model=("model", "group_model"),
+        kind=("cost_type",),
+        currency=("currency", "cost_currency"),
+        usd_per_unit=_CENT,
+    ),
     Format(
         "Anthropic Console costs",
         "anthropic",
-        ("usage_date_utc",),
-        ("cost_usd",),
-        ("model",),
-        description=("cost_type",),
+        signs=("usage_date_utc", "usage_type token_type", "cost_type token_type"),
+        day=("usage_date_utc",),
+        amount=("cost_usd",),
+        model=("model",),
+        kind=("cost_type", "usage_type"),
     ),
-    Format(
-        "OpenRouter activity",
-        "openrouter",
+    replace(
+        _OPENROUTER_DAYS,
+        name="OpenRouter activity",
+        signs=("generation_id", "cost_total created_at"),
         day=("created_at",),
+        # It has the cost of searches in it, and what the cache saved is taken off.
         amount=("cost_total",),
-        model=("model_permaslug",),
         call_id=("generation_id",),
-        extra_amount=("byok_usage_inference",),
     ),
-    Format(
-        "Plain sheet",
-        "",
-        day=("date", "day", "usage_date"),
-        amount=("amount", "amount_usd", "cost", "cost_usd"),
-        model=("model", "model_name"),
-        account=("account",),
-        description=("type", "kind", "description"),
-        currency=("currency",),
-    ),
+    _OPENROUTER_DAYS,
 )
-_USAGE_COLUMNS = {"num_model_requests", "usage_output_tokens"}
+PLAIN = Format(
+    "Plain sheet",
+    "",
+    signs=(),
+    day=("period_start", "start_date", "from", "start", "date", "day", "usage_date"),
+    end=("period_end", "end_date", "to", "end"),
+    month=("month", "billing_month", "period", "billing_period"),
+    amount=("amount_usd", "cost_usd", "amount", "cost"),
+    model=("model", "model_name", "item", "line_item"),
+    biller=("provider", "vendor"),
+    account=("account",),
+    kind=("type", "kind"),
+    description=("description",),
+    currency=("currency", "currency_code", "billing_currency", "ccy"),
+)
+_USAGE_SIGNS = (
+    *("num_model_requests", "n_context_tokens_total", "usage_output_tokens", "uncached_input_tokens"),
+    "date__day tokens_total",
+)
+# Several have a date and a cost or an amount, which may be in another currency, or a count of tokens.
+_NOT_READ = {
+    "DeepSeek": ("wallet_type", "utc_date api_key_name"),
+    "Azure": ("costinbillingcurrency", "pretaxcost", "metercategory", "costusd"),
+    "Google Cloud": ("service_description", "sku_description", "unrounded_subtotal"),
+    "AWS": ("lineitem_unblendedcost", "line_item_unblended_cost", "service total_costs"),
+    "Cursor": ("max_mode", "input_w_cache_write"),
+    "GitHub": ("sku gross_amount", "sku net_amount"),
+    "a Claude Team or Enterprise plan": ("total_net_spend_usd",),
+}
+_USE_A_SHEET = "Copy the figures, in US dollars, into a sheet with only the columns date, model and amount"
 
 
-def read_bill(content: bytes, date_order: DateOrder | None, decimal: Separator | None) -> tuple[str, list[BillLine]]:
-    """The format's name and the lines. A plain sheet's lines may have no provider."""
-    try:
-        if content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
-            form, records = _api_pages(content)
-            separator = ""
-        else:
-            table = _table(content)
-            form, separator = next(form for form in _SHEETS if form.fits(table.columns)), table.separator
-            records = [_record(form, f"Row {number}", cells) for number, cells in table.rows]
-    except TableError as error:
-        raise Invalid(str(error)) from None
-    lines = list(_lines(form, records, separator, date_order, decimal))
-    if not lines:
-        raise Invalid(f"This file ({form.name}) has no amounts")
-    return form.name, lines
+def _has_sign(signs: tuple[str, ...], columns: Collection[str]) -> bool:
+    return any(all(name in columns for name in sign.split()) for sign in signs)
 
 
-def _record(form: Format, where: str, cells: Mapping[str, Any]) -> Record:
-    kept = {name: cells[name] for name in form.columns if cells.get(name) is not None}
-    for name, cell in kept.items():
-        if isinstance(cell, list | dict):
-            raise TableError(f"{where}, {name}: expected a number or text")
-        if len(text := str(cell)) > MAX_CELL_LENGTH:
-            raise TableError(f"{where}, {name}: the value is longer than {MAX_CELL_LENGTH:,} characters")
-        if _LONE_SURROGATE.search(text):
-            raise TableError(f"{where}, {name}: {text[:60]!r} is not valid Unicode")
-    return where, kept
+def export_format(columns: Collection[str]) -> Format | None:
+    """A provider's file that cannot be read as such is refused, since its amounts may be in any unit."""
+    if _has_sign(_USAGE_SIGNS, columns):
+        raise TableError("This is a usage export, with counts of tokens. Export costs instead")
+    for maker, signs in _NOT_READ.items():
+        if _has_sign(signs, columns):
+            raise TableError(f"This looks like an export of {maker}, which is not read. {_USE_A_SHEET}")
+    form = next((form for form in _EXPORTS if _has_sign(form.signs, columns)), None)
+    for names in (form.day, form.amount, form.call_id) if form else ():
+        if form and names and not any(name in columns for name in names):
+            raise TableError(
+                f"This looks like a provider's file ({form.name}), but it has no column {names[0]}. "
+                f"Import it as it was downloaded. Or: {_USE_A_SHEET}"
+            )
+    return form
 
 
-def _table(content: bytes) -> Table:
-    def is_header(columns: list[str]) -> bool:
-        if any(form.fits(columns) for form in _SHEETS):
+class HeaderSearch:
+    """Is shown each row that may be the header. If none is, it says what the nearest one lacks."""
+
+    def __init__(self) -> None:
+        self.format = PLAIN
+        self._nearest: list[str] = []
+
+    def is_header(self, columns: list[str]) -> bool:
+        names = set(columns)
+        # One cell is a title, or a whole row that was split at the wrong separator.
+        if len(names - {""}) < 2:
+            return False
+        if form := export_format(names):
+            self.format = form
             return True
-        if _USAGE_COLUMNS & set(columns):
-            raise TableError("This is a usage export, which has no amounts. Export costs instead")
-        return False
+        if _known(names) > _known(self._nearest):
+            self._nearest = columns
+        if names.isdisjoint(PLAIN.amount) or names.isdisjoint(PLAIN.day + PLAIN.month):
+            return False
+        amounts = [name for name in PLAIN.amount if name in names]
+        best = [name for name in amounts if name.endswith("_usd")] or amounts
+        if len(best) > 1:
+            raise TableError(f"Either {best[0]} or {best[1]} could be what was billed. Rename or remove the other")
+        # Beside an amount and the same in dollars, the currency is that of the first.
+        self.format = replace(PLAIN, amount=(best[0],), currency=PLAIN.currency if best == amounts else ())
+        return True
 
-    table = read_xlsx(content, is_header) if content.startswith(b"PK") else read_csv(content, is_header)
-    if table is None:
-        raise TableError(
-            "No header row was found. Expected OpenAI's or Anthropic's cost export, OpenRouter's activity export, "
-            "or columns named date, model and amount"
-        )
-    return table
-
-
-def _api_pages(content: bytes) -> tuple[Format, list[Record]]:
-    """One saved page, an array of them, or several one after another."""
-    form, records = None, []
-    decoder = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
-    try:
-        text, place, pages = content.decode("utf-8-sig").strip(), 0, []
-        while place < len(text):
-            found, place = decoder.raw_decode(text, place)
-            pages += found if isinstance(found, list) else [found]
-            while place < len(text) and text[place].isspace():
-                place += 1
-        for number, bucket in enumerate((bucket for page in pages for bucket in page["data"]), 1):
-            form = _ANTHROPIC_API if "starting_at" in bucket else _OPENAI
-            for result in bucket["results"]:
-                if "amount" not in result:
-                    raise TableError("This is a usage report, which has no amounts. Save the cost report instead")
-                flat = {f"amount_{name}": dig(result, "amount", name) for name in ("value", "currency")}
-                records.append(_record(form, f"Bucket {number}", ChainMap(flat, result, bucket)))
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise TableError(f"This is not valid JSON: {error}") from None
-    except InvalidOperation:
-        raise TableError("A number in this file is too large to read") from None
-    except (KeyError, TypeError):
-        raise TableError('Expected a page of a cost API, with "data" holding buckets of "results"') from None
-    return form or _OPENAI, records
+    def failure(self) -> TableError:
+        columns = [name for name in self._nearest if name]
+        if not columns:
+            return TableError(
+                "No header row was found. Expected OpenAI's or Anthropic's cost export, OpenRouter's activity export, "
+                "or columns named date, model and amount"
+            )
+        needed = {"date": PLAIN.day + PLAIN.month, "amount": PLAIN.amount}
+        missing = [name for name, spellings in needed.items() if set(spellings).isdisjoint(columns)]
+        message = f"The header has no column named {listed(missing, 'or')}. Its columns are {listed(columns)}"
+        if "amount" in missing and (currency := other_currency(" ".join(columns).upper().replace("_", " "))):
+            message += f". Bills are compared in USD, not in {currency}"
+        return TableError(message)
 
 
-def _cell(cells: dict[str, Any], columns: tuple[str, ...]) -> Any:
-    return next((cells[name] for name in columns if cells.get(name, "") not in _NOT_APPLICABLE), "")
-
-
-def _lines(
-    form: Format, records: list[Record], separator: str, date_order: DateOrder | None, decimal: Separator | None
-) -> Iterator[BillLine]:
-    read_day = date_reader((_cell(cells, form.day) for _, cells in records), date_order)
-    amounts = (_cell(cells, names) for _, cells in records for names in (form.amount, form.extra_amount))
-    read_amount = amount_reader(amounts, separator, decimal)
-
-    def read(reader: Callable[[Any], Any], columns: tuple[str, ...], where: str, cells: dict[str, Any]) -> Any:
-        try:
-            return reader(_cell(cells, columns))
-        except CellError as error:
-            raise Invalid(f"{where}, {columns[0]}: {str(_cell(cells, columns))[:60]!r} {error}") from None
-
-    for where, cells in records:
-        day, model, call_id = (str(_cell(cells, names)) for names in (form.day, form.model, form.call_id))
-        if re.fullmatch(r"((grand |sub)?total|sum):?", day or model or call_id, re.IGNORECASE):
-            continue
-        given = [names for names in (form.amount, form.extra_amount) if _cell(cells, names) != ""]
-        # The providers leave the amount blank for an empty day or a free call. In a typed sheet it is a slip.
-        if not given and not call_id and (form.provider or not model):
-            continue
-        if (currency := str(_cell(cells, form.currency) or "USD")).upper() != "USD":
-            raise Invalid(f"{where}: the amount is in {currency}. Bills are compared in USD")
-        amount = sum(
-            (read(read_amount, names, where, cells) for names in given or [form.amount] * (not call_id)), Decimal()
-        )
-        if form is _OPENAI:
-            # Such as "batch | gpt-5.5, cached input".
-            model = model.rpartition("|")[2].partition(",")[0].strip()
-        kind = kind_of(f"{_cell(cells, form.description)} {'' if call_id else model}", amount)
-        yield BillLine(
-            form.provider or provider_name(str(_cell(cells, ("provider",)))),
-            str(_cell(cells, form.account)),
-            read(read_day, form.day, where, cells),
-            kind,
-            model if kind == "usage" else "",
-            call_id,
-            (-abs(amount) if kind == "credit" else amount) * form.usd_per_unit,
-        )
+def _known(columns: Collection[str]) -> int:
+    return len(set(columns).intersection(PLAIN.columns))

@@ -1,106 +1,138 @@
-"""Keep bills. A line that two files share counts once, whichever came first."""
+"""Import and remove bills."""
 
 import hashlib
 from collections import Counter
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from decimal import Decimal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from thinkmeter.pricing import to_pico, to_usd
-from thinkmeter.providers import provider_name
-from thinkmeter_analysis.bills.formats import read_bill
-from thinkmeter_analysis.bills.lines import BillLine, model_key
+from thinkmeter_analysis.bills.lines import BillLine
+from thinkmeter_analysis.bills.listing import ListedBill, listed_bill
+from thinkmeter_analysis.bills.names import Names
+from thinkmeter_analysis.bills.periods import Period, joined
+from thinkmeter_analysis.bills.reading import read_bill
+from thinkmeter_analysis.bills.records import Import, imports
+from thinkmeter_analysis.bills.sheets import find_months, name_providers
+from thinkmeter_analysis.bills.standing import Standing
 from thinkmeter_analysis.tabular.cells import DateOrder, Separator
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.store.records import Records, audit
+from thinkmeter_schema.store.records import audit
 
-_COLUMNS = ("import_id", "provider", "account", "day", "kind", "model", "call_id", "amount_pico")
-_MAKERS = {
-    "gpt": "openai",
-    "o1": "openai",
-    "o3": "openai",
-    "o4": "openai",
-    "claude": "anthropic",
-    "gemini": "gcp.gemini",
-}
+MAX_ACCOUNT_DAYS = 1_000_000
+"""A bill's accounts times its days, each of which is compared whether it has a line or not."""
 
 
-class Import(msgspec.Struct):
-    id: str
-    name: str
-    format: str
-    first_day: date
-    last_day: date
-    lines: int
-    total_usd: Decimal
-    imported_at: datetime
-    imported_by: str
+@dataclass(frozen=True)
+class Options:
+    """What the file itself may not say."""
+
+    provider: str = ""
+    account: str = ""
+    period: Literal["day", "month"] | None = None
+    date_order: DateOrder | None = None
+    decimal: Separator | None = None
 
 
-def imports(store: Store) -> Records[Import]:
-    return Records(store, "bill", Import)
+class _Key(NamedTuple):
+    """The columns that tell one stored line from another."""
+
+    provider: str
+    account: str
+    day: date
+    kind: str
+    model: str
+    call_id: str
 
 
-def import_bill(
-    workspace: Workspace,
-    content: bytes,
-    name: str,
-    by: str,
-    *,
-    provider: str = "",
-    account: str = "",
-    date_order: DateOrder | None = None,
-    decimal: Separator | None = None,
-) -> Import:
-    format_name, lines = read_bill(content, date_order, decimal)
-    _name_providers(workspace, lines, provider_name(provider))
-    amounts: Counter[tuple[str, str, date, str, str, str]] = Counter()
-    for line in lines:
-        key = line.provider, account or line.account, line.day, line.kind, line.model, line.call_id
-        # Rows for the parts of a day add up, but a call that is listed twice was billed once.
-        amounts[key] = to_pico(line.amount_usd) + (0 if line.call_id else amounts[key])
-    rows = sorted((*key, amount) for key, amount in amounts.items())
-    # The id is of what the file says, so the same bill saved another way is the same import.
-    import_id = hashlib.sha256(msgspec.json.encode(rows)).hexdigest()[:16]
-    store = workspace.store
-    if known := imports(store).get(import_id):
-        return known
-    days = [line.day for line in lines]
-    total_usd = to_usd(amounts.total())
-    made = Import(import_id, name[:200], format_name, min(days), max(days), len(rows), total_usd, datetime.now(UTC), by)
-    store.insert("bill_lines", _COLUMNS, ((import_id, *row) for row in rows))
-    imports(store).put(import_id, made)
-    audit(store, by, "import bill", id=import_id, name=made.name, total_usd=total_usd)
-    return made
+def import_bill(workspace: Workspace, content: bytes, name: str, by: str, options: Options) -> ListedBill:
+    bill, names, now = read_bill(content, options.date_order, options.decimal), Names(workspace), datetime.now(UTC)
+    lines, account = bill.lines, options.account.strip()
+    if not bill.format.provider:
+        name_providers(workspace, names, lines, options.provider.strip())
+        find_months(workspace, names, lines, account, options.period)
+    periods = _longer_periods(lines)
+    as_in_the_file = _amounts(lines, periods, "")
+    amounts = _amounts(lines, periods, account) if account else as_in_the_file
+    empty_days = joined((period for period in bill.empty_days if period.last <= now.date()), touching=True)
+    days = joined([*(line.period for line in lines), *empty_days])
+    if len({key.account for key in amounts}) * (days[-1].last - days[0].first).days > MAX_ACCOUNT_DAYS:
+        raise Invalid(f"This bill's accounts times its days is more than {MAX_ACCOUNT_DAYS:,}. Split the file")
+    made = Import(
+        id=_id_of(amounts),
+        name=name[:200],
+        format=bill.format.name,
+        first_day=days[0].first,
+        last_day=days[-1].last,
+        lines=len(amounts),
+        total_usd=to_usd(amounts.total()),
+        imported_at=now,
+        imported_by=by,
+        account=account,
+        id_without_account=_id_of(as_in_the_file),
+        periods=periods,
+        empty_days=empty_days,
+        organisations={} if account else {line.account: line.organisation for line in lines if line.organisation},
+    )
+    store, before = workspace.store, Standing(workspace)
+    if _adds_nothing(before, made):
+        return listed_bill(before, made.id, "It was imported before, so nothing has changed.")
+    moved = [earlier for earlier in before.bills.values() if _is_renamed(names, lines, earlier, made)]
+    if made.id not in before.bills:
+        columns = ("import_id", *_Key._fields, "amount_pico")
+        store.insert("bill_lines", columns, ((made.id, *key, amount) for key, amount in amounts.items()))
+    imports(store).put_all({earlier.id: None for earlier in moved} | {made.id: made})
+    notes = [f"It is the same file as {one.name}, so that import is removed and it counts once." for one in moved]
+    listed = listed_bill(Standing(workspace), made.id, *notes)
+    replaces = [part.id for part in listed.replaces] + [earlier.id for earlier in moved]
+    audit(store, by, "import bill", id=made.id, name=made.name, total_usd=made.total_usd, replaces=replaces)
+    return listed
 
 
 def remove_import(store: Store, import_id: str, by: str) -> None:
+    """What it had replaced counts again."""
     if (known := imports(store).get(import_id)) is None:
         raise NotFound(f"No import has the id {import_id!r}")
     imports(store).put(import_id, None)
     audit(store, by, "remove bill", id=import_id, name=known.name)
 
 
-def _name_providers(workspace: Workspace, lines: list[BillLine], given: str) -> None:
-    """For a plain sheet that does not say: the one provider that we saw serve the model, or else its maker."""
-    unnamed = [line for line in lines if not line.provider]
-    serving: dict[str, set[str]] = {}
-    for row in workspace.rows(Query(("calls",), ("provider", "model"), with_replay=True)) if unnamed else ():
-        serving.setdefault(model_key(row["model"] or ""), set()).add(row["provider"] or "")
-    for line in unnamed:
-        makers = {maker for start, maker in _MAKERS.items() if line.model.lower().startswith(start)}
-        providers = {given} if given else (serving.get(model_key(line.model)) or makers) if line.model else set()
-        if len(providers) == 1:
-            (line.provider,) = providers
-    everyone = {line.provider for line in lines} - {""}
-    for line in unnamed:
-        if not line.provider and len(everyone) == 1 and model_key(line.model) not in serving.keys() - {""}:
-            (line.provider,) = everyone
-        elif not line.provider and line.kind in ("usage", "fee"):
-            raise Invalid(
-                f"Cannot tell who billed {line.model or 'a line with no model'}. Add a provider column, or name one"
-            )
+def _longer_periods(lines: list[BillLine]) -> list[Period]:
+    """Charges whose days overlap can only be compared together."""
+    return [period for period in joined(line.period for line in lines if line.is_charge) if period.first < period.last]
+
+
+def _amounts(lines: list[BillLine], periods: list[Period], account: str) -> Counter[_Key]:
+    first_days = {day: period.first for period in periods for day in period.days()}
+    amounts: Counter[_Key] = Counter()
+    for line in lines:
+        day = first_days.get(line.period.first, line.period.first)
+        key = _Key(line.provider, account or line.account, day, line.kind, line.model, line.call_id)
+        # Rows for the parts of a day add up, but a call that is listed twice was billed once.
+        amounts[key] = to_pico(line.amount_usd) + (0 if line.call_id else amounts[key])
+    return amounts
+
+
+def _id_of(amounts: Counter[_Key]) -> str:
+    """Of what the file says, so the same bill saved another way is the same import."""
+    rows = sorted((*key, amount) for key, amount in amounts.items())
+    return hashlib.sha256(msgspec.json.encode(rows)).hexdigest()[:16]
+
+
+def _adds_nothing(standing: Standing, bill: Import) -> bool:
+    """To import a replaced bill again makes it the later one."""
+    known = standing.bills.get(bill.id)
+    is_replaced = any(earlier == bill.id for earlier, _ in standing.replacements)
+    return bool(known and not is_replaced and (known.periods, known.empty_days) == (bill.periods, bill.empty_days))
+
+
+def _is_renamed(names: Names, lines: list[BillLine], earlier: Import, later: Import) -> bool:
+    """The same file again, to give it an account, to take that away, or to put a mistyped one right."""
+    if earlier.id == later.id or (earlier.id_without_account or earlier.id) != later.id_without_account:
+        return False
+    was_known, is_known = (names.has_calls(lines[0].provider, bill.account) for bill in (earlier, later))
+    return not earlier.account or not later.account or (is_known and not was_known)

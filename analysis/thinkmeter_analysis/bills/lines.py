@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from datetime import date
 from decimal import Decimal
-from functools import lru_cache
 from typing import Literal
 
-from thinkmeter.providers import plain_names
+from thinkmeter_analysis.bills.periods import Period
+from thinkmeter_schema.reads.bills import CHARGES
 
 Kind = Literal["usage", "fee", "tax", "credit"]
 _TAX = re.compile(r"\b(tax(es)?|vat|gst)\b", re.IGNORECASE)
@@ -19,12 +18,17 @@ _FEE = re.compile(r"web.?search|file.?search|code.?(execution|interpreter)|tool 
 class BillLine:
     provider: str
     account: str
-    day: date
+    organisation: str
+    period: Period
     kind: Kind
     model: str
     """Empty on a bill that is not broken down by model."""
     call_id: str
     amount_usd: Decimal
+
+    @property
+    def is_charge(self) -> bool:
+        return self.kind in CHARGES
 
 
 def kind_of(description: str, amount_usd: Decimal) -> Kind:
@@ -35,12 +39,6 @@ def kind_of(description: str, amount_usd: Decimal) -> Kind:
     return "fee" if _FEE.search(description) else "usage"
 
 
-@lru_cache(maxsize=4096)
-def model_key(name: str) -> str:
-    """The same for "Claude Haiku 4.5", "claude-haiku-4-5-20251001" and "anthropic/claude-4.5-haiku"."""
-    plain = plain_names(name.strip())[-1].rpartition("/")[2]
-    words = [word for word in re.split(r"[\s._-]+", plain) if word and word != "latest"]
-    numbers = [word for word in words if word.isdigit()]
-    return " ".join(
-        sorted(word for word in words if not word.isdigit()) + numbers[:1] + [n for n in numbers[1:] if n != "0"]
-    )
+def is_model_id(text: str) -> bool:
+    """The words in such a name say nothing of the line's kind: "ft:gpt-4.1:acme:tax" is not a tax."""
+    return re.fullmatch(r"\S*[-:/]\S*", text) is not None and any(letter.isdigit() for letter in text)

@@ -9,11 +9,21 @@ from typing import Any, Literal
 
 from dateutil import parser
 
-from thinkmeter_schema.times import from_microseconds, microseconds
+from thinkmeter_analysis.tabular.currencies import other_currency
+from thinkmeter_schema.times import from_microseconds, microseconds, next_month
 
 DateOrder = Literal["dmy", "mdy"]
 Separator = Literal[".", ","]
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})\b")
+_MONTH_NAME = r"[^\W\d_]{3,9}\.?"
+_YEAR = re.compile(r"\b20\d\d\b")
+_MONTH = re.compile(
+    rf"(?P<year>20\d\d)[-/. 年]?(?P<month>0?[1-9]|1[0-2]|{_MONTH_NAME})月?"
+    rf"|(?P<early_month>0?[1-9]|1[0-2]|{_MONTH_NAME})[-/., ]+(?P<late_year>20\d\d)"
+)
+# Such as "1-30 Nov 2026" or "Nov 1 to 30, 2026".
+_DAYS_OF_A_MONTH = re.compile(rf"({_MONTH_NAME} |)(\d\d?)(?: ?[-–] ?| to )(\d\d?)((?: {_MONTH_NAME})?,? 20\d\d)")
+_BETWEEN_ENDS = re.compile(r" (?:to|-) (?!\d\d?:)| ?(?:–|—|\.\.) ?")
 # Seconds, or thousandths, millionths or billionths of them.
 _SINCE_1970 = re.compile(r"(\d{10})((?:\d{3}){0,3})(?:[.,](\d*))?")
 _EXCEL_DAYS = re.compile(r"[4-7]\d{4}([.,]\d+)?")
@@ -55,29 +65,49 @@ def time_reader(order: Callable[[], DateOrder | None], zone: tzinfo) -> Callable
     return read
 
 
-def date_reader(cells: Iterable[Any], order: DateOrder | None) -> Callable[[Any], date]:
-    """Reads the UTC day. Whether 03/04 is March or April is told by the other dates, or by `order`."""
-    order = order or order_of(set(cells))
+def days_reader(cells: Iterable[Any], order: DateOrder | None) -> Callable[[Any], tuple[date, date]]:
+    """Reads the first and last UTC day of a date, a month or a range of them.
+
+    Whether 03/04 is March or April is told by the other dates, or by `order`.
+    """
+    order = order or order_of(end for cell in cells for end in _ends(str(cell)))
 
     @cache
-    def read(cell: Any) -> date:
-        moment = cell if isinstance(cell, date) else _moment(str(cell).lstrip("'"), order)
-        if isinstance(moment, datetime):
-            moment = _utc_day(moment)
-        if not 2015 <= moment.year < 2100:
-            raise CellError("is not a date from 2015 to 2099")
-        return moment
+    def read(cell: Any) -> tuple[date, date]:
+        ends = [_days(end, order) for end in _ends(str(cell).lstrip("'"))]
+        return ends[0][0], ends[-1][1]
 
     return read
 
 
-def _utc_day(moment: datetime) -> date:
+def _ends(text: str) -> list[str]:
+    """The two ends of a range, each written whole, or the text itself."""
+    if (within_a_month := _DAYS_OF_A_MONTH.fullmatch(text)) and re.search(_MONTH_NAME, text):
+        before, first, last, after = within_a_month.groups()
+        return [f"{before}{first}{after}", f"{before}{last}{after}"]
+    ends = _BETWEEN_ENDS.split(text)
+    if len(ends) != 2:
+        return [text]
+    year = _YEAR.search(ends[1])
+    return [f"{ends[0]} {year[0]}", ends[1]] if year and not _YEAR.search(ends[0]) else ends
+
+
+def _days(text: str, order: DateOrder | None) -> tuple[date, date]:
     try:
-        return (moment.astimezone(UTC) if moment.tzinfo else moment).date()
+        if month := _MONTH.fullmatch(text):
+            first = _moment(f"{month['year'] or month['late_year']}-{month['month'] or month['early_month']}-01", None)
+        else:
+            first = _moment(text, order)
+        day = (first.astimezone(UTC) if first.tzinfo else first).date()
     except OverflowError:
-        raise CellError("is not a date from 2015 to 2099") from None
+        day = date.max
+    except CellError:
+        raise
     except ValueError:
         raise CellError("has an offset from UTC of a day or more") from None
+    if not 2015 <= day.year < 2100:
+        raise CellError("is not a date from 2015 to 2099")
+    return day, next_month(day) - timedelta(1) if month else day
 
 
 def _moment(text: str, order: DateOrder | None) -> datetime:
@@ -143,7 +173,8 @@ def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator 
                 raise InvalidOperation
             amount = Decimal(text.replace("," if marks[0] == "." else ".", "").replace(",", "."))
         except InvalidOperation:
-            raise CellError("is not an amount in US dollars") from None
+            currency = other_currency(str(cell))
+            raise CellError(f"is in {currency}, not USD" if currency else "is not an amount in US dollars") from None
         if abs(amount) > _MAX_AMOUNT_USD:
             raise CellError(f"is more than ${_MAX_AMOUNT_USD:,}")
         return amount

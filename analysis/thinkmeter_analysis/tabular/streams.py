@@ -60,7 +60,7 @@ def open_stream(
             file.seek(0)
             if start == b"PAR1":
                 yield _parquet(file, wanted)
-            elif start.startswith((b"PK", b"%PDF")):
+            elif start.startswith(b"PK"):
                 raise TableError("The file is not CSV, JSON Lines or Parquet. Save a workbook as CSV UTF-8")
             else:
                 text: Any = io.BufferedReader(gzip.GzipFile(fileobj=file)) if start[:2] == b"\x1f\x8b" else file

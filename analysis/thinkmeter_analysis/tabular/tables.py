@@ -5,10 +5,12 @@ import io
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
+
+from thinkmeter_analysis.tabular.currencies import with_codes
 
 SEPARATORS = ",;\t|"
 MAX_TITLE_ROWS = 50
@@ -20,6 +22,14 @@ _MAX_COLUMN_NAME_LENGTH = 256
 _BETWEEN_WORDS = re.compile(r"\W+")
 TOO_WIDE = "has more cells than the header. Is a separator inside a value unquoted?"
 _NOT_UTF_8 = 'The file is not UTF-8 text. In Excel, save it as "CSV UTF-8"'
+_GET_A_TABLE = "which cannot be read. Export a CSV file from where it came from, or type its figures into a sheet"
+_OTHER_KINDS = {
+    b"%PDF": f"This is a PDF, {_GET_A_TABLE}",
+    b"\x89PNG": f"This is a picture, {_GET_A_TABLE}",
+    b"\xff\xd8\xff": f"This is a picture, {_GET_A_TABLE}",
+    b"\xd0\xcf\x11\xe0": 'This is an old or password-protected Office file. Open it, and save it as "CSV UTF-8"',
+    b"\x1f\x8b": "This is a gzip file. Unpack it first",
+}
 
 
 class TableError(ValueError):
@@ -33,6 +43,8 @@ class Table:
     cells: Iterator[tuple[int, Sequence[Any]]]
     """The rows below the header as they are, each with its number in the file, from 1."""
     separator: str
+    title: str
+    """The text of the rows above the header."""
 
     def is_too_wide(self, cells: Sequence[Any]) -> bool:
         return len(cells) > len(self.columns) and not _is_blank(cells[len(self.columns) :])
@@ -54,19 +66,23 @@ def _trimmed(cell: Any) -> Any:
 
 def column_name(cell: object) -> str:
     text = "" if cell is None else str(cell)
-    return _BETWEEN_WORDS.sub("_", text[:_MAX_COLUMN_NAME_LENGTH]).strip("_").lower()
+    return _BETWEEN_WORDS.sub("_", with_codes(text[:_MAX_COLUMN_NAME_LENGTH])).strip("_").lower()
 
 
 def table_of(
-    columns: list[str], rows: Iterator[tuple[int, Sequence[Any]]], separator: str = "", most_rows: int = MAX_ROWS
+    above: Iterable[Any],
+    columns: list[str],
+    rows: Iterator[tuple[int, Sequence[Any]]],
+    separator: str = "",
+    most_rows: int = MAX_ROWS,
 ) -> Table:
-    """From a header and the numbered rows below it."""
+    """From the cells above a header, the header, and the numbered rows below it."""
     names = Counter(filter(None, columns))
     if names.total() > MAX_NAMED_COLUMNS:
         raise TableError(f"The table has more than {MAX_NAMED_COLUMNS:,} columns")
     if repeated := [name for name, count in names.items() if count > 1]:
         raise TableError(f"Two columns are both named {repeated[0]}")
-    return Table(columns, _body(rows, columns, most_rows), separator)
+    return Table(columns, _body(rows, columns, most_rows), separator, " ".join(map(str, above)))
 
 
 def _body(
@@ -99,19 +115,27 @@ def read_csv(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | 
 
 def stream_csv(file: IO[bytes], is_header: Callable[[list[str]], bool], most_rows: int) -> Table | None:
     """The rows are read from the file as they are asked for."""
+    _refuse_other_kinds(file.read(8))
     text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
     for separator in SEPARATORS:
         text.seek(0)
-        rows = _csv_rows(text, separator)
+        rows, above = _csv_rows(text, separator), list[str]()
         try:
             for _, cells in islice(rows, MAX_TITLE_ROWS):
                 if is_header(columns := [column_name(cell) for cell in cells]):
-                    return table_of(columns, rows, separator, most_rows)
+                    return table_of(above, columns, rows, separator, most_rows)
+                above += cells
         except csv.Error:
             continue  # With the wrong separator, quotes stand in the wrong places.
         except UnicodeDecodeError:
             raise TableError(_NOT_UTF_8) from None
     return None
+
+
+def _refuse_other_kinds(start: bytes) -> None:
+    for signature, message in _OTHER_KINDS.items():
+        if start.startswith(signature):
+            raise TableError(message)
 
 
 def _csv_rows(text: IO[str], separator: str) -> Iterator[tuple[int, list[str]]]:

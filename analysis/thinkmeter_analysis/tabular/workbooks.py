@@ -5,13 +5,16 @@ parser below them is used, which gives only the cells that are in the file.
 """
 
 import io
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import date
 from itertools import islice
 from typing import IO, Any
 from xml.parsers import expat
 
+from thinkmeter_analysis.tabular.currencies import currency_of_format
 from thinkmeter_analysis.tabular.tables import MAX_TITLE_ROWS, Table, TableError, column_name, table_of
 
 MAX_UNZIPPED_BYTES = 512 * 2**20
@@ -26,7 +29,10 @@ Cells = dict[int, Any]
 
 def read_xlsx(content: bytes, is_header: Callable[[list[str]], bool]) -> Table | None:
     with _explaining_damage():
-        _check_size(zipfile.ZipFile(io.BytesIO(content)))
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        if "[Content_Types].xml" not in archive.namelist():
+            raise TableError("This is a ZIP file, or a workbook that is not XLSX. Unpack it, or save it as XLSX or CSV")
+        _check_size(archive)
         tables = [table for rows in _sheets(content) if (table := _find_table(rows, is_header))]
     if len(tables) > 1:
         raise TableError("Several sheets of this workbook hold a table to import. Import them one at a time")
@@ -88,6 +94,7 @@ def _sheets(content: bytes) -> Iterator[Iterator[tuple[int, Cells]]]:
     reader.read_workbook()
     book = reader.wb
     apply_stylesheet(reader.archive, book)
+    formats = [_number_format(book, style.numFmtId) for style in book._cell_styles]
     paths = {link.target for _, link in reader.parser.find_sheets()}
     for path in sorted(paths.intersection(reader.valid_files)):
         parser = WorkSheetParser(
@@ -98,19 +105,39 @@ def _sheets(content: bytes) -> Iterator[Iterator[tuple[int, Cells]]]:
             date_formats=book._date_formats,
             timedelta_formats=book._timedelta_formats,
         )
-        yield _filled_rows(parser.parse())
+        yield _filled_rows(parser.parse(), formats)
 
 
-def _filled_rows(rows: Iterator[tuple[int, list[Any]]]) -> Iterator[tuple[int, Cells]]:
+def _number_format(book: Any, number: int) -> str:
+    from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE
+
+    own = number - BUILTIN_FORMATS_MAX_SIZE
+    return str(book._number_formats[own] if 0 <= own < len(book._number_formats) else BUILTIN_FORMATS.get(number, ""))
+
+
+def _as_shown(value: Any, number_format: str) -> Any:
+    """Where a format changes what a cell means: a number that is shown in euros, or a date that is shown as a month."""
+    if isinstance(value, date):
+        letters = re.sub(r'"[^"]*"|\[[^\]]*\]|\\.', "", number_format).lower()
+        return f"{value:%Y-%m}" if "y" in letters and "m" in letters and "d" not in letters else value
+    if isinstance(value, int | float) and (currency := currency_of_format(number_format)):
+        return f"{value} {currency}"
+    return value
+
+
+def _filled_rows(rows: Iterator[tuple[int, list[Any]]], formats: list[str]) -> Iterator[tuple[int, Cells]]:
     with _explaining_damage():
         for number, cells in rows:
-            if filled := {cell["column"]: cell["value"] for cell in cells if cell["value"] not in (None, "")}:
-                yield number, filled
+            if filled := [cell for cell in cells if cell["value"] not in (None, "")]:
+                yield number, {cell["column"]: _as_shown(cell["value"], formats[cell["style_id"]]) for cell in filled}
 
 
 def _find_table(rows: Iterator[tuple[int, Cells]], is_header: Callable[[list[str]], bool]) -> Table | None:
+    above: list[Any] = []
     for _, header in islice(rows, MAX_TITLE_ROWS):
         if is_header(columns := [column_name(cell) for cell in header.values()]):
             # A cell with no heading above it is a note beside the table.
-            return table_of(columns, ((number, [cells.get(place, "") for place in header]) for number, cells in rows))
+            below = ((number, [cells.get(place, "") for place in header]) for number, cells in rows)
+            return table_of(above, columns, below)
+        above += header.values()
     return None

@@ -1,71 +1,82 @@
 """Import providers' bills, and see where they differ from what was measured."""
 
-from datetime import date, timedelta
+from collections.abc import Iterable
 from typing import TypeVar
 
 from dash import dcc, html
 
-from thinkmeter_analysis.bills.imports import Import, imports
+from thinkmeter_analysis.bills.listing import ListedBill, listed_bills
+from thinkmeter_analysis.bills.names import Names, listed
+from thinkmeter_analysis.bills.periods import Period, in_words, month_of
 from thinkmeter_analysis.bills.reconcile import AccountTotal, BillGap, DifferingCall, ReconciledDay, reconcile
+from thinkmeter_analysis.bills.standing import Standing
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, badge, card, data, field, form, note, option_chooser, select
 from thinkmeter_schema.reads.presenting import to_json
 from thinkmeter_schema.store.records import AuditEntry, audit_trail
-from thinkmeter_schema.times import month_range, next_month
+from thinkmeter_schema.times import month_range
 
+_MOST_SUGGESTED = 500
 _GAP_HELP = "The billed amount minus the measured amount."
+_GAPS_HELP = "Differences above 2 cents and 0.5%, and calls that have no price."
+_TONES = {"matches": "good", "gaps": "bad"}
 Day = TypeVar("Day", bound=ReconciledDay)
 
 
 def render(view: View) -> list[Node]:
-    bills = sorted(imports(view.workspace.store).all().values(), key=lambda bill: bill.imported_at, reverse=True)
-    columns: list[Column[Import]] = [
+    standing = Standing(view.workspace)
+    bills = listed_bills(standing)
+    columns: list[Column[ListedBill]] = [
         Column("name", lambda bill: bill.name),
         Column("format", lambda bill: bill.format),
+        Column("provider", lambda bill: listed(bill.providers)),
+        Column("account", lambda bill: listed(bill.accounts)),
         Column("first_day", lambda bill: bill.first_day),
         Column("last_day", lambda bill: bill.last_day),
         Column("total_usd", lambda bill: bill.total_usd, "Total", "usd"),
         Column("imported_by", lambda bill: bill.imported_by),
+        Column("notes", lambda bill: " ".join(bill.notes)),
         Column(
             "action",
             show=lambda bill: form("Remove", [], post=f"/api/v1/bills/{bill.id}/remove", confirm="Remove this bill?"),
         ),
     ]
-    listed = table(view, "Bills", columns, bills, nothing="No bill has been imported yet.")
-    found = []
-    if bills:
-        months = {
-            f"{bill.first_day + timedelta(day):%Y-%m}"
-            for bill in bills
-            for day in range((bill.last_day - bill.first_day).days + 1)
-        }
-        found = _reconciliation(
-            view, view.options.get("period") or f"{bills[0].last_day:%Y-%m}", sorted(months, reverse=True)
-        )
-    return [_upload(), *found, card("Imported bills", listed), _audit_trail(view)]
+    imported = table(view, "Bills", columns, bills, nothing="No bill has been imported yet.")
+    found = _reconciliation(view, standing) if bills else []
+    return [_upload(standing.names, bills), *found, card("Imported bills", imported), _audit_trail(view)]
 
 
-def _upload() -> Node:
+def _upload(names: Names, bills: list[ListedBill]) -> Node:
+    accounts = {account for own in names.of_calls.values() for account in own} - {""}
     options = [
-        field("Account (optional)", "account"),
-        field("Provider (for a plain sheet)", "provider"),
+        field("Account (optional)", "account", list="known-accounts"),
+        field("Provider (for a plain sheet)", "provider", list="known-providers"),
+        _suggestions("known-accounts", accounts),
+        _suggestions("known-providers", names.of_calls),
+        select("Each date is", "period", {"": "Tell from the file", "day": "One day", "month": "Its whole month"}),
         select("Dates", "date_order", {"": "Tell from the file", "dmy": "Day first", "mdy": "Month first"}),
         select("Decimal mark", "decimal", {"": "Tell from the file", ".": "Point", ",": "Comma"}),
         html.Span(className="status", role="alert"),
     ]
+    latest = [f"The last import was {bill.name}. {' '.join(bill.notes)}" for bill in bills[:1] if bill.notes]
     return card(
         "Import a bill",
         note(
-            "OpenAI's or Anthropic's cost export (CSV or saved API pages), OpenRouter's activity CSV, "
-            "or a sheet with date, model and amount. Importing the same days again changes nothing."
+            "OpenAI's or Anthropic's cost export (CSV or saved API pages), OpenRouter's activity CSV, or a sheet with "
+            "date, model and amount. A bill replaces earlier ones for its days. To add another account's, name it."
         ),
         html.Form(options, className="actions", **data(upload="/api/v1/bills")),
         dcc.Upload(
             html.Button("Choose a file, or drop one here", type="button"), id={"upload": "bill"}, className="drop"
         ),
+        *(html.P(words, className="notice", role="status") for words in latest),
     )
+
+
+def _suggestions(list_id: str, names: Iterable[str]) -> Node:
+    return html.Datalist([html.Option(value=name) for name in sorted(names)[:_MOST_SUGGESTED]], id=list_id)
 
 
 def _cause_badge(cause: str | None) -> Node:
@@ -76,7 +87,7 @@ def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
     return [
         Column("provider", lambda row: row.provider),
         Column("account", lambda row: row.account),
-        Column("day", lambda row: row.day, "Day (UTC)"),
+        Column("day", lambda row: row.day, "Days (UTC)", show=lambda row: in_words(Period(row.day, row.last_day))),
         Column("model", lambda row: row.model),
         Column("billed_usd", lambda row: row.billed_usd, "Billed", "usd"),
         Column("measured_usd", lambda row: row.measured_usd, "Measured", "usd"),
@@ -86,9 +97,11 @@ def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
 
 
 @notes_expiry
-def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
-    first: date = month_range(month, view.zone)[0].astimezone(view.zone).date()
-    found = reconcile(view.workspace, first, next_month(first) - timedelta(1))
+def _reconciliation(view: View, standing: Standing) -> list[Node]:
+    month = view.options.get("period") or f"{next(iter(standing.bills.values())).last_day:%Y-%m}"
+    months = sorted({month, *standing.months()}, reverse=True)
+    days = month_of(month_range(month, view.zone)[0].astimezone(view.zone).date())
+    found = reconcile(view.workspace, standing, days.first, days.last)
     accounts: list[Column[AccountTotal]] = [
         Column("provider", lambda row: row.provider),
         Column("account", lambda row: row.account),
@@ -111,27 +124,19 @@ def _reconciliation(view: View, month: str, months: list[str]) -> list[Node]:
     by_call = None
     if since := found.calls_compared_from:
         words = f"Earlier calls have expired, so single calls are compared only from {since}."
-        listed = table(view, "Calls that differ", calls, found.calls, nothing="None is known to differ.")
-        by_call = card("OpenRouter calls that differ", html.P(words, className="notice"), listed)
+        differing = table(view, "Calls that differ", calls, found.calls, nothing="None is known to differ.")
+        by_call = card("OpenRouter calls that differ", html.P(words, className="notice"), differing)
     elif found.calls:
         by_call = card("OpenRouter calls that differ", table(view, "Calls that differ", calls, found.calls))
     return [
         card(
             "Billed against measured",
-            table(view, "Accounts", accounts, found.accounts),
+            html.P([badge(found.status, _TONES.get(found.status, "")), " ", found.summary[0]]),
+            html.Ul([html.Li(sentence) for sentence in found.summary[1:]], className="sentences"),
+            table(view, "Accounts", accounts, found.accounts) if found.accounts else None,
             action=option_chooser(view, "Month", "period", month, {each: each for each in months}),
         ),
-        card(
-            "Gaps",
-            table(
-                view,
-                "Gaps",
-                gaps,
-                found.gaps,
-                nothing="Every day and model matches." if found.rows else "There is nothing to compare.",
-            ),
-            help="Differences above 2 cents and 0.5%.",
-        ),
+        card("Gaps", table(view, "Gaps", gaps, found.gaps), help=_GAPS_HELP) if found.gaps else None,
         by_call,
         card(
             "Every day and model", table(view, "Reconciliation", _day_columns(ReconciledDay), found.rows, shown_rows=10)

@@ -1,0 +1,124 @@
+"""The rows of a bill's file: CSV, a workbook, or saved pages of a cost API."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from thinkmeter_analysis.bills.formats import Format, HeaderSearch, export_format
+from thinkmeter_analysis.tabular.tables import TableError, read_csv
+from thinkmeter_analysis.tabular.workbooks import read_xlsx
+
+MAX_BILL_BYTES = 128 * 2**20
+MAX_CELL_LENGTH = 1000
+"""Of the columns that are read."""
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_APPLICABLE = (None, "", "--")
+_NO_PAGE = "Expected a page of OpenAI's, Anthropic's or OpenRouter's cost API, with its rows in \"data\""
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    where: str
+    cells: dict[str, Any]
+    """Those that are read and not empty."""
+
+    def column(self, names: tuple[str, ...]) -> str | None:
+        return next((name for name in names if name in self.cells), None)
+
+    def cell(self, names: tuple[str, ...]) -> Any:
+        for name in names:
+            if name in self.cells:
+                return self.cells[name]
+        return ""
+
+    def text(self, names: tuple[str, ...]) -> str:
+        return str(self.cell(names))
+
+
+@dataclass(frozen=True)
+class BillFile:
+    format: Format
+    records: list[Record]
+    separator: str = ""
+    title: str = ""
+    """The text above the header."""
+
+
+def open_bill(content: bytes) -> BillFile:
+    """Raises TableError."""
+    if content.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
+        return _api_pages(content)
+    search = HeaderSearch()
+    table = read_xlsx(content, search.is_header) if content.startswith(b"PK") else read_csv(content, search.is_header)
+    if table is None:
+        raise search.failure()
+    records = [_record(search.format, f"Row {number}", cells) for number, cells in table.rows]
+    return BillFile(search.format, records, table.separator, table.title)
+
+
+def _record(form: Format, where: str, cells: Mapping[str, Any]) -> Record:
+    kept = {name: cells[name] for name in form.columns if cells.get(name) not in _NOT_APPLICABLE}
+    for name, cell in kept.items():
+        if isinstance(cell, list | dict):
+            raise TableError(f"{where}, {name}: expected a number or text")
+        if len(text := str(cell)) > MAX_CELL_LENGTH:
+            raise TableError(f"{where}, {name}: the value is longer than {MAX_CELL_LENGTH:,} characters")
+        if _LONE_SURROGATE.search(text):
+            raise TableError(f"{where}, {name}: {text[:60]!r} is not valid Unicode")
+    return Record(where, kept)
+
+
+def _api_pages(content: bytes) -> BillFile:
+    try:
+        rows = list(_rows(_documents(content.decode("utf-8-sig").strip())))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TableError(f"This is not valid JSON: {error}") from None
+    except InvalidOperation:
+        raise TableError("A number in this file is too large to read") from None
+    except (AttributeError, TypeError):
+        raise TableError(_NO_PAGE) from None
+    if all(is_empty for _, _, is_empty in rows):
+        raise TableError("This file has no amounts")
+    shapes = {frozenset(cells) for _, cells, is_empty in rows if not is_empty}
+    forms = {export_format(columns) for columns in shapes}
+    if len(forms) > 1:
+        raise TableError("This file mixes pages of several APIs. Import them one at a time")
+    if (form := forms.pop()) is None:
+        raise TableError(_NO_PAGE)
+    return BillFile(form, [_record(form, where, cells) for where, cells, _ in rows])
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """One saved page, an array of them, or several one after another."""
+    decoder = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal, parse_constant=Decimal)
+    place = 0
+    while place < len(text):
+        found, place = decoder.raw_decode(text, place)
+        yield from found if isinstance(found, list) else [found]
+        while place < len(text) and text[place].isspace():
+            place += 1
+
+
+def _rows(pages: Iterator[Any]) -> Iterator[tuple[str, dict[str, Any], bool]]:
+    """Each with where it is, and whether it is a day with nothing in it. A bucket is a row, or holds several."""
+    buckets = (bucket for page in pages for bucket in page.get("data", page.get("daily_costs", [page])))
+    seen = set()
+    for number, bucket in enumerate(buckets, 1):
+        # Pages that were saved on different days may overlap.
+        if (text := repr(bucket)) in seen:
+            continue
+        seen.add(text)
+        results = bucket.get("results", bucket.get("line_items", [{}]))
+        for result in results or [{}]:
+            yield f"Bucket {number}", _flat(bucket) | _flat(result), not results
+
+
+def _flat(document: dict[str, Any]) -> dict[str, Any]:
+    """With `amount.value` as `amount_value`, as in the provider's CSV."""
+    flat: dict[str, Any] = {}
+    for name, value in document.items():
+        flat |= {f"{name}_{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    return flat

@@ -1,0 +1,95 @@
+"""An imported bill as people see it: whose it is, what it replaced, and how much of it still counts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+
+import msgspec
+
+from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.bills.names import listed
+from thinkmeter_analysis.bills.periods import days_in_words
+from thinkmeter_analysis.bills.standing import Replacement, Standing
+from thinkmeter_analysis.words import dollars
+
+
+class ReplacedPart(msgspec.Struct):
+    """Days that two imports both cover. The amount is the earlier one's, which no longer counts."""
+
+    id: str
+    name: str
+    first_day: date
+    last_day: date
+    amount_usd: Decimal
+
+
+class ListedBill(msgspec.Struct):
+    id: str
+    name: str
+    format: str
+    providers: list[str]
+    accounts: list[str]
+    first_day: date
+    last_day: date
+    lines: int
+    total_usd: Decimal
+    imported_at: datetime
+    imported_by: str
+    replaces: list[ReplacedPart]
+    replaced_by: list[ReplacedPart]
+    notes: list[str]
+
+
+def listed_bills(standing: Standing) -> list[ListedBill]:
+    """The latest first."""
+    return [listed_bill(standing, import_id) for import_id in standing.bills]
+
+
+def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> ListedBill:
+    bill, accounts = standing.bills[import_id], standing.accounts[import_id].values()
+    replaces = {earlier: part for (earlier, later), part in standing.replacements.items() if later == import_id}
+    replaced_by = {later: part for (earlier, later), part in standing.replacements.items() if earlier == import_id}
+    notes = list(first_notes)
+    if days := [day for period in bill.periods for day in period.days()]:
+        notes.append(f"Its amounts for {days_in_words(days)} are totals, and are compared with all of those days.")
+    for other, part in replaces.items():
+        notes.append(f"It replaces {_in_words(part)} of {standing.bills[other].name}.")
+    if replaces:
+        notes.append("If it is another account's bill, import it again and name that account.")
+    for other, part in replaced_by.items():
+        notes.append(f"{standing.bills[other].name} replaces {_in_words(part)} of it.")
+    return ListedBill(
+        **{name: getattr(bill, name) for name in bill.__struct_fields__ if name in ListedBill.__struct_fields__},
+        providers=sorted({account.provider for account in accounts} - {""}),
+        accounts=sorted({account.name for account in accounts} - {""}),
+        replaces=[_part(standing, *item) for item in replaces.items()],
+        replaced_by=[_part(standing, *item) for item in replaced_by.items()],
+        notes=[*notes, *_beside(standing, import_id), *_unmatched(standing, import_id)],
+    )
+
+
+def _in_words(part: Replacement) -> str:
+    return f"{days_in_words(part.days)} ({dollars(to_usd(part.amount_pico))})"
+
+
+def _part(standing: Standing, other: str, part: Replacement) -> ReplacedPart:
+    return ReplacedPart(other, standing.bills[other].name, min(part.days), max(part.days), to_usd(part.amount_pico))
+
+
+def _beside(standing: Standing, import_id: str) -> Iterator[str]:
+    """A bill that names no account, beside one that does, may be the same spend twice."""
+    if others := standing.beside_unnamed[import_id]:
+        yield (
+            f"It is added to {listed({standing.bills[other].name for other in others})}, as another account's bill "
+            "for the same days. If they are one account's, remove one."
+        )
+
+
+def _unmatched(standing: Standing, import_id: str) -> Iterator[str]:
+    names, unmatched = standing.names, defaultdict(set)
+    for account in standing.accounts[import_id].values():
+        if account.provider and not account.is_among(names.of_calls.get(account.provider, ())):
+            unmatched[account.provider].add(account.name)
+    for provider, accounts in unmatched.items():
+        yield names.unmatched(provider, accounts)

@@ -1,0 +1,36 @@
+"""What is kept about an imported bill, beside its lines."""
+
+from datetime import date, datetime
+from decimal import Decimal
+
+import msgspec
+
+from thinkmeter_analysis.bills.periods import Period
+from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.records import Records
+
+
+class Import(msgspec.Struct):
+    id: str
+    name: str
+    format: str
+    first_day: date
+    last_day: date
+    lines: int
+    total_usd: Decimal
+    imported_at: datetime
+    imported_by: str
+    account: str = ""
+    """As it was given with the file."""
+    id_without_account: str = ""
+    """The id that the same file has when no account is given."""
+    periods: list[Period] = []
+    """The first and last day of the lines that are for several days. They are stored under the first."""
+    empty_days: list[Period] = []
+    """The days that a provider's export lists with no amount."""
+    organisations: dict[str, str] = {}
+    """The organisation of each account, where the file names it."""
+
+
+def imports(store: Store) -> Records[Import]:
+    return Records(store, "bill", Import)

@@ -1,0 +1,70 @@
+"""A reconciliation in a few sentences, which say what was compared and what was not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.bills.matching import Matches, Place
+from thinkmeter_analysis.bills.names import Names, listed
+from thinkmeter_analysis.bills.periods import Period, days_in_words
+from thinkmeter_analysis.words import counted, dollars
+
+Status = Literal["matches", "partly compared", "gaps", "no bill"]
+_MOST_NAMED = 5
+
+
+def summarise(
+    found: Matches, names: Names, days: Period, gaps: list[Place], differing_calls: int
+) -> tuple[Status, list[str]]:
+    """The status is `matches` only if bills cover all of the days and all of the calls, and every cost is known."""
+    covered = {day for own in found.covered.values() for day in own}
+    if not covered:
+        return "no bill", [f"No bill can be compared for {days_in_words(days.days())}.", *_unbilled(found)]
+    left_out = list(_unbilled(found))
+    if open_days := set(days.days()) - covered:
+        left_out.insert(0, f"No bill covers {days_in_words(open_days)}.")
+    if unknown := sum(one.unknown_usage_calls for one in found.measured.values()):
+        left_out.append(f"The measured amount leaves out {counted(unknown, 'call')} with unknown usage.")
+    if unpriced := sum(one.unpriced_calls for one in found.measured.values()):
+        left_out.append(f"The measured amount leaves out {counted(unpriced, 'call')} with no price.")
+    status: Status = "gaps" if gaps or differing_calls else "partly compared" if left_out else "matches"
+    billed = dollars(to_usd(sum(found.billed_pico.values())))
+    measured = dollars(to_usd(sum(one.cost_pico for one in found.measured.values())))
+    ending = {
+        "matches": "Every day and model matches.",
+        "partly compared": "No gap was found in that part.",
+        "gaps": f"There {'is' if len(gaps) == 1 else 'are'} {counted(len(gaps), 'gap')}."
+        if gaps
+        else "Some single calls differ.",
+    }[status]
+    first = f"For {days_in_words(covered)}, {billed} was billed and {measured} was measured. {ending}"
+    return status, [first, *left_out, *_accounts(found, names)]
+
+
+def _unbilled(found: Matches) -> Iterator[str]:
+    costs = {account: sum(spend.cost for spend in spent) for account, spent in found.unbilled.items()}
+    for account in sorted(costs, key=lambda account: (-costs[account], account))[:_MOST_NAMED]:
+        spent = found.unbilled[account]
+        whose = (account.provider or "no named provider") + (f", account {account.name}," if account.name else "")
+        amount = dollars(to_usd(costs[account])) if costs[account] else "cost unknown"
+        yield (
+            f"Not compared, for want of a bill: {counted(sum(spend.calls for spend in spent), 'call')} to {whose} on "
+            f"{days_in_words(spend.day for spend in spent)} ({amount})."
+        )
+    if len(costs) > _MOST_NAMED:
+        yield f"The same goes for {counted(len(costs) - _MOST_NAMED, 'more account')}."
+
+
+def _accounts(found: Matches, names: Names) -> Iterator[str]:
+    without_calls = defaultdict(set)
+    with_calls = {place.pool for place in found.measured}
+    for pool in sorted(found.covered, key=min):
+        provider = min(pool).provider
+        if len(pool) > 1:
+            together = listed([account.name for account in pool])
+            yield f"Some calls to {provider} do not say whose they are, so {together} are compared together."
+        elif pool not in with_calls and not min(pool).is_among(names.of_calls.get(provider, ())):
+            without_calls[provider].add(min(pool).name)
+    for provider, accounts in without_calls.items():
+        yield names.unmatched(provider, accounts)

@@ -1,0 +1,319 @@
+"""Bills against calls: which bill counts, what it is compared with, and what the gaps are put down to."""
+
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from tests.dashboards.test_notices import as_text
+from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
+from thinkmeter_analysis.bills.causes import causes
+from thinkmeter_analysis.bills.matching import Matches, Measured, Place, Pool
+from thinkmeter_analysis.bills.periods import Period
+from thinkmeter_analysis.bills.records import imports
+from thinkmeter_analysis.bills.standing import Account
+from thinkmeter_dashboards.app import render
+
+OPENAI_HEADER = (
+    "start_time,end_time,start_time_iso,end_time_iso,amount_value,amount_currency,line_item,project_id,user_email\n"
+)
+
+
+def upload(service, content, **params):
+    answer = service.http.post("/api/v1/bills", content=content, params=params)
+    assert answer.status_code == 200, answer.text
+    return answer.json()
+
+
+def openai_csv(*rows):
+    return OPENAI_HEADER + "".join(
+        f'1.76E+09,,2026-11-{day}T00:00:00,,{amount},usd,"{model}, output",{project},someone@example.com\n'
+        for day, project, model, amount in rows
+    )
+
+
+def spend(day, usd, month=11, hour=12, **given):
+    """A call on that day of 2026, at $10 for a million output tokens."""
+    at = datetime(2026, month, day, hour, tzinfo=UTC).timestamp()
+    return call(at=at, input_tokens=0, output_tokens=usd * 100_000, **given)
+
+
+def sheet(amounts, month=11):
+    return "date,model,amount\n" + "".join(f"2026-{month}-{day:02},house-model,{usd}\n" for day, usd in amounts.items())
+
+
+def totals(service, **days):
+    accounts = service.get("reconciliation", **days)["accounts"]
+    return [(row["account"], Decimal(row["billed_usd"]), Decimal(row["measured_usd"])) for row in accounts]
+
+
+def test_a_bill_with_three_planted_gaps_gets_exactly_those_three_named(service, tmp_path):
+    dollar = {"input_tokens": 0, "output_tokens": 100_000, "account": "proj_a"}
+    service.send(
+        *(call(at=NOON + day * 86_400, **dollar) for day in range(5) for _ in range(3)),
+        call(at=NOON + 86_400, account="proj_a", input_tokens=None, output_tokens=None, error_type="ReadTimeout"),
+        call(at=NOON + 2 * 86_400, request_model="new-model", **dollar),
+        call(**dollar | {"account": "proj_b"}),
+        call(**dollar | {"account": "proj_without_a_bill"}),
+    )
+    billed = {10: "3", 11: "3.8", 12: "3", 13: "7", 14: "3.004"}
+    bill = [(day, "proj_a", "house-model-2026-09-01", amount) for day, amount in billed.items()]
+    bill += [
+        (12, "proj_a", "new-model", "2"),
+        (10, "proj_b", "house-model", "1"),
+        (15, "proj_a", "house-model", "0E-6176"),
+    ]
+    (tmp_path / "bill.csv").write_text(openai_csv(*bill) + "1.76E+09,,2026-11-16T00:00:00,,,,,,\n")
+    assert "traffic we did not see" in service.command("reconcile", tmp_path / "bill.csv").stdout
+    found = service.get("reconciliation")
+    assert [pick(row, "day", "gap_usd", "cause") for row in found["gaps"]] == [
+        ("2026-11-13", "4", "traffic we did not see"),
+        ("2026-11-12", "2", "unpriced"),
+        ("2026-11-11", "0.8", "usage unknown"),
+    ]
+    assert [pick(row, "account", "measured_usd") for row in found["accounts"]] == [("proj_a", "15"), ("proj_b", "1")]
+    assert "example.com" not in str(service.store.rows("SELECT * FROM bill_lines"))
+
+    assert "nothing has changed" in upload(service, (tmp_path / "bill.csv").read_text())["notes"][0]
+    assert service.get("reconciliation") == found
+    assert [pick(row, "account", "measured_usd") for row in found["unbilled"]] == [("proj_without_a_bill", "1")]
+
+
+def test_a_different_rate_with_tax_and_credits_shown_apart(service):
+    service.send(*(call(at=NOON + day * 86_400, input_tokens=0, output_tokens=100_000 * (day + 1)) for day in range(3)))
+    rows = [f"2026-11-{10 + day},house-model,{1.1 * (day + 1):.2f}" for day in range(3)]
+    bill = upload(
+        service, "\n".join(["date,model,amount", *rows, "2026-11-12,VAT,1.32", "2026-11-12,Promotional credit,2"])
+    )
+    found = service.get("reconciliation")
+    assert {row["cause"] for row in found["rows"]} == {"different rate"}
+    assert_has(
+        found["accounts"][0], provider="openai", billed_usd="6.6", tax_usd="1.32", credits_usd="-2", invoice_usd="5.92"
+    )
+    service.post(f"bills/{bill['id']}/remove")
+    assert service.get("reconciliation")["rows"] == []
+
+
+def test_openrouter_is_matched_call_by_call(service):
+    ours = {"gen-1": "0.5", "gen-2": "0.5", "gen-4": "0.125", "gen-5": "2.1"}
+    service.send(
+        *(
+            call(provider="openrouter", model="a/m", response_id=name, reported_cost_usd=cost)
+            for name, cost in ours.items()
+        )
+    )
+    header = "generation_id,created_at,cost_total,byok_usage_inference,model_permaslug\n"
+    rows = [
+        f"gen-{n},2026-11-10 12:00:00.916,{cost},a/m-20260101\n"
+        for n, cost in ((1, "0.5,"), (2, "0.75,"), (3, "1,"), (5, "0.1,2"))
+    ]
+    for part in (rows[:3], rows[1:]):
+        upload(service, header + "".join(part))
+    found = service.get("reconciliation")
+    assert [pick(row, "call_id", "cause") for row in found["calls"]] == [
+        ("gen-3", "traffic we did not see"),
+        ("gen-2", "different rate"),
+        ("gen-4", "not on the bill"),
+    ]
+    assert_has(found["accounts"][0], billed_usd="4.35", measured_usd="3.225")
+
+
+def test_a_refused_file_imports_nothing(service):
+    answer = service.http.post("/api/v1/bills", content=sheet({2: 1, 3: 1}) + "soon,gpt-5.5,1\n")
+    assert (answer.status_code, answer.json()["detail"]) == (400, "Row 4, date: 'soon' is not a date")
+    assert service.get("bills")["rows"] == service.store.rows("SELECT * FROM bill_lines") == []
+
+
+def test_the_later_import_replaces_the_days_that_it_covers_and_says_so(service):
+    service.send(*(spend(day, 10) for day in (10, 11, 13, 14)))
+    with_slips = sheet({10: 10, 11: 1000, 12: 7, 13: 10, 14: 10}) + "2026-11-13,VAT,5\n"
+    first = upload(service, with_slips, name="typo.csv")
+    corrected = upload(service, sheet({11: 10, 13: 10}), name="right.csv")
+    assert corrected["replaces"] == [
+        {
+            "id": first["id"],
+            "name": "typo.csv",
+            "first_day": "2026-11-11",
+            "last_day": "2026-11-13",
+            "amount_usd": "1022",
+        }
+    ]
+    said = "It replaces 11 to 13 Nov 2026 ($1,022.00) of typo.csv."
+    assert said in corrected["notes"]
+    assert said in as_text(render(service.workspace, "bills", ""))
+    found = service.get("reconciliation", first_day="2026-11-10", last_day="2026-11-14")
+    assert (found["status"], found["accounts"][0]["invoice_usd"]) == ("matches", "40")
+
+    upload(service, "date,model,amount\n2026-11-13,Credit,3", provider="openai")
+    assert pick(service.get("reconciliation")["accounts"][0], "billed_usd", "credits_usd") == ("40", "-3")
+    upload(service, with_slips, name="typo.csv")
+    assert totals(service) == [(None, 1037, 40)]
+    service.post(f"bills/{first['id']}/remove")
+    assert totals(service) == [(None, 20, 20)]
+
+
+def test_a_mistyped_year_does_not_replace_the_months_between(service):
+    upload(service, sheet({10: 5, 11: 5}, month=10), provider="openai")
+    assert upload(service, sheet({10: 1, 11: 1}) + "2025-11-12,house-model,1", provider="openai")["replaces"] == []
+    assert totals(service) == [(None, 13, 0)]
+
+
+def test_a_second_bill_is_added_as_another_accounts(service):
+    service.send(spend(10, 10), spend(10, 4, account="Labs"))
+    upload(service, sheet({10: 10}))
+    assert "name that account" in " ".join(upload(service, sheet({10: 4}))["notes"])
+    assert (totals(service), service.get("reconciliation")["status"]) == ([(None, 4, 14)], "gaps")
+    assert "counts once" in upload(service, sheet({10: 4}), account="labs")["notes"][0]
+    assert totals(service) == [(None, 10, 10), ("Labs", 4, 4)]
+
+
+def test_names_match_however_they_are_typed_and_one_that_matches_nothing_is_told(service):
+    service.send(spend(10, 10, account="main"), spend(10, 2, provider="azure", account="eu-west"))
+    mistyped = upload(service, sheet({10: 9}), provider="Open AI", account="mian")
+    said = "No call to openai has the account 'mian'. Its calls have main."
+    found = service.get("reconciliation")
+    assert (mistyped["notes"], found["summary"][-1], found["gaps"][0]["cause"]) == ([said], said, "other account name")
+    upload(service, sheet({10: 9}), provider="OpenAI, LLC", account=" Main")
+    upload(service, sheet({10: 10}), provider="OPENAI", account="MAIN")
+    upload(service, "date,provider,account,amount\n2026-11-10,Azure OpenAI,EU West,2")
+    assert totals(service) == [("eu-west", 2, 2), ("main", 10, 10)]
+
+    refused = service.http.post("/api/v1/bills", content=sheet({10: 1}), params={"provider": "opnai"})
+    assert refused.json()["detail"] == "No provider is called 'opnai'. Calls have gone to azure.ai.openai and openai"
+    unseen = upload(service, "date,provider,amount\n2026-11-10,Acme,2")
+    assert unseen["notes"] == ["No call has the provider 'acme'. Calls have gone to azure.ai.openai and openai."]
+
+
+def by_level(*rows):
+    header = "start_time_iso,amount_value,line_item,project_id,organization_id\n"
+    return header + "".join(f"2026-11-{day},{usd},house-model,{project},{org}\n" for day, project, org, usd in rows)
+
+
+def test_a_bill_is_matched_at_the_level_that_both_sides_have(service):
+    service.send(
+        *(spend(day, usd, account=name) for day in (10, 11) for name, usd in (("proj_a", 3), ("proj_b", 4))),
+        call(at=NOON + 86_400, input_tokens=None, output_tokens=None, error_type="ReadTimeout"),
+        spend(12, 7),
+        spend(13, 7, account="user-abc"),
+    )
+
+    def on(day):
+        return totals(service, first_day=f"2026-11-{day}", last_day=f"2026-11-{day}")
+
+    upload(service, by_level(*((day, "", "org-1", 7) for day in range(10, 14))))
+    assert (totals(service), service.get("reconciliation")["gaps"]) == ([("org-1", 28, 28)], [])
+    projects = (("proj_a", 3), ("proj_b", 4))
+    upload(service, by_level(*((day, name, "org-1", usd) for day in (11, 12, 13) for name, usd in projects)))
+    assert (on(10), on(11)) == ([("org-1", 7, 7)], [("proj_a", 3, 3), ("proj_b", 4, 4)])
+    assert on(12) == on(13) == [("proj_a and proj_b", 7, 7)]
+
+    assert upload(service, by_level((11, "", "org-2", 1)))["replaces"] == []
+    ungrouped = {"start_time": int(NOON) + 43_200, "results": [{"amount": {"value": 8}, "project_id": None}]}
+    upload(service, json.dumps({"data": [ungrouped]}))
+    assert on(11) == [(None, 8, 7)]
+
+
+def test_a_bill_that_the_first_release_stored_under_other_spellings_counts_once(service):
+    service.send(spend(10, 10, account="main"))
+    columns = ("import_id", "provider", "account", "day", "kind", "model", "call_id", "amount_pico")
+    for number, (provider, account, usd) in enumerate([("openai", "main", 1000), ("open ai", "Main", 10)]):
+        line = (str(number), provider, account, date(2026, 11, 10), "usage", "house-model", "", usd * 10**12)
+        service.store.insert("bill_lines", columns, [line])
+        record = {"id": str(number), "name": "bill", "format": "Plain sheet", "lines": 1, "total_usd": str(usd)}
+        record |= dict.fromkeys(("first_day", "last_day"), "2026-11-10")
+        imports(service.store).put(
+            str(number), record | {"imported_at": f"2026-12-0{number + 1}T00:00:00Z", "imported_by": ""}
+        )
+    assert totals(service) == [("main", 10, 10)]
+
+
+@pytest.mark.parametrize("timezone", ["UTC", "Asia/Kolkata"])
+def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serve, timezone):
+    service = serve(prices=TEST_PRICES, timezone=timezone)
+    service.send(*(spend(day, 10, hour=23) for day in range(1, 31)), *(spend(day, 2, month=12) for day in range(1, 32)))
+    for written in ("2026-11", "2026-11-30", "2026-11-01"):
+        bill = upload(service, f"date,model,amount\n{written},house-model,300")
+        found = service.get("reconciliation")
+        assert "1 to 30 Nov 2026 are totals" in " ".join(bill["notes"])
+        assert [pick(row, "day", "last_day", "measured_usd") for row in found["rows"]] == [
+            ("2026-11-01", "2026-11-30", "300")
+        ]
+        assert found["summary"] == [
+            "For 1 to 30 Nov 2026, $300.00 was billed and $300.00 was measured. Every day and model matches."
+        ]
+    invoice = service.http.post("/api/v1/bills", content=sheet({3: 300}, month=12))
+    assert "nearer to the spend of all November" in invoice.json()["detail"]
+    for amounts, options, measured_usd in (
+        ({30: 10}, {}, 10),
+        ({30: 300}, {"period": "day"}, 10),
+        ({9: 1}, {"period": "month"}, 300),
+    ):
+        upload(service, sheet(amounts), **options)
+        assert totals(service) == [(None, *amounts.values(), measured_usd)]
+
+    upload(service, sheet(dict.fromkeys(range(6, 26), 2), month=12))
+    december = service.get("reconciliation", first_day="2026-12-01", last_day="2026-12-31")
+    rest = "1 to 5 Dec 2026 and 26 to 31 Dec 2026"
+    assert december["status"] == "partly compared"
+    assert december["summary"] == [
+        "For 6 to 25 Dec 2026, $40.00 was billed and $40.00 was measured. No gap was found in that part.",
+        f"No bill covers {rest}.",
+        f"Not compared, for want of a bill: 11 calls to openai on {rest} ($22.00).",
+    ]
+    if timezone == "UTC":
+        page, printed = (
+            as_text(render(service.workspace, "bills", "")),
+            service.command("reconcile", "--month", "2026-12"),
+        )
+        assert all(sentence in page and sentence in printed.stdout for sentence in december["summary"])
+        assert "matches." not in page
+
+
+def test_unknown_cost_never_matches_and_a_line_with_no_model_takes_the_rest(service):
+    service.send(spend(10, 3), spend(10, 2, request_model="other", reported_cost_usd="2"), spend(11, 3))
+    service.send(spend(11, 1, request_model="new-model"))
+    upload(service, sheet({10: 3, 11: 3}) + "2026-11-10,,2")
+    found = service.get("reconciliation")
+    assert [pick(row, "day", "model", "cause") for row in found["gaps"]] == [("2026-11-11", "new-model", "unpriced")]
+
+
+def causes_of(billed, measured, models=None):
+    """Of one account's days or, if they are named, of its models on one day."""
+    found, pool = Matches(), Pool([Account("openai", "")])
+    days = [date(2026, 11, 1 if models else day + 1) for day in range(len(billed))]
+    places = [Place(pool, Period(day, day), models[at] if models else "m") for at, day in enumerate(days)]
+    for place, billed_usd, measured_usd in zip(places, billed, measured, strict=True):
+        if billed_usd:
+            found.billed_pico[place] = round(billed_usd * 10**12)
+        if measured_usd:
+            found.measured[place] = Measured(calls=10, cost_pico=measured_usd * 10**12)
+    named = causes(found, {(pool, days[-1])} if days[0] < days[-1] else ())
+    return [named.get(place, "") for place in places]
+
+
+RATE, LESS, UNSEEN, MOVED = "different rate", "less than measured", "traffic we did not see", "billed on another day"
+
+
+@pytest.mark.parametrize(
+    ("billed", "expected"),
+    [
+        ([10, 8, 30, 40, 50], ["", LESS, "", "", ""]),
+        ([5, 20, 15, 40, 50], [LESS, "", LESS, "", ""]),
+        ([10, 20, 30, 40, 21], ["", "", "", "", "bill ends early"]),
+        ([9, 18, 27, 36, 45], [RATE] * 5),
+        ([9, 18, 99, 36, 45], [RATE, RATE, UNSEEN, RATE, RATE]),
+        ([9, 17.5, 27.6, 35, 46], [RATE] * 5),
+        ([10, 20, 33, 44, 55], ["", "", RATE, RATE, RATE]),
+        ([10, 14, 36, 40, 50], ["", MOVED, MOVED, "", ""]),
+        ([10, 0, 30, 47, 50], ["", "not on the bill", "", UNSEEN, ""]),
+    ],
+)
+def test_the_rate_is_blamed_only_where_several_days_point_to_it(billed, expected):
+    assert causes_of(billed, [10, 20, 30, 40, 50]) == expected
+
+
+def test_on_one_day_several_models_can_point_to_the_rate_or_to_a_name():
+    assert causes_of([9, 18], [10, 20], "ab") == [RATE, RATE]
+    assert causes_of([9, 20], [10, 20], "ab") == [LESS, ""]
+    assert causes_of([10, 0], [0, 10], "ab") == ["other model name"] * 2
