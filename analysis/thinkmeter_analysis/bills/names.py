@@ -1,6 +1,7 @@
 """Providers and accounts, however a person typed them."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from functools import lru_cache
 
@@ -15,7 +16,7 @@ _MOST_LISTED = 10
 @lru_cache(maxsize=4096)
 def _key(name: str) -> str:
     """Without case, spaces and punctuation. Only between two digits does a mark matter."""
-    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", name.casefold()) or name
+    return re.sub(r"(?<!\d)[\W_]+|[\W_]+(?!\d)", "", unicodedata.normalize("NFKC", name).casefold()) or name
 
 
 class Names:

@@ -29,6 +29,7 @@ _SINCE_1970 = re.compile(r"(\d{10})((?:\d{3}){0,3})(?:[.,](\d*))?")
 _EXCEL_DAYS = re.compile(r"[4-7]\d{4}([.,]\d+)?")
 _EXCEL_EPOCH = datetime.fromisoformat("1899-12-30")
 _DOLLAR = re.compile(r"US\$|USD|\$|[\s'’]", re.IGNORECASE)
+_NEGATIVE = re.compile(r"\((.*)\)|(.+)-")
 _NUMBERS = {
     ".": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d{1,4})?"),
     ",": re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d{1,4})?"),
@@ -150,14 +151,14 @@ def _zone(name: str | None, offset_s: int | None) -> int | None:
 
 def _bare(cell: Any) -> str:
     text = _DOLLAR.sub("", str(cell)).replace("−", "-")
-    negative = re.fullmatch(r"\((.*)\)|(.+)-", text)
+    negative = _NEGATIVE.fullmatch(text)
     return f"-{negative[1] or negative[2]}" if negative else text
 
 
 def amount_reader(cells: Iterable[Any], file_separator: str, decimal: Separator | None) -> Callable[[Any], Decimal]:
     """Whether 1,234 is over a thousand is told by the other amounts, or by `decimal`."""
     fitting = list(_NUMBERS)
-    for text in (_bare(cell) for cell in cells if isinstance(cell, str)):
+    for text in (_bare(cell) for cell in set(cells) if isinstance(cell, str)):
         fitting = [mark for mark in fitting if _NUMBERS[mark].fullmatch(text)]
     mark = decimal or (fitting[0] if len(fitting) == 1 else None)
 
