@@ -60,3 +60,9 @@ def test_verdicts():
         ALIKE,
         "lower",
     ]
+
+
+@pytest.mark.parametrize(("size", "share", "rank"), [(2, 0.95, 2), (20, 0.95, 19), (21, 0.95, 20), (100, 0.55, 55)])
+def test_a_percentile_is_the_nearest_rank(size, share, rank):
+    found = intervals.quantile(dict.fromkeys(range(1, size + 1), 1), share)
+    assert found.low <= found.value == pytest.approx(BIN_RATIO ** (rank - 1))

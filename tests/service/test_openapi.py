@@ -111,6 +111,7 @@ def test_real_answers_fit_their_schemas(busy):
     check("get", "metrics", "metrics=calls,cost_usd,incomplete_rate,mean_score&group_by=day,tenant")
     check("get", "metrics", "metrics=nonsense", 400)
     check("get", "comparison", "group_by=tenant")
+    check("get", "comparison/decision")
     check("get", "doctor", "task_id=1")
     assert check("get", "tasks/{id}", id="1")["steps"]
     check("get", "tasks/{id}", status=409, id="shared")

@@ -1,111 +1,131 @@
-"""Policy versions or levels side by side, and how sure each difference is."""
+"""The figures by which policy versions or levels are compared, and how sure each difference is."""
 
-import json
+import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from thinkmeter_analysis.stats import intervals
-from thinkmeter_analysis.stats.intervals import Estimate
+from thinkmeter_analysis.stats.intervals import Estimate, Reviews
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import Key, histograms, totals
 from thinkmeter_schema.query.measures import SUMS
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.policies import policy_uses
-from thinkmeter_schema.times import from_microseconds
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.policies import uncosted_calls_of_tasks
 
-TOO_FEW, ALIKE = "too few to tell", "no real difference"
+HIGHER, LOWER, TOO_FEW, ALIKE, NOT_KNOWN = "higher", "lower", "too few to tell", "no real difference", "not known"
 LEAST_SIZE = 30
 # A difference that is surely smaller than this is none: points for a rate, and a share of the first figure otherwise.
 MARGIN_POINTS, MARGIN_SHARE = 0.03, 0.1
+SUCCESS, SCORE, REVIEWS = "task_success_rate", "mean_score", "human_review_rate"
+COST, ALL_IN_COST = "cost_per_successful_task", "all_in_cost_per_successful_task"
 COMPARED = (
-    *("task_success_rate", "mean_score", "incomplete_rate", "empty_visible_output_rate", "p95_latency_ms"),
-    "cost_per_successful_task",
+    SUCCESS,
+    SCORE,
+    "incomplete_rate",
+    "empty_visible_output_rate",
+    "p95_latency_ms",
+    REVIEWS,
+    COST,
+    ALL_IN_COST,
 )
+# A call whose usage never came may have cost this many average calls. Past this share of them, we set no upper bound.
+_WORST_UNSEEN_CALL, _MOST_UNSEEN_SHARE = 5, 0.05
+_CALL_SUMS = ("incomplete", "text_answered", "empty", "output_judged", "unpriced", "unknown_usage")
+
 Estimates = dict[str, Estimate | None]
 
 
+@dataclass(frozen=True)
+class Sample:
+    """A group's estimates, and what they leave out."""
+
+    estimates: Estimates = field(default_factory=lambda: dict.fromkeys(COMPARED))
+    finished_tasks: int = 0
+    unfinished_tasks: int = 0
+    unpriced_calls: int = 0
+    calls_without_full_usage: int = 0
+
+
 def estimates(workspace: Workspace, query: Query, *, latency: bool = True) -> dict[Key, Estimates]:
-    """Each of COMPARED for each of the query's groups."""
+    """Each of COMPARED for each of the query's groups. A cost that leaves out calls has an infinite `high`."""
+    return {key: sample.estimates for key, sample in samples(workspace, query, latency=latency).items()}
+
+
+def samples(workspace: Workspace, query: Query, *, latency: bool = True) -> dict[Key, Sample]:
     reader = workspace.reader
-    found: dict[Key, Estimates] = defaultdict(lambda: dict.fromkeys(COMPARED))
-    for key, sums in totals(reader, query, "tasks", list(SUMS["tasks"])).items():
-        costs = sums["finished_cost"] / 1e12, sums["cost_squares"] / 1e18, sums["success_cost"] / 1e12
-        found[key] |= {
-            "task_success_rate": intervals.proportion(sums["successes"], sums["finished"]),
-            "mean_score": intervals.mean(sums["score_sum"] / 1e6, sums["score_squares"] / 1e12, sums["scored"]),
-            "cost_per_successful_task": intervals.cost_per_success(*costs, sums["successes"], sums["finished"]),
-        }
-    for key, sums in totals(reader, query, "calls", ("incomplete", "text_answered", "empty", "output_judged")).items():
-        found[key]["incomplete_rate"] = intervals.proportion(sums["incomplete"], sums["text_answered"])
-        found[key]["empty_visible_output_rate"] = intervals.proportion(sums["empty"], sums["output_judged"])
-    for key, bins in histograms(reader, query, "latency").items() if latency else ():
-        if p95 := intervals.quantile(bins, 0.95):
-            found[key]["p95_latency_ms"] = Estimate(p95.value / 1000, p95.low / 1000, p95.high / 1000, p95.size)
-    return dict(found)
+    sums: dict[Key, Counter[str]] = defaultdict(Counter)
+    for found in (
+        totals(reader, query, "tasks", [*SUMS["tasks"], "review_cost"]),
+        totals(reader, query, "calls", _CALL_SUMS),
+    ):
+        for key, own in found.items():
+            sums[key].update(own)
+    for key, own in uncosted_calls_of_tasks(reader, query).items():
+        for name, calls in own.items():
+            sums[key][name] = max(sums[key][name], calls)
+    if "partial" in query.filters.get("cost_source", ["partial"]):
+        for key, own in totals(reader, query.where({"cost_source": "partial"}), "calls", ()).items():
+            sums[key]["unknown_usage"] += own["calls"]
+    bins = histograms(reader, query, "latency") if latency else {}
+    return {key: sample_of(own, bins.get(key, {}), _most_per_review(reader, query, key)) for key, own in sums.items()}
+
+
+def _most_per_review(reader: Reader, query: Query, key: Key) -> float:
+    costs = reader.review_cost_usd
+    if "task_type" in query.group_by:
+        return float(costs.get(key[query.group_by.index("task_type")] or "", 0))
+    return float(max((costs.get(name, 0) for name in query.filters.get("task_type", costs)), default=0))
+
+
+def sample_of(sums: Counter[str], latency_bins: Mapping[int, int], most_per_review_usd: float) -> Sample:
+    """From the measures of a group's tasks and calls."""
+    finished, p95 = sums["finished"], intervals.quantile(latency_bins, 0.95)
+    costs = sums["finished_cost"] / 1e12, sums["cost_squares"] / 1e18, sums["success_cost"] / 1e12
+    reviews = Reviews(sums["reviewed"], sums["review_cost"] / 1e12, most_per_review_usd)
+    cost = intervals.cost_per_success(*costs, sums["successes"], finished)
+    all_in_cost = intervals.all_in_cost_per_success(*costs, sums["successes"], finished, reviews)
+    found: Estimates = {
+        SUCCESS: intervals.proportion(sums["successes"], finished),
+        SCORE: intervals.mean(sums["score_sum"] / 1e6, sums["score_squares"] / 1e12, sums["scored"]),
+        "incomplete_rate": intervals.proportion(sums["incomplete"], sums["text_answered"]),
+        "empty_visible_output_rate": intervals.proportion(sums["empty"], sums["output_judged"]),
+        "p95_latency_ms": p95 and Estimate(p95.value / 1000, p95.low / 1000, p95.high / 1000, p95.size),
+        REVIEWS: intervals.proportion(sums["reviewed"], finished),
+        COST: None,
+        ALL_IN_COST: None,
+    }
+    if cost and all_in_cost and sums["finished_priced"]:
+        unseen = _most_unseen(sums, cost.high)
+        found[COST] = cost._replace(high=cost.high + unseen)
+        found[ALL_IN_COST] = all_in_cost._replace(high=all_in_cost.high + unseen)
+    return Sample(found, finished, sums["tasks"] - finished, sums["unpriced"], sums["unknown_usage"])
+
+
+def _most_unseen(sums: Counter[str], seen_cost: float) -> float:
+    """How much more a success may cost than we have seen. A model with no price may cost anything."""
+    unseen_share = sums["unknown_usage"] / max(1, sums["task_calls"])
+    if sums["unpriced"] or unseen_share > _MOST_UNSEEN_SHARE:
+        return math.inf
+    return seen_cost * unseen_share * _WORST_UNSEEN_CALL
 
 
 def verdict(metric: str, first: Estimate | None, second: Estimate | None) -> str:
     """How the second stands to the first."""
+    return verdict_among(1, metric, first, second)
+
+
+def verdict_among(looks: int, metric: str, first: Estimate | None, second: Estimate | None) -> str:
+    """The same for one of several figures. Each needs more evidence, or chance would often show a difference in one."""
     if first is None or second is None or min(first.size, second.size) < LEAST_SIZE:
         return TOO_FEW
-    gap = intervals.difference(first, second)
+    gap = intervals.widened(intervals.difference(first, second), looks)
     if gap.low > 0 or gap.high < 0:
-        return "higher" if gap.low > 0 else "lower"
-    margin = MARGIN_POINTS if METRICS[metric].unit == "ratio" else MARGIN_SHARE * abs(first.value)
-    return ALIKE if max(-gap.low, gap.high) <= margin else TOO_FEW
+        return HIGHER if gap.low > 0 else LOWER
+    return ALIKE if max(-gap.low, gap.high) <= margin(metric, first) else TOO_FEW
 
 
-class Change(NamedTuple):
-    before: Any
-    after: Any
-
-
-@dataclass(frozen=True)
-class PolicyVersion:
-    policy: str
-    policy_version: str
-    definition: dict[str, Any]
-    first_used_at: datetime
-    last_used_at: datetime
-    changes: dict[str, Change] | None
-    """From the policy's content before. None for its first."""
-    conflict: bool
-    """The same version was used with another content too."""
-
-
-def policy_versions(workspace: Workspace) -> list[PolicyVersion]:
-    """Each content that a version was used with, newest first, and how it differs from the one before."""
-    uses = policy_uses(workspace.reader)
-    contents = Counter((use.policy, use.version) for use in uses)
-    versions, latest = [], dict[str, dict[str, Any]]()
-    for use in reversed(uses):
-        definition = _parsed(use.definition)
-        versions.append(
-            PolicyVersion(
-                policy=use.policy,
-                policy_version=use.version,
-                definition=definition,
-                first_used_at=from_microseconds(use.first_us),
-                last_used_at=from_microseconds(use.last_us),
-                changes=_changes(latest[use.policy], definition) if use.policy in latest else None,
-                conflict=contents[use.policy, use.version] > 1,
-            )
-        )
-        latest[use.policy] = definition
-    return versions[::-1]
-
-
-def _changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Change]:
-    names = sorted(before.keys() | after.keys())
-    return {name: Change(before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)}
-
-
-def _parsed(text: str) -> dict[str, Any]:
-    """Any language can send a definition, so it may be anything."""
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError, RecursionError):
-        return {"text": text}
+def margin(metric: str, first: Estimate) -> float:
+    return MARGIN_POINTS if METRICS[metric].unit == "ratio" else MARGIN_SHARE * abs(first.value)

@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 from thinkmeter_analysis.replay.run import Trial
 from thinkmeter_analysis.stats import intervals
+from thinkmeter_analysis.words import counted, dollars
+from thinkmeter_schema.query.dimensions import level_order
 
 LEAST_PAIRS = 10
 _RESAMPLES = 1000
+_NO_GAIN = "no gain shown"
 
 
 class Interval(NamedTuple):
@@ -38,6 +41,7 @@ class StepUp:
     step: str
     pairs: int
     verdict: str
+    sentence: str
     gain: float | None = None
     gain_interval: Interval | None = None
     gain_per_usd: float | None = None
@@ -49,6 +53,7 @@ class StepUp:
 def summarise(
     trials: Sequence[Trial], cases: Collection[str], levels: Sequence[str]
 ) -> tuple[list[LevelResult], list[StepUp]]:
+    levels = sorted(set(levels), key=level_order)
     latest = {
         (trial.level, trial.case): trial for trial in trials if trial.case in cases and trial.failure != "stopped"
     }
@@ -67,20 +72,33 @@ def summarise(
         )
         for level, own in scored.items()
     ]
-    return results, [_step(f"{low} to {high}", scored[low], scored[high]) for low, high in pairwise(levels)]
+    return results, [_step(scored, low, high) for low, high in pairwise(levels)]
 
 
-def _step(name: str, lower: dict[str, Trial], higher: dict[str, Trial]) -> StepUp:
+def _step(scored: dict[str, dict[str, Trial]], lower_level: str, higher_level: str) -> StepUp:
+    name, lower, higher = f"{lower_level} to {higher_level}", scored[lower_level], scored[higher_level]
     pairs = [(lower[case], higher[case]) for case in sorted(lower.keys() & higher.keys())]
     gains = [(high.score or 0) - (low.score or 0) for low, high in pairs]
     extra_usd = [float(high.cost_usd - low.cost_usd) for low, high in pairs]
     extra_s = [high.seconds - low.seconds for low, high in pairs]
     gain = intervals.mean(sum(gains), sum(gain**2 for gain in gains), len(gains))
     if gain is None or len(pairs) < LEAST_PAIRS:
-        return StepUp(name, len(pairs), "too few to tell")
-    verdict = "better" if gain.low > 0 else "worse" if gain.high < 0 else "no gain shown"
+        sentence = (
+            f"There are too few to tell level {higher_level} from level {lower_level}: both scored "
+            f"{counted(len(pairs), 'case')}, and it takes at least {LEAST_PAIRS}."
+        )
+        return StepUp(name, len(pairs), "too few to tell", sentence)
+    # With several steps, chance would often make one of them look like a gain.
+    sure = intervals.widened(gain, looks=len(scored) - 1)
+    verdict = "better" if sure.low > 0 else "worse" if sure.high < 0 else _NO_GAIN
+    stands = "shows no clear gain over" if verdict == _NO_GAIN else f"scores {verdict} than"
+    extra = fmean(extra_usd)
+    sentence = (
+        f"Level {higher_level} {stands} level {lower_level}: over {counted(len(pairs), 'case')} the mean score "
+        f"changes by {gain.value:+.3g}, and a case costs {dollars(abs(extra))} {'less' if extra < 0 else 'more'}."
+    )
     per_usd, per_second = _gain_per(gains, extra_usd), _gain_per(gains, extra_s)
-    return StepUp(name, len(pairs), verdict, gain.value, Interval(gain.low, gain.high), *per_usd, *per_second)
+    return StepUp(name, len(pairs), verdict, sentence, gain.value, Interval(gain.low, gain.high), *per_usd, *per_second)
 
 
 def _gain_per(gains: list[float], extras: list[float]) -> tuple[float | None, Interval | None]:

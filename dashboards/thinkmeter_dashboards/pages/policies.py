@@ -1,73 +1,58 @@
 """Two policy versions or levels side by side."""
 
 import math
+from dataclasses import fields
 
 from dash import html
 
-from thinkmeter_analysis.policies.comparison import (
-    COMPARED,
-    TOO_FEW,
-    Estimates,
-    PolicyVersion,
-    estimates,
-    policy_versions,
-    verdict,
-)
+from thinkmeter_analysis.policies.comparison import ALL_IN_COST, SUCCESS, Estimates
+from thinkmeter_analysis.policies.conclusion import BETTER, WORSE, Measure, shown
+from thinkmeter_analysis.policies.side_by_side import SideBySide, estimates_by_level, side_by_side
+from thinkmeter_analysis.policies.sides import Choice, Side
+from thinkmeter_analysis.policies.versions import PolicyVersion, policy_versions
 from thinkmeter_analysis.stats.intervals import Estimate
 from thinkmeter_analysis.words import UNKNOWN, figure, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, chooser, empty, explained, grid, note, option_chooser
-from thinkmeter_schema.query.dimensions import level_order, version_order
+from thinkmeter_dashboards.widgets import Node, badge, card, chooser, empty, explained, grid, note, pager
+from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.policies import slice_at
 
 _BY = {"policy_version": "Policy versions", "level": "Levels"}
-_HIGHER_IS_BETTER = ("task_success_rate", "mean_score")
+_OPTIONS = [field.name for field in fields(Choice)]
+_NO_CHOICE = dict.fromkeys(_OPTIONS)
+_TONES = {BETTER: "good", WORSE: "bad"}
+_LISTED_VERSIONS = 15
 
 
 @notes_expiry
 def render(view: View) -> list[Node]:
-    rows = [row for row in view.rows("tasks", by=("task_type", "policy_version")) if row["task_type"]]
-    if not rows:
-        return [card("Side by side", empty("No tasks in this range.")), _versions(view, None)]
-    # By default, the busiest task type that has something to compare.
-    kinds = [row["task_type"] for row in rows]
-    task_type = max(rows, key=lambda row: (kinds.count(row["task_type"]) > 1, row["tasks"]))["task_type"]
-    query = view.query.where({"task_type": task_type})
-    by = (
-        view.options.get("by")
-        if view.options.get("by") in _BY
-        else "policy_version"
-        if kinds.count(task_type) > 1
-        else "level"
-    )
-    by_level = _estimates(view, query, "level")
+    query = view.query
+    try:
+        choice = Choice(**{name: view.options.get(name, "") for name in _OPTIONS})
+        found = side_by_side(view.workspace, query, choice)
+    except (Invalid, NotFound) as error:
+        # The choice stays in the address when the range or a filter changes, and may then no longer fit.
+        again = html.A("Compare what there is", href=view.link(None, _NO_CHOICE))
+        return [card("Side by side", empty(str(error)), note(again)), _versions(view, query)]
+    if found.task_type is None:
+        return [card("Side by side", empty(found.sentence)), _versions(view, Query())]
+    query = query.where({"task_type": found.task_type})
     return [
         html.P(
             "Production traffic is not a controlled experiment: the two sides may have had different "
             "work. To hold all else fixed, use thinkmeter replay.",
             className="notice",
         ),
-        _side_by_side(
-            view, task_type, by or "", by_level if by == "level" else _estimates(view, query, "policy_version")
-        ),
+        _side_by_side(view, found.task_type, found),
         grid(
-            _cost_against_success(view, by_level),
-            _versions(view, {row["policy"] for row in view.workspace.rows(query.ask("calls", by=["policy"]))}),
-            pairs=True,
+            _cost_against_success(view, estimates_by_level(view.workspace, query)), _versions(view, query), pairs=True
         ),
     ]
-
-
-def _estimates(view: View, query: Query, by: str) -> dict[str, Estimates]:
-    found = {named(value): figures for (value,), figures in estimates(view.workspace, query.ask(by=[by])).items()}
-    return {
-        name: found[name]
-        for name in (sorted(found, key=level_order) if by == "level" else sorted(found, key=version_order))
-    }
 
 
 def _with_interval(metric: str, estimate: Estimate | None) -> Node:
@@ -75,50 +60,58 @@ def _with_interval(metric: str, estimate: Estimate | None) -> Node:
         return UNKNOWN
     high = "unknown" if math.isinf(estimate.high) else figure(metric, estimate.high)
     detail = html.Div(f"{figure(metric, estimate.low)} to {high}, n = {estimate.size:,}", className="lines")
-    return [html.Strong(figure(metric, estimate.value)), detail]
+    return [html.Strong(shown(metric, estimate)), detail]
 
 
-def _side_by_side(view: View, task_type: str, by: str, sides: dict[str, Estimates]) -> Node:
-    names = list(sides)
-    second = view.options["second"] if view.options.get("second") in sides else names[-1]
-    first = view.options["first"] if view.options.get("first") in sides else names[names.index(second) - 1]
-    label = {name: f"Version {name}" if by == "policy_version" else name.capitalize() for name in names}
+def _heading(side: Side, task_type: str) -> str:
+    label = side.label(task_type)
+    return label[0].upper() + label[1:]
 
-    def side(column: str, name: str) -> Column[str]:
-        found = sides[name]
+
+def _side_by_side(view: View, task_type: str, found: SideBySide) -> Node:
+    def side_column(place: str, side: Side) -> Column[Measure]:
         return Column(
-            column,
-            lambda metric: (estimate := found[metric]) and estimate.value,
-            label[name],
-            show=lambda metric: _with_interval(metric, found[metric]),
+            f"{place}_value",
+            lambda row: (estimate := getattr(row, place)) and estimate.value,
+            _heading(side, task_type),
+            show=lambda row: _with_interval(row.metric, getattr(row, place)),
         )
 
-    def judge(metric: str) -> str:
-        return verdict(metric, sides[first][metric], sides[second][metric]) if first != second else TOO_FEW
+    def metric(row: Measure) -> Node:
+        return explained(METRICS[row.metric].label, METRICS[row.metric].help)
 
-    def judged(metric: str) -> Node:
-        words = judge(metric)
-        is_better = (words == "higher") == (metric in _HIGHER_IS_BETTER)
-        return badge(words, ("good" if is_better else "bad") if words in ("higher", "lower") else "")
+    def judged(row: Measure) -> Node:
+        return badge(row.verdict, _TONES.get(row.effect or "", ""))
 
-    columns: list[Column[str]] = [
-        Column("metric", str, show=lambda metric: explained(METRICS[metric].label, METRICS[metric].help)),
-        side("first_value", first),
-        side("second_value", second),
-        Column("verdict", judge, f"{label[second]} is", show=judged),
-    ]
-    menus = [
-        chooser("Compare", by, {key: (text, view.link(by=key, first=None, second=None)) for key, text in _BY.items()}),
-        option_chooser(view, "First", "first", first, label),
-        option_chooser(view, "Second", "second", second, label),
-    ]
-    about = note(
-        "Under each figure are its 95% interval and its sample size."
-        + " Only one was used in this range." * (len(names) < 2)
-    )
+    columns: list[Column[Measure]] = [Column("metric", lambda row: row.metric, show=metric)]
+    columns += [side_column(place, side) for place, side in (("first", found.first), ("second", found.second)) if side]
+    kinds = {by: (text, view.link(None, _NO_CHOICE, by=by, task_type=task_type)) for by, text in _BY.items()}
+    menus = [chooser("Compare", found.by or "", kinds)]
+    if found.first and found.second:
+        columns.append(
+            Column("verdict", lambda row: row.verdict, f"{_heading(found.second, task_type)} is", show=judged)
+        )
+        menus += _side_menus(view, task_type, found, found.first, found.second)
     return card(
-        task_type, table(view, "Comparison", columns, COMPARED), about, action=html.Div(menus, className="menus")
+        task_type,
+        table(view, "Comparison", columns, found.measures),
+        note("Under each figure are its 95% interval and its sample size. ", found.left_out),
+        html.P(html.Strong(found.sentence), id="conclusion", style={"overflowWrap": "anywhere"}),
+        action=html.Div(menus, className="menus"),
     )
+
+
+def _side_menus(view: View, task_type: str, found: SideBySide, first: Side, second: Side) -> list[Node]:
+    """Choosing the side that the other menu has swaps the two."""
+
+    def choice(side: Side, new_first: Side, new_second: Side) -> tuple[str, str]:
+        options = {"first": named(new_first.name), "first_policy": new_first.policy}
+        options |= {"second": named(new_second.name), "second_policy": new_second.policy}
+        return _heading(side, task_type), view.link(None, options, by=found.by, task_type=task_type)
+
+    firsts = {str(side): choice(side, side, first if side == second else second) for side in found.sides}
+    seconds = {str(side): choice(side, second if side == first else first, side) for side in found.sides}
+    return [chooser("First", str(first), firsts), chooser("Second", str(second), seconds)]
 
 
 def _cost_against_success(view: View, levels: dict[str, Estimates]) -> Node:
@@ -149,22 +142,21 @@ def _cost_against_success(view: View, levels: dict[str, Estimates]) -> Node:
             "customdata": [view.link("tasks", level=level)],
         }
         for level, figures in levels.items()
-        if (cost := figures["cost_per_successful_task"]) and (success := figures["task_success_rate"])
+        if (cost := figures[ALL_IN_COST]) and math.isfinite(cost.high) and (success := figures[SUCCESS])
         for colour in [charts.level_colour(level)]
     ]
-    xaxis = charts.AXES["usd"] | {"title": {"text": "Cost per successful task"}, "rangemode": "tozero"}
+    xaxis = charts.AXES["usd"] | {"title": {"text": METRICS[ALL_IN_COST].label}, "rangemode": "tozero"}
     yaxis = charts.AXES["ratio"] | {"title": {"text": "Success rate"}, "rangemode": "normal"}
     title = "Cost against success, by level"
     chart = charts.graph(
         "cost-success", traces, title, height=280, xaxis=xaxis, yaxis=yaxis, margin={"l": 8, "r": 50, "t": 20, "b": 8}
     )
-    return card(title, chart if traces else empty("No finished tasks with a cost."), help="The bars are 95% intervals.")
+    about = "The bars are 95% intervals. A level is left out if its full cost is not known."
+    return card(title, chart if traces else empty("No finished tasks with a known cost."), help=about)
 
 
-def _versions(view: View, policies: set[str] | None) -> Node:
-    rows = [
-        row for row in policy_versions(view.workspace) if policies is None or row.policy in policies or row.conflict
-    ]
+def _versions(view: View, query: Query) -> Node:
+    found = policy_versions(view.workspace, query, slice_at(view.options.get("cursor"), _LISTED_VERSIONS))
 
     def content(row: PolicyVersion) -> Node:
         if row.changes is None:
@@ -182,14 +174,6 @@ def _versions(view: View, policies: set[str] | None) -> Node:
         Column("first_used_at", lambda row: row.first_used_at, "First used"),
         Column("changes", lambda row: row.changes, "Content, or what changed", show=content),
     ]
-    return card(
-        "Policy versions",
-        table(
-            view,
-            "Policy versions",
-            columns,
-            rows,
-            nothing="Pass a Policy to thinkmeter.task() and its versions appear here.",
-            shown_rows=15,
-        ),
-    )
+    nothing = "Pass a Policy to thinkmeter.task() and its versions appear here."
+    more = [note(found.left_out), pager(view, found.next)] if found.left_out else []
+    return card("Policy versions", table(view, "Policy versions", columns, found.rows, nothing=nothing), *more)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import NamedTuple
 
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.store.connection import literal
@@ -47,9 +48,37 @@ def level_order(level: str | None) -> tuple[int, str]:
     return LEVELS.index(level) if level in LEVELS else len(LEVELS), level or ""
 
 
-def version_order(version: str) -> str:
-    """So that 10 comes after 9."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), version)
+# A series has a character that is not a hexadecimal digit, which tells `draft9` from a hash.
+_NUMBERED = re.compile(
+    r"(?:version[-_ ]?|v)?(?P<series>|[a-f]*[^\da-f]\D*)(?P<numbers>\d+(?:[-_.:/t ]\d+)*)"
+    r"(?P<rest>|[a-z]|[-+_ .].*|(?:alpha|beta|dev|pre|rc)\d*)",
+    re.ASCII,
+)
+# Either the day or the month may come first.
+_YEAR_LAST = re.compile(r"\d\d?[-./]\d\d?[-./]20\d\d")
+_PREVIEW = re.compile(r"[-_ .]?(alpha|beta|dev|pre|rc)")
+
+
+class VersionOrder(NamedTuple):
+    series: str
+    """What stands before the numbers. Only versions of one series have an order, and any other name is its own."""
+    numbers: str = ""
+    is_released: bool = True
+    rest: str = ""
+
+
+def version_order(version: str) -> VersionOrder:
+    """So that 10 comes after 9, v1.10 after 1.2, and 2.0 after 2.0-rc1. A commit's hash has no numbers to go by."""
+    found = _NUMBERED.fullmatch(version.lower())
+    if found is None or _YEAR_LAST.fullmatch(found["numbers"]):
+        return VersionOrder(f"named {version}")
+    numbers = ".".join(re.findall(r"\d+", found["numbers"]))
+    series = f"numbered {found['series']}"
+    return VersionOrder(series, _padded(numbers), not _PREVIEW.match(found["rest"]), _padded(found["rest"]))
+
+
+def _padded(text: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), text)
 
 
 def is_dimension(name: str) -> bool:

@@ -113,3 +113,5 @@ def _print(levels: list[dict[str, Any]], steps: list[dict[str, Any]], output: Ou
             if row.get(name) is not None
         }
     show(steps, ["step", "pairs", "verdict", *figures], title="Each step up: gain in score, with 95% intervals")
+    for row in steps:
+        typer.echo(row["sentence"])

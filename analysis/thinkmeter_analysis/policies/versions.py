@@ -1,0 +1,126 @@
+"""The versions of each policy in order, with what each one changed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.dimensions import version_order
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.policies import PolicyUse, Slice, first_uses_us, policy_uses
+from thinkmeter_schema.times import from_microseconds
+
+
+class Change(NamedTuple):
+    before: Any
+    after: Any
+
+
+@dataclass(frozen=True)
+class PolicyVersion:
+    policy: str
+    policy_version: str
+    definition: dict[str, Any]
+    first_used_at: datetime
+    last_used_at: datetime
+    changes: dict[str, Change] | None
+    """From the policy's content before. None for its first."""
+    conflict: bool
+    """The same version was used with another content too."""
+
+
+@dataclass(frozen=True)
+class VersionList:
+    rows: list[PolicyVersion]
+    total: int
+    next: str | None
+    """The cursor of the next page, if there is one."""
+    left_out: str | None
+
+
+def in_order(versions_by_first_use: Sequence[str]) -> list[str]:
+    """Oldest first. Numbered versions go by their numbers, in the places that their series has by first use."""
+    orders = {version: version_order(version) for version in versions_by_first_use}
+    waiting = defaultdict(list)
+    for version in sorted(orders, key=orders.__getitem__):
+        waiting[orders[version].series].append(version)
+    remaining = {series: iter(versions) for series, versions in waiting.items()}
+    ordered = [next(remaining[order.series]) for order in orders.values()]
+    # Work with no version is taken to be from before the policy had any.
+    return sorted(ordered, key=bool)
+
+
+def ordered_versions(reader: Reader, policy: str, versions: Iterable[str]) -> list[str]:
+    """Oldest first. It reads the times of first use only if the names do not settle the order."""
+    orders = {version: version_order(version) for version in versions}
+    if len({order.series for version, order in orders.items() if version}) <= 1:
+        return sorted(orders, key=orders.__getitem__)
+    first_us = first_uses_us(reader, policy)
+    ever_used = sorted(first_us.keys() | orders.keys(), key=lambda version: (first_us.get(version, 0), version))
+    return [version for version in in_order(ever_used) if version in orders]
+
+
+def policy_versions(workspace: Workspace, query: Query, part: Slice) -> VersionList:
+    """Each content that a version was used with, latest first, and how it differs from the one before."""
+    found = policy_uses(workspace.reader, query, part)
+    every = (one for _, uses in groupby(found.uses, lambda use: use.policy) for one in _latest_first(uses))
+    start = max(0, part.offset - found.skipped)
+    rows = [_described(one) for one in islice(every, start, start + part.limit)]
+    left_out = (
+        f"This shows {part.offset + 1:,} to {part.offset + len(rows):,} of {found.total:,} versions, from the policies "
+        "that changed last. For the rest, go to the next page or filter by policy or task type."
+    )
+    return VersionList(rows, found.total, part.next_cursor(found.total), left_out if len(rows) < found.total else None)
+
+
+class _Listed(NamedTuple):
+    use: PolicyUse
+    before: PolicyUse | None
+    conflict: bool
+
+
+def _latest_first(uses_by_first_use: Iterable[PolicyUse]) -> Iterator[_Listed]:
+    by_version = defaultdict(list)
+    for use in uses_by_first_use:
+        by_version[use.version].append(use)
+    conflicts = {version for version, uses in by_version.items() if have_other_contents(uses)}
+    ordered = [use for version in in_order(list(by_version)) for use in by_version[version]]
+    for place, use in reversed(list(enumerate(ordered))):
+        yield _Listed(use, ordered[place - 1] if place else None, use.version in conflicts)
+
+
+def have_other_contents(uses: Sequence[PolicyUse]) -> bool:
+    """Two senders may write one content with its keys in another order."""
+    return any(_parsed(use.definition) != _parsed(uses[0].definition) for use in uses[1:])
+
+
+def _described(listed: _Listed) -> PolicyVersion:
+    use, definition = listed.use, _parsed(listed.use.definition)
+    return PolicyVersion(
+        policy=use.policy,
+        policy_version=use.version,
+        definition=definition,
+        first_used_at=from_microseconds(use.first_us),
+        last_used_at=from_microseconds(use.last_us),
+        changes=_changes(_parsed(listed.before.definition), definition) if listed.before else None,
+        conflict=listed.conflict,
+    )
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Change]:
+    names = sorted(before.keys() | after.keys())
+    return {name: Change(before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)}
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    """Any language can send a definition, so it may be anything."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return {"text": text}

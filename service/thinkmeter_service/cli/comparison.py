@@ -1,0 +1,49 @@
+"""The compare command."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from thinkmeter_service.cli.common import ENDPOINT, Client, End, Endpoint, Format, Output, Start, Where, filters, show
+
+app = typer.Typer()
+_SIDES = ("first", "second")
+
+
+@app.command()
+def compare(
+    task_type: Annotated[str, typer.Argument(help="Default: the busiest that has something to compare.")] = "",
+    by: Annotated[str, typer.Option(help="policy_version or level. Default: the one that there are two of.")] = "",
+    first: Annotated[str, typer.Option(help="The version or level to compare with.")] = "",
+    second: Annotated[str, typer.Option(help="The version or level to judge.")] = "",
+    first_policy: Annotated[str, typer.Option(help="The first version's policy, if there are several.")] = "",
+    second_policy: Annotated[str, typer.Option(help="The second version's policy, if there are several.")] = "",
+    start: Start = "",
+    end: End = "",
+    where: Where = None,
+    output: Format = Output.table,
+    endpoint: Endpoint = ENDPOINT,
+) -> None:
+    """Say whether one policy version or level is better than another, and why."""
+    given = {"task_type": task_type, "by": by, "first": first, "second": second, "from": start, "to": end}
+    given |= {"first_policy": first_policy, "second_policy": second_policy}
+    asked = [(name, value) for name, value in given.items() if value]
+    found = Client(endpoint).get("comparison/decision", [*asked, *filters(where)])
+    if output is Output.json:
+        typer.echo(json.dumps(found, indent=2, ensure_ascii=False))
+        return
+    if found["measures"]:
+        show([_flat(measure) for measure in found["measures"]], output=output)
+    if found["left_out"]:
+        typer.echo(found["left_out"], err=True)
+    typer.echo(found["sentence"], err=output is Output.csv)
+
+
+def _flat(measure: dict[str, Any]) -> dict[str, Any]:
+    figures = {
+        f"{side}_{part}": (measure[side] or {}).get(part)
+        for side in _SIDES
+        for part in ("value", "low", "high", "size")
+    }
+    return {"metric": measure["metric"], **figures, "second_is": measure["verdict"]}
