@@ -138,7 +138,7 @@ def test_names_with_no_order_two_contents_and_tasks_with_no_outcome(stored):
         "with more than one content, and they are counted together."
     )
     assert "content" not in decision(stored, "names", to="2026-11-11")["sentence"]
-    assert decision(stored, "names", second="green")["first"] == {"policy": "names", "name": None}
+    assert decision(stored, "names", second="green")["first"]["label"] == "work with no version"
 
 
 def test_nothing_is_compared_with_itself_or_with_what_is_not_there(stored):

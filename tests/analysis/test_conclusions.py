@@ -79,7 +79,9 @@ def test_the_two_versions():
     assert chosen_versions({Side("a", "1"): 5, Side("b", "1"): 9}) == "b1 a1"
     with pytest.raises(Invalid, match="Both sides are version 2 of a"):
         chosen_versions(first="2", second="2")
-    with pytest.raises(NotFound, match=r"no tasks with '7' in this range\. It has version 1 of b, version 1 of a"):
+    with pytest.raises(
+        NotFound, match=r"no tasks with version '7' in this range\. It has version 1 of b, version 1 of a"
+    ):
         chosen_versions(second="7")
 
 

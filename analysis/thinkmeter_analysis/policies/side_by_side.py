@@ -77,7 +77,9 @@ def _judged(workspace: Workspace, query: Query, task_type: str, pair: Pair) -> t
     found = _samples(workspace, query, sides)
     if pair.first is None:
         only = found[pair.second].estimates
-        sentence = f"For {task_type}, there is nothing to compare {pair.second.label(task_type)} with in this range."
+        sentence = (
+            f"For {task_type}, this range has only {pair.second.label(task_type)}, so there is nothing to compare."
+        )
         return TOO_FEW, sentence, [Measure(metric, None, only[metric], TOO_FEW, None) for metric in COMPARED]
     first, second = (
         Contender(side.label(task_type), found[side], _has_other_contents(workspace.reader, query, side))

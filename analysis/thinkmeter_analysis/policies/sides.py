@@ -64,7 +64,9 @@ def fitting_kind(versions: Tasks, levels: Tasks, choice: Choice) -> By:
         return "level" if given & {named(side.name) for side in levels} else "policy_version"
     if max(Counter(side.policy for side in versions).values()) > 1:
         return "policy_version"
-    return "level" if sum(bool(side.name) for side in levels) > 1 or len(versions) == 1 else "policy_version"
+    if sum(bool(side.name) for side in levels) > 1:
+        return "level"
+    return "policy_version" if len(versions) > 1 or any(side.name for side in versions) else "level"
 
 
 def pair_of_levels(tasks: Tasks, choice: Choice, task_type: str) -> Pair:
@@ -122,7 +124,8 @@ def _matching(tasks: Tasks, name: str, policy: str, task_type: str) -> list[Side
     if not found:
         known = [side.label(task_type) for side in sorted(tasks, key=lambda side: -tasks[side])[:_NAMED_IN_ERRORS]]
         more = f" and {len(tasks) - len(known):,} more" if len(tasks) > len(known) else ""
-        asked = " of ".join(filter(None, [name and repr(name), policy and f"the policy {policy!r}"]))
+        kind = "level" if next(iter(tasks)).policy is None else "version"
+        asked = " of ".join(filter(None, [name and f"{kind} {name!r}", policy and f"the policy {policy!r}"]))
         raise NotFound(f"{task_type} has no tasks with {asked} in this range. It has {', '.join(known)}{more}.")
     versions, tasks_of = Counter(side.policy for side in tasks), Counter[str | None]()
     for side, count in tasks.items():

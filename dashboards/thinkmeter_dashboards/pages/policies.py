@@ -26,7 +26,7 @@ _BY = {"policy_version": "Policy versions", "level": "Levels"}
 _OPTIONS = [field.name for field in fields(Choice)]
 _NO_CHOICE = dict.fromkeys(_OPTIONS)
 _TONES = {BETTER: "good", WORSE: "bad"}
-_LISTED_VERSIONS = 15
+_LISTED_VERSIONS = 50
 
 
 @notes_expiry

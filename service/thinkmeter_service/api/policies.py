@@ -43,6 +43,7 @@ class ComparedGroups(msgspec.Struct):
 class ComparedSide(msgspec.Struct):
     policy: str | None
     name: str | None
+    label: str
 
 
 class ComparedMeasure(msgspec.Struct):
@@ -115,13 +116,13 @@ def decision(
     answer = Decision(
         task_type=found.task_type,
         by=found.by,
-        first=_side(found.first) if found.first else None,
-        second=_side(found.second) if found.second else None,
+        first=_side(found.first, found.task_type) if found.first else None,
+        second=_side(found.second, found.task_type) if found.second else None,
         measures=[
             ComparedMeasure(one.metric, _interval(one.first), _interval(one.second), one.verdict)
             for one in found.measures
         ],
-        sides=[_side(side) for side in found.sides],
+        sides=[_side(side, found.task_type) for side in found.sides],
         left_out=found.left_out,
         verdict=found.verdict,
         sentence=found.sentence,
@@ -133,5 +134,5 @@ def _interval(estimate: Estimate | None) -> Interval | None:
     return Interval(**estimate._asdict()) if estimate else None
 
 
-def _side(side: Side) -> ComparedSide:
-    return ComparedSide(side.policy or None, side.name or None)
+def _side(side: Side, task_type: str | None) -> ComparedSide:
+    return ComparedSide(side.policy or None, side.name or None, side.label(task_type or ""))

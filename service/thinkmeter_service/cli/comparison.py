@@ -33,8 +33,11 @@ def compare(
     if output is Output.json:
         typer.echo(json.dumps(found, indent=2, ensure_ascii=False))
         return
-    if found["measures"]:
+    if output is Output.csv:
         show([_flat(measure) for measure in found["measures"]], output=output)
+    elif found["measures"]:
+        show([_readable(found, measure) for measure in found["measures"]], title="With 95% intervals and sample sizes")
+        typer.echo()
     if found["left_out"]:
         typer.echo(found["left_out"], err=True)
     typer.echo(found["sentence"], err=output is Output.csv)
@@ -47,3 +50,15 @@ def _flat(measure: dict[str, Any]) -> dict[str, Any]:
         for part in ("value", "low", "high", "size")
     }
     return {"metric": measure["metric"], **figures, "second_is": measure["verdict"]}
+
+
+def _readable(found: dict[str, Any], measure: dict[str, Any]) -> dict[str, str | None]:
+    from thinkmeter_analysis.words import figure
+
+    def cell(estimate: dict[str, Any]) -> str:
+        value, low, high = (figure(measure["metric"], estimate[part]) for part in ("value", "low", "high"))
+        return f"{value} ({low} to {'unknown' if estimate['high'] is None else high}, n = {estimate['size']:,})"
+
+    row = {"metric": measure["metric"]}
+    row |= {found[side]["label"]: measure[side] and cell(measure[side]) for side in _SIDES if found[side]}
+    return row | ({f"{found['second']['label']} is": measure["verdict"]} if found["first"] else {})
