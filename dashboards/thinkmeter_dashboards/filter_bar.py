@@ -7,6 +7,7 @@ from thinkmeter_dashboards.view import RANGES, View
 from thinkmeter_dashboards.widgets import Node, aria, chooser, data, field, form, label_of, select
 from thinkmeter_schema.query.dimensions import DIMENSIONS, level_order
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.policies import Slice, busiest_groups
 from thinkmeter_schema.reads.tasks import tag_dimensions
 
 _MENUS = ("task_type", "model", "level")
@@ -36,10 +37,10 @@ def _period(view: View) -> str:
 
 
 def _menu(view: View, name: str) -> Node:
-    # Over all time, which is one read of a small rollup and keeps the menu steady while the range changes.
-    rows = view.workspace.rows(Query(("calls",), (name,), with_replay=True))
+    # Over all time, which is one read of small rollups and keeps the menu steady while the range changes.
+    busiest, _ = busiest_groups(view.reader, Query(group_by=[name], with_replay=True), Slice(0, _MENU_LENGTH))
     chosen = dict(view.filters).get(name, "*")
-    values = {row[name] or "" for row in sorted(rows, key=lambda row: -row["calls"])[:_MENU_LENGTH]} | {chosen} - {"*"}
+    values = {value or "" for (value,) in busiest} | {chosen} - {"*"}
     links = {value: (named(value), view.link(None, {name: value})) for value in sorted(values, key=level_order)}
     return chooser(label_of(name), chosen, {"*": ("All", view.link(None, {name: None}))} | links)
 
