@@ -182,7 +182,8 @@ def test_the_sentence(first, second, verdict, sentence):
     assert concluded(first, second)[:2] == (verdict, f"For t, {sentence}")
 
 
-def test_a_model_that_is_free_is_cheaper():
+def test_a_free_model_is_cheaper_but_unrecorded_calls_are_not():
+    assert concluded(steady(100, 90, 1), steady(100, 90, 0, task_calls=0)).verdict == "too few to tell"
     assert concluded(steady(100, 90, 1), steady(100, 90, 0)).verdict == "better"
 
 

@@ -97,7 +97,8 @@ def sample_of(sums: Counter[str], latency_bins: Mapping[int, int], most_per_revi
         COST: None,
         ALL_IN_COST: None,
     }
-    if cost and all_in_cost and sums["finished_priced"]:
+    # Tasks with no calls at all more likely had them go unrecorded than did their work for nothing.
+    if cost and all_in_cost and sums["finished_priced"] and sums["task_calls"]:
         unseen = _most_unseen(sums, cost.high)
         found[COST] = cost._replace(high=cost.high + unseen)
         found[ALL_IN_COST] = all_in_cost._replace(high=all_in_cost.high + unseen)
