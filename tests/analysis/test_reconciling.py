@@ -259,7 +259,7 @@ def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serv
     assert december["summary"] == [
         "For 6 to 25 Dec 2026, $40.00 was billed and $40.00 was measured. No gap was found in that part.",
         f"No bill covers {rest}.",
-        f"Not compared, for want of a bill: 11 calls to openai on {rest} ($22.00).",
+        f"These have no bill, and are not compared: 11 calls to openai on {rest} ($22.00).",
     ]
     if timezone == "UTC":
         page, printed = (

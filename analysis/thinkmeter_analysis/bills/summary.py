@@ -48,10 +48,8 @@ def _unbilled(found: Matches) -> Iterator[str]:
         spent = found.unbilled[account]
         whose = (account.provider or "no named provider") + (f", account {account.name}," if account.name else "")
         amount = dollars(to_usd(costs[account])) if costs[account] else "cost unknown"
-        yield (
-            f"Not compared, for want of a bill: {counted(sum(spend.calls for spend in spent), 'call')} to {whose} on "
-            f"{days_in_words(spend.day for spend in spent)} ({amount})."
-        )
+        calls, days = counted(sum(spend.calls for spend in spent), "call"), days_in_words(one.day for one in spent)
+        yield f"These have no bill, and are not compared: {calls} to {whose} on {days} ({amount})."
     if len(costs) > _MOST_NAMED:
         yield f"The same goes for {counted(len(costs) - _MOST_NAMED, 'more account')}."
 
