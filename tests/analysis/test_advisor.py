@@ -2,65 +2,184 @@
 
 import json
 import math
-import random
+import tomllib
 from statistics import NormalDist
 
 import pytest
 
-from tests.support.spans import NOON, call
+from tests.support.needs import DAY_S, MU, PERIOD, SIGMA, advised, needs, truly_cut_off
+from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick, task
+from thinkmeter import Policy
+from thinkmeter_analysis.advice import survey
 
-MU, SIGMA = math.log(1000), 0.6
 CAP_FOR_20_PERCENT = round(math.exp(MU + SIGMA * NormalDist().inv_cdf(0.8)))
-PERIOD = {"from_": "2026-11-01", "to": "2026-12-01"}
 
 
-def truly_cut_off(cap):
-    return 1 - NormalDist(MU, SIGMA).cdf(math.log(cap))
+@pytest.fixture(scope="module")
+def shared(start_service):
+    """Each test has task types of its own."""
+    service = start_service(prices=TEST_PRICES, review_cost_usd={"reviewed": 5})
+    yield service
+    service.close()
 
 
-def traffic(count, cap, at=NOON, input_follows_need=False):
-    draw = random.Random(cap)
-    for _ in range(count):
-        need = round(draw.lognormvariate(MU, SIGMA))
-        given = {
-            "finish_word": ["length" if need > cap else "stop"],
-            "output_tokens": min(need, cap),
-            "seconds": min(need, cap) / 100,
-        }
-        given["input_tokens"] = need * 5 if input_follows_need else 1000
-        yield call(task_id="t", task_type="review", effort="high", max_output_tokens=cap, at=at, **given)
+def traffic(task_type, count, cap, at=NOON, over_s=DAY_S, scale=1, input_follows_need=False, **given):
+    for place, need in enumerate(needs(count, scale)):
+        tokens = min(need, cap or need)
+        yield call(
+            **{"task_id": f"{at}-{cap}-{place}", "task_type": task_type, "effort": "high"} | given,
+            at=at + place * over_s / count,
+            max_output_tokens=cap,
+            finish_word=["length" if need > tokens else "stop"],
+            input_tokens=need * 5 if input_follows_need else 1000,
+            output_tokens=tokens,
+            seconds=tokens / 100,
+        )
 
 
-def test_a_reachable_target_is_met_within_a_point(service):
-    service.send(*traffic(6000, 20_000, NOON - 86_400), *traffic(6000, CAP_FOR_20_PERCENT))
+def two_levels(task_type, count, over_s, low=None, high=None):
+    """A task costs $0.072 at high and $0.012 at low, and all succeed."""
+    for place in range(count):
+        for level, tokens, given in (("high", 7000, high or {}), ("low", 1000, low or {})):
+            own = task(f"{level}{place}", task_type, at=NOON + place * over_s / count, **given.get("task", {}))
+            yield own
+            yield call(parent=own, effort=level, output_tokens=tokens, max_output_tokens=9000, **given.get("call", {}))
+
+
+def test_a_reachable_target_is_met_within_a_point(shared):
+    shared.send(*traffic("lowered", 1000, 20_000, NOON - DAY_S), *traffic("lowered", 1000, CAP_FOR_20_PERCENT))
     for target in (0.02, 0.05, 0.1):
-        found = service.get("advice", target=target, **PERIOD)
+        found = advised(shared, "lowered", target=target)
         (limits,), (advice,) = found["limits"], found["advice"]
         assert abs(truly_cut_off(limits["advised_cap"]) - target) < 0.01
+        assert abs(truly_cut_off(limits["advised_cap"]) - advice["expected_cut_off_rate"]) < 0.005
+        assert_has(limits, cap=CAP_FOR_20_PERCENT, cut_off_rate=0.2, status="see advice")
         assert advice["kind"] == "raise_cap"
         assert f"max_generated_tokens = {limits['advised_cap']}" in advice["policy_lines"]
-        assert float(advice["monthly_change_usd"]) < 0
-    assert 0.001 < truly_cut_off(limits["advised_timeout_ms"] / 10) < 0.01
 
 
-def test_a_target_beyond_what_was_ever_allowed_is_called_unknown(service):
-    service.send(*traffic(8000, CAP_FOR_20_PERCENT))
-    found = service.get("advice", target=0.05, **PERIOD)
-    assert (found["limits"][0]["advised_cap"], found["advice"][0]["kind"]) == (None, "cap_unknown")
-    assert "cannot tell how much more" in found["advice"][0]["evidence"]
-    assert abs(truly_cut_off(service.get("advice", target=0.3, **PERIOD)["limits"][0]["advised_cap"]) - 0.3) < 0.01
+def test_a_target_beyond_the_data_is_called_unknown(shared):
+    shared.send(*traffic("unknown", 500, 1000), *traffic("unknown", 500, CAP_FOR_20_PERCENT, NOON - DAY_S))
+    found = advised(shared, "unknown", target=0.05)
+    (advice,) = found["advice"]
+    assert (found["limits"][0]["advised_cap"], advice["kind"]) == (None, "cap_unknown")
+    assert "more than roughly 1,700 tokens" in advice["evidence"]
+    assert "cannot tell how much more" in advice["evidence"]
+    assert advice["proposal"]["changes"]["max_generated_tokens"] == 3300
+    assert abs(truly_cut_off(advised(shared, "unknown", target=0.3)["limits"][0]["advised_cap"]) - 0.3) < 0.01
 
 
-def test_cut_offs_that_go_with_long_inputs_call_for_shorter_inputs(service):
-    service.send(*traffic(1000, CAP_FOR_20_PERCENT, input_follows_need=True))
-    assert [advice["kind"] for advice in service.get("advice", **PERIOD)["advice"]] == ["shorten_input"]
+def test_cut_offs_that_go_with_long_inputs_call_for_shorter_inputs(shared):
+    shared.send(*traffic("long", 200, CAP_FOR_20_PERCENT, input_follows_need=True))
+    assert [advice["kind"] for advice in advised(shared, "long")["advice"]] == ["shorten_input"]
+
+
+def test_the_monthly_figure_is_the_same_for_any_range_and_unrelated_filter(shared):
+    # 720 tasks a day at high, each $0.06 too costly.
+    shared.send(*two_levels("steady", 1080, 1.5 * DAY_S), *traffic("other", 7, 9000, NOON - 5 * DAY_S, 7 * DAY_S))
+    for options in (
+        PERIOD,
+        PERIOD | {"task_type": "steady"},
+        {"from_": "2026-11-10", "model": "house-model"},
+        {"to": "2026-11-11"},
+        {"from_": "2026-11-11T03:00Z", "to": "2026-11-11T09:00Z"},
+        {"from_": "2026-11-11T12:00Z", "to": "2099-01-01"},
+        {"day": "2026-11-11"},
+    ):
+        (advice,) = [one for one in shared.get("advice", **options)["advice"] if one["task_type"] == "steady"]
+        assert pick(advice, "kind", "monthly_change_usd", "traffic_hours") == ("lower_level", "-1296.00", 36), options
+    (entry,) = tomllib.loads(advice["policy_lines"])["policy"]
+    assert_has(entry, id="steady", version="1", task_type="steady", effort="low", max_generated_tokens=9000)
+
+
+def test_a_burst_or_an_unknown_cost_gives_no_monthly_figure(shared):
+    unpriced = {"call": {"request_model": "unlisted"}}
+    shared.send(*two_levels("burst", 150, 600), *two_levels("unpriced", 150, DAY_S, unpriced, unpriced))
+    shared.send(*traffic("free", 300, 1000, request_model="unlisted"))
+    shared.send(*traffic("free", 300, 20_000, NOON - DAY_S, request_model="unlisted"))
+    for task_type, reason in (("burst", "too_little_traffic"), ("unpriced", "cost_unknown"), ("free", "cost_unknown")):
+        (advice,) = advised(shared, task_type, target=0.1)["advice"]
+        assert pick(advice, "monthly_change_usd", "monthly_unknown_because") == (None, reason)
+
+
+def test_a_lower_level_is_not_advised_for_other_work_or_at_a_higher_cost_of_reviews(shared):
+    risky = Policy(id="risky", version="1", risk_level="high", effort="high")
+    under_risky = {"task": {"policy": "risky", "policy_version": "1", "policy_definition": risky.definition}}
+    shared.send(*two_levels("risks", 150, DAY_S, high=under_risky))
+    shared.send(*two_levels("reviewed", 150, DAY_S, low={"task": {"review": "needed"}}))
+    assert advised(shared, ["risks", "reviewed"])["advice"] == []
+
+
+def test_a_step_a_version_or_a_cap_is_not_hidden_by_a_healthy_one(shared):
+    shared.send(
+        *traffic("steps", 200, 1000, step="draft"),
+        *traffic("steps", 200, 9000, NOON + 1, step="check"),
+        *traffic("versions", 200, 1000, policy_version="1"),
+        *traffic("versions", 600, 9000, NOON + 1, policy_version="2"),
+        *traffic("caps", 40, 1000),
+        *traffic("caps", 1000, 9000, NOON + 1),
+    )
+    found = advised(shared, ["steps", "versions", "caps"])
+    assert {pick(one, "task_type", "policy_version", "step", "kind") for one in found["advice"]} == {
+        ("steps", "", "draft", "cap_unknown"),
+        ("versions", "1", "", "raise_cap"),
+        ("caps", "", "", "raise_cap"),
+    }
+    assert [row["cut_off_rate"] for row in found["limits"] if row["status"] == "see advice"] == [0.5] * 3
+    (advice,) = advised(shared, "versions", policy_version="1")["advice"]
+    assert advice["proposal"]["policy"]["version"] == "3"
+
+
+def test_a_first_cap_suits_the_steps_that_a_filter_hides(shared):
+    shared.send(*traffic("open", 200, None, step="write", scale=5), *traffic("open", 200, None, step="label"))
+    for options in ({}, {"step": "label"}):
+        (advice,) = advised(shared, "open", **options)["advice"]
+        assert abs(truly_cut_off(advice["proposal"]["policy"]["max_generated_tokens"] / 5) - 0.02) < 0.005
+
+
+def test_nothing_to_change_is_said_only_when_all_is_known_to_be_well(shared):
+    failed = {"task_id": "t", "task_type": "failing", "error_type": "500", "failed": True, "output_tokens": None}
+    shared.send(
+        *traffic("well", 200, 9000),
+        *traffic("few", 30, 9000),
+        *traffic("few and bad", 30, 1000),
+        *traffic("mended", 200, 1000, NOON - DAY_S, policy_version="1"),
+        *traffic("mended", 200, 9000, policy_version="2"),
+        *(call(**failed) for _ in range(100)),
+    )
+    names = ("well", "few", "few and bad", "mended", "failing", "absent")
+    assert {name: advised(shared, name)["summary"].partition(".")[0] for name in names} == {
+        "well": "Nothing to change",
+        "few": "There is too little data to give advice",
+        "few and bad": "1 change to consider",
+        "mended": "No problem was found in the 1 group that could be judged",
+        "failing": "1 change to consider",
+        "absent": "There is too little data to give advice",
+    }
+
+
+def test_of_too_many_groups_those_that_matter_most_are_judged(shared, monkeypatch):
+    monkeypatch.setattr(survey, "MOST_GROUPS", 2)
+    shared.send(
+        *traffic("many", 100, 9000, step="cheap"),
+        *traffic("many", 100, 90_000, step="costly", scale=9),
+        *traffic("many", 100, 100, step="cut off", scale=0.1),
+        *traffic("many", 5, 9000, step="rare"),
+    )
+    found = advised(shared, "many")
+    assert [row["step"] for row in found["limits"]] == ["cut off", "costly"]
+    assert_has(found["left_out"], groups=1, small_groups=1)
+    printed = shared.command("advise", "--where", "task_type=many", "--from", "2026-11-01").stdout
+    assert "leaves out 1 more" in found["summary"]
+    assert found["summary"] in printed
+    assert found["advice"][0]["policy_lines"] in printed
 
 
 @pytest.mark.xdist_group("demo")
 def test_it_finds_the_demos_two_planted_faults(demo):
     advice = json.loads(demo.command("advise", "--format", "json").stdout)["advice"]
-    assert {(one["task_type"], one["kind"]) for one in advice} == {
-        ("invoice_extraction", "raise_cap"),
-        ("ticket_triage", "lower_level"),
+    assert {(one["task_type"], one["policy_version"], one["kind"]) for one in advice} == {
+        ("invoice_extraction", "4", "raise_cap"),
+        ("ticket_triage", "2", "lower_level"),
     }
     assert 'effort = "low"' in demo.command("advise").stdout

@@ -1,5 +1,6 @@
 """Kaplan and Meier's estimate. A call that was cut off tells only that it needed more than it got."""
 
+from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,6 +9,8 @@ from thinkmeter_schema.query.measures import BIN_RATIO, middle_of
 
 # With fewer calls than this still running, the curve says nothing more.
 _LEAST_AT_RISK = 5
+# A product of floats can come out just above a share that it equals.
+_ROUNDING = 1e-9
 
 
 @dataclass
@@ -16,10 +19,14 @@ class Survival:
     stopped: Counter[int] = field(default_factory=Counter)
     """Both count calls by the bin of their tokens or time."""
 
+    @property
+    def size(self) -> int:
+        return self.finished.total() + self.stopped.total()
+
     @cached_property
     def curve(self) -> list[tuple[float, float]]:
         """Each bin's upper edge, with the share of calls that need more than that. Ask once counting is over."""
-        at_risk, share = self.finished.total() + self.stopped.total(), 1.0
+        at_risk, share = self.size, 1.0
         points: list[tuple[float, float]] = []
         for number in sorted(self.finished.keys() | self.stopped.keys()):
             if at_risk < _LEAST_AT_RISK and points and self.stopped.total():
@@ -30,12 +37,18 @@ class Survival:
             points.append((middle_of(number) * BIN_RATIO**0.5, share))
         return points
 
+    @property
+    def reach(self) -> float:
+        """The curve says nothing of larger limits."""
+        return self.curve[-1][0] if self.curve else 0
+
     def limit_for(self, target: float) -> float | None:
         """The smallest limit that at most `target` of calls would hit. None if the data does not reach that far."""
-        return next((edge for edge, share in self.curve if share <= target), None)
+        return next((edge for edge, share in self.curve if share <= target + _ROUNDING), None)
 
     def beyond(self, limit: float) -> float:
-        return min((share for edge, share in self.curve if edge <= limit), default=1)
+        passed = bisect_right(self.curve, (limit, 1))
+        return self.curve[passed - 1][1] if passed else 1
 
     def mean_under(self, limit: float) -> float:
         """The mean that calls would use with this limit: the area under the curve."""

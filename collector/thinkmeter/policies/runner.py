@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 PolicyType = TypeVar("PolicyType", bound=Rules)
 # While a step for timeouts remains, an attempt gets this share of the time left, so that the step has some too.
-_SHARE_OF_TIME_LEFT = 0.6
+SHARE_OF_TIME_LEFT = 0.6
 # The SDK's own timeout comes a little before ours, so that the call is recorded as timed out and not as cancelled.
-_SDK_SHARE = 0.95
+SDK_SHARE = 0.95
 
 
 @dataclass
@@ -69,7 +69,7 @@ def _request(call: Call) -> tuple[object, ...]:
 
 class _Attempt(Generic[PolicyType]):
     def __init__(self, run: "_Run[PolicyType, Any]", policy: PolicyType, limit_s: float | None) -> None:
-        self.policy = policy.changed(timeout_ms=max(1, int(limit_s * _SDK_SHARE * 1000))) if limit_s else policy
+        self.policy = policy.changed(timeout_ms=max(1, int(limit_s * SDK_SHARE * 1000))) if limit_s else policy
         self.limit_s = limit_s
         self.on_timeout: Callable[[], object] = lambda: None
         self.calls: list[Call] = []
@@ -124,7 +124,7 @@ class _Run(Generic[PolicyType, Value]):
             left_s = None if self._deadline is None else self._deadline - time.monotonic()
             if (left_s is None or left_s > 0) and result.failure != "max_cost":
                 may_retry = any("timeout" in step.on and not step.human_review for step in steps)
-                yield _Attempt(self, policy, left_s * _SHARE_OF_TIME_LEFT if left_s and may_retry else left_s)
+                yield _Attempt(self, policy, left_s * SHARE_OF_TIME_LEFT if left_s and may_retry else left_s)
             if result.ok:
                 self._task.succeed()
                 return

@@ -1,97 +1,326 @@
-"""The tokens and time that calls used, by task type, model and level, for the advisor."""
+"""The tokens and time that calls and tasks used, for the advisor.
 
+Groups are chosen first, and later reads name them by a hash, so that no answer grows with the number of groups.
+"""
+
+from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from thinkmeter_schema.query.measures import GENERATES_TEXT, bin_of
+from thinkmeter_schema.query.measures import GENERATES_TEXT, TASK_COUNTS, bin_of
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.rows import CALLS_TABLE
+from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.store.connection import literal
 
-_WAS_CUT_OFF = "incomplete_reason = 'max_tokens'"
-_WAS_ANSWERED = f"output_tokens IS NOT NULL AND (finish = 'completed' OR {_WAS_CUT_OFF})"
 
-
-class Workload(NamedTuple):
+class Group(NamedTuple):
     task_type: str
+    policy: str
+    policy_version: str
+    step: str
     model: str
     level: str
 
 
-class CapUsage(msgspec.Struct):
-    """Sums over a workload's answered calls that had one cap, and were all cut off by it or all not."""
-
-    workload: Workload
-    cap: int | None
-    was_cut_off: bool
-    calls: int
-    last_started_us: int
-    log_input_tokens: float
-    input_usd: float
-    output_usd: float
-    total_output_tokens: int
+class Sample(NamedTuple):
+    query: Query
+    every_hours: int
+    """The range's last hour is read, and each that is a multiple of so many before it."""
 
 
-class Histogram(msgspec.Struct):
-    workload: Workload
-    was_stopped: bool
-    """Whether these calls hit a limit, and so needed more than they got."""
-    bins: list[int]
-    counts: list[int]
+_GROUP = ", ".join(Group._fields)
+_KEY = f"cityHash64({_GROUP})"
+# A task's step is only that of its first call.
+_TASK_GROUP = "task_type, policy, policy_version, '', model, level"
+_TASK_KEY = f"cityHash64({_TASK_GROUP})"
+_POLICY_KEY = "cityHash64(policy)"
+_RUN_KEY = "cityHash64(task_type, policy, policy_version)"
+
+_WAS_CUT_OFF = "incomplete_reason = 'max_tokens'"
+_HAS_FAILED = f"(NOT {_WAS_CUT_OFF} AND (finish IN ('incomplete', 'timeout', 'error') OR waste = 'empty'))"
+_IS_ANSWERED = f"(finish = 'completed' OR {_WAS_CUT_OFF})"
+_IS_PRICED = "cost_source NOT IN ('', 'partial') AND output_tokens IS NOT NULL"
 
 
-def usage_by_cap(reader: Reader, query: Query, every_hours: int) -> list[CapUsage]:
-    """`every_hours` takes a sample: the range's last hour, and each that is a multiple of so many before it."""
+class Keyed(msgspec.Struct):
+    group: Group
+    key: int
+    policy_key: int
+    run_key: int
+    """The same for all groups of one task type, policy and version."""
+
+
+class RankedGroup(Keyed):
+    """The counts are of all that the query finds, and the same in each row."""
+
+    is_ranked: bool
+    ranked_groups: int
+    small_groups: int
+    calls_without_task: int
+
+
+class RelatedGroup(Keyed):
+    groups_of_version: int
+
+
+_KEYED = f"tuple({_GROUP}) AS `group`, {_KEY} AS key, {_POLICY_KEY} AS policy_key, {_RUN_KEY} AS run_key"
+
+
+def ranked_groups(
+    reader: Reader, sample: Sample, *, least_calls: int, least_bad_calls: int, bad_share: float, limit: int
+) -> list[RankedGroup]:
+    """First those in which too many calls were cut off or failed, by what those cost. Then the rest, by cost."""
     sql = f"""
-        SELECT tuple(task_type, model, level) AS workload,
-            max_output_tokens AS cap,
-            toBool({_WAS_CUT_OFF}) AS was_cut_off,
+        WITH bad_calls >= {least_bad_calls} AND bad_calls > {bad_share!r} * calls AS has_trouble
+        SELECT {_KEYED},
+            toBool(task_type != '' AND (calls >= {least_calls} OR has_trouble)) AS is_ranked,
+            countIf(is_ranked) OVER () AS ranked_groups,
+            countIf(task_type != '' AND NOT is_ranked) OVER () AS small_groups,
+            sumIf(calls, task_type = '') OVER () AS calls_without_task
+        FROM (
+            SELECT {_GROUP}, sum(sign) AS calls,
+                sumIf(sign, {_WAS_CUT_OFF} OR {_HAS_FAILED}) AS bad_calls,
+                sum(sign * ifNull(cost_pico, 0) / 1e12) AS cost_usd
+            FROM {CALLS_TABLE}
+            WHERE {_text_calls(reader, sample)} AND attempt <= 1
+            GROUP BY {_GROUP}
+            HAVING calls > 0
+        )
+        ORDER BY is_ranked DESC, has_trouble DESC, cost_usd * if(has_trouble, bad_calls / calls, 1) DESC,
+            bad_calls DESC, calls DESC, key
+        LIMIT {limit}"""
+    return reader.select(RankedGroup, sql)
+
+
+def groups_of_policies(reader: Reader, sample: Sample, policy_keys: Collection[int], limit: int) -> list[RelatedGroup]:
+    """Versions with few groups come first, so that as many as possible are whole."""
+    sql = f"""
+        SELECT {_KEYED}, count() OVER (PARTITION BY policy, policy_version) AS groups_of_version
+        FROM (
+            SELECT {_GROUP}, sum(sign) AS calls
+            FROM {CALLS_TABLE}
+            WHERE {_text_calls(reader, sample)} AND task_type != '' AND {_POLICY_KEY} IN {literal(policy_keys)}
+            GROUP BY {_GROUP}
+            HAVING calls > 0
+        )
+        ORDER BY groups_of_version, calls DESC, key
+        LIMIT {limit}"""
+    return reader.select(RelatedGroup, sql)
+
+
+class CapUsage(msgspec.Struct):
+    """Sums over a group's first attempts, or its later ones, that had about the same cap."""
+
+    key: int
+    is_retry: bool
+    cap: int | None
+    budget: int | None
+    first_us: int
+    last_us: int
+    calls: int
+    failed: int
+    """Calls that gave no answer for another reason than the cap."""
+    answered: int
+    """Calls that were completed or cut off. The sums below are of these."""
+    cut_off: int
+    cut_off_tokens: int
+    log_input_tokens: float
+    cut_off_log_input_tokens: float
+    priced: int
+    cost_usd: float
+    output_usd: float
+    priced_output_tokens: int
+
+
+def usage_by_cap(reader: Reader, sample: Sample, keys: Collection[int]) -> list[CapUsage]:
+    """Caps are put in bins, since some applications work out another for each call."""
+    log_input = "sign * log(1 + ifNull(input_tokens, 0))"
+    priced = f"{_IS_ANSWERED} AND {_IS_PRICED}"
+    sql = f"""
+        SELECT {_KEY} AS key, toBool(attempt > 1) AS is_retry,
+            max(max_output_tokens) AS cap,
+            argMax(budget_tokens, started_us) AS budget,
+            min(started_us) AS first_us,
+            max(started_us) AS last_us,
             sum(sign) AS calls,
-            max(started_us) AS last_started_us,
-            sum(sign * log(1 + ifNull(input_tokens, 0))) AS log_input_tokens,
-            sum(sign * (input_cost_pico + cache_cost_pico) / 1e12) AS input_usd,
-            sum(sign * (reasoning_cost_pico + visible_cost_pico) / 1e12) AS output_usd,
-            sum(sign * toInt64(output_tokens)) AS total_output_tokens
+            sumIf(sign, {_HAS_FAILED}) AS failed,
+            sumIf(sign, {_IS_ANSWERED}) AS answered,
+            sumIf(sign, {_WAS_CUT_OFF}) AS cut_off,
+            sumIf(sign * toInt64(ifNull(output_tokens, 0)), {_WAS_CUT_OFF}) AS cut_off_tokens,
+            sumIf({log_input}, {_IS_ANSWERED}) AS log_input_tokens,
+            sumIf({log_input}, {_WAS_CUT_OFF}) AS cut_off_log_input_tokens,
+            sumIf(sign, {priced}) AS priced,
+            sumIf(sign * ifNull(cost_pico, 0) / 1e12, {priced}) AS cost_usd,
+            sumIf(sign * (reasoning_cost_pico + visible_cost_pico) / 1e12, {priced}) AS output_usd,
+            sumIf(sign * toInt64(ifNull(output_tokens, 0)), {priced}) AS priced_output_tokens
         FROM {CALLS_TABLE}
-        WHERE {_is_sampled(reader, query, every_hours)} AND {_WAS_ANSWERED}
-        GROUP BY task_type, model, level, cap, was_cut_off
+        WHERE {_text_calls(reader, sample)} AND key IN {literal(keys)}
+        GROUP BY key, is_retry, {bin_of("max_output_tokens")}
         HAVING calls > 0"""
     return reader.select(CapUsage, sql)
 
 
-def token_histograms(reader: Reader, query: Query, every_hours: int) -> list[Histogram]:
-    where = f"{_is_sampled(reader, query, every_hours)} AND {_WAS_ANSWERED}"
-    return _histograms(reader, where, bin_of("output_tokens"), _WAS_CUT_OFF)
+class Histogram(msgspec.Struct):
+    key: int
+    bins: list[int]
+    counts: list[int]
+
+    @property
+    def by_bin(self) -> dict[int, int]:
+        return dict(zip(self.bins, self.counts, strict=True))
 
 
-def time_histograms(reader: Reader, query: Query, every_hours: int) -> list[Histogram]:
-    where = f"{_is_sampled(reader, query, every_hours)} AND latency_bin > 0"
-    return _histograms(reader, where, "latency_bin", "finish != 'completed'")
+class TokenHistogram(Histogram):
+    was_cut_off: bool
+    is_retry: bool
 
 
-def _histograms(reader: Reader, where: str, bin_sql: str, was_stopped: str) -> list[Histogram]:
+class RunHistogram(Histogram):
+    ending: Literal["timeout", "failure", "other"]
+
+
+def token_histograms(reader: Reader, sample: Sample, keys: Collection[int]) -> list[TokenHistogram]:
+    by = {"key": _KEY, "was_cut_off": f"toBool({_WAS_CUT_OFF})", "is_retry": "toBool(attempt > 1)"}
+    where = f"{_text_calls(reader, sample)} AND key IN {literal(keys)} AND {_IS_ANSWERED}"
+    return reader.select(TokenHistogram, _histograms(CALLS_TABLE, where, by, "output_tokens"))
+
+
+def run_times(reader: Reader, sample: Sample, run_keys: Collection[int]) -> list[RunHistogram]:
+    """How long whole tasks took, in microseconds."""
+    ending = "multiIf(timed_out_calls > 0, 'timeout', outcome = 'failure', 'failure', 'other')"
+    where = f"{_rows(reader, sample)} AND key IN {literal(run_keys)} AND calls > 0 AND tier != 'batch'"
+    time_us = "nullIf(ended_us - started_us, 0)"
+    return reader.select(RunHistogram, _histograms(TASKS_TABLE, where, {"key": _RUN_KEY, "ending": ending}, time_us))
+
+
+def run_costs(reader: Reader, sample: Sample, run_keys: Collection[int]) -> list[Histogram]:
+    """What tasks of several calls cost, in picodollars."""
+    where = f"{_rows(reader, sample)} AND key IN {literal(run_keys)} AND calls > 1"
+    return reader.select(Histogram, _histograms(TASKS_TABLE, where, {"key": _RUN_KEY}, "cost_pico"))
+
+
+def _histograms(table: str, where: str, by: dict[str, str], value: str) -> str:
     # Three times quicker than sumMap over each row.
-    sql = f"""
-        SELECT tuple(task_type, model, level) AS workload, toBool(stopped) AS was_stopped,
-            groupArray(bin) AS bins, groupArray(calls) AS counts
+    names = ", ".join(by)
+    return f"""
+        SELECT {names}, groupArray(bin) AS bins, groupArray(in_bin) AS counts
         FROM (
-            SELECT task_type, model, level, {was_stopped} AS stopped, {bin_sql} AS bin, sum(sign) AS calls
-            FROM {CALLS_TABLE}
-            WHERE {where}
-            GROUP BY task_type, model, level, stopped, bin
-            HAVING calls > 0
+            SELECT {", ".join(f"{sql} AS {name}" for name, sql in by.items())},
+                {bin_of(value)} AS bin, sum(sign) AS in_bin
+            FROM {table}
+            WHERE {where} AND bin > 0
+            GROUP BY {names}, bin
+            HAVING in_bin > 0
         )
-        GROUP BY task_type, model, level, stopped"""
-    return reader.select(Histogram, sql)
+        GROUP BY {names}"""
 
 
-def _is_sampled(reader: Reader, query: Query, every_hours: int) -> str:
-    where = f"{reader.where_sql(query)} AND task_type != '' AND {GENERATES_TEXT}"
+class LevelGroup(msgspec.Struct):
+    """Finished tasks. The group has no step."""
+
+    group: Group
+    key: int
+    policy_key: int
+    first_us: int
+    last_us: int
+    tasks: int
+    without_cost: int
+    reviewed: int
+    all_groups: int
+
+
+def level_groups(reader: Reader, sample: Sample, *, least_tasks: int, limit: int) -> list[LevelGroup]:
+    """Of the task types and models that ran at several levels, those that cost most."""
+    sql = f"""
+        SELECT * EXCEPT (levels, total_usd), count() OVER () AS all_groups
+        FROM (
+            SELECT tuple({_TASK_GROUP}) AS `group`, {_TASK_KEY} AS key, {_POLICY_KEY} AS policy_key,
+                min(started_us) AS first_us,
+                max(started_us) AS last_us,
+                sum(sign) AS tasks,
+                sumIf(sign, unpriced_calls + unknown_usage_calls > 0 OR cost_source = 'partial') AS without_cost,
+                sumIf(sign, {TASK_COUNTS["reviewed"]}) AS reviewed,
+                uniqExact(level) OVER (PARTITION BY task_type, model) AS levels,
+                sum(sum(sign * ifNull(cost_pico, 0) / 1e12)) OVER (PARTITION BY task_type, model) AS total_usd
+            FROM {TASKS_TABLE}
+            WHERE {_rows(reader, sample)} AND {TASK_COUNTS["finished"]} AND level NOT IN ('', 'default')
+            GROUP BY task_type, policy, policy_version, model, level
+            HAVING tasks * {sample.every_hours} >= {least_tasks}
+        )
+        WHERE levels > 1
+        ORDER BY total_usd DESC, `group`
+        LIMIT {limit}"""
+    return reader.select(LevelGroup, sql)
+
+
+class Traffic(msgspec.Struct):
+    key: int
+    count: int
+    first_us: int
+    last_us: int
+    pauses_us: list[int]
+    """From the last start in each hour that has any, to the next start."""
+
+
+def call_traffic(reader: Reader, sample: Sample, keys: Collection[int]) -> list[Traffic]:
+    """Of first attempts that were answered."""
+    where = f"{_text_calls(reader, sample)} AND attempt <= 1 AND {_IS_ANSWERED}"
+    return _traffic(reader, CALLS_TABLE, _KEY, keys, where)
+
+
+def task_traffic(reader: Reader, sample: Sample, keys: Collection[int]) -> list[Traffic]:
+    """Of finished tasks."""
+    return _traffic(reader, TASKS_TABLE, _TASK_KEY, keys, f"{_rows(reader, sample)} AND {TASK_COUNTS['finished']}")
+
+
+def _traffic(reader: Reader, table: str, key: str, keys: Collection[int], where: str) -> list[Traffic]:
+    sql = f"""
+        SELECT key, sum(in_hour) AS count, min(hour_first_us) AS first_us, max(hour_last_us) AS last_us,
+            arrayMap(
+                (next_us, before_us) -> next_us - before_us,
+                arrayPopFront(arraySort(groupArray(hour_first_us))),
+                arrayPopBack(arraySort(groupArray(hour_last_us)))
+            ) AS pauses_us
+        FROM (
+            SELECT {key} AS key, sum(sign) AS in_hour, min(started_us) AS hour_first_us, max(started_us) AS hour_last_us
+            FROM {table}
+            WHERE {where} AND key IN {literal(keys)}
+            GROUP BY key, hour
+            HAVING in_hour > 0
+        )
+        GROUP BY key"""
+    return reader.select(Traffic, sql)
+
+
+class PolicyContent(msgspec.Struct):
+    policy: str
+    version: str
+    content: str
+
+
+def policy_contents(reader: Reader, policy_keys: Collection[int], versions_each: int) -> list[PolicyContent]:
+    """The latest content of the versions that were used last."""
+    sql = f"""
+        SELECT id AS policy, version, argMax(definition, last_used_us) AS content
+        FROM llm_reasoning_policy
+        WHERE {_POLICY_KEY} IN {literal(policy_keys)}
+        GROUP BY id, version
+        ORDER BY max(last_used_us) DESC
+        LIMIT {versions_each} BY id"""
+    return reader.select(PolicyContent, sql)
+
+
+def _text_calls(reader: Reader, sample: Sample) -> str:
+    return f"{_rows(reader, sample)} AND {GENERATES_TEXT}"
+
+
+def _rows(reader: Reader, sample: Sample) -> str:
+    query, every_hours = sample
     if every_hours == 1:
-        return where
+        return reader.where_sql(query)
     first_hour = int(query.start.timestamp()) // 3600
     last_hour = int(min(query.end, datetime.now(UTC)).timestamp() - 1) // 3600
-    return f"{where} AND hour IN {literal(range(last_hour, first_hour - 1, -every_hours))}"
+    return f"{reader.where_sql(query)} AND hour IN {literal(range(last_hour, first_hour - 1, -every_hours))}"

@@ -33,7 +33,7 @@ def advice(
     parameters: QueryParameters,
     target: Annotated[float, Parameter(description="The share that may be cut off.")] = DEFAULT_TARGET,
 ) -> Response:
-    """Caps, timeouts and levels for each task type, model and level. Without a range, from the last 30 days."""
+    """Caps, timeouts and levels by policy, version and step. Without a range, from the last 30 days."""
     query = parameters.query("target")
     workspace = parameters.workspace(allow_partial=True)
     if not (parameters.start or parameters.end or {"day", "month"} & parameters.request.query_params.keys()):

@@ -65,11 +65,12 @@ def advise(
         typer.echo(json.dumps(found, indent=2, ensure_ascii=False))
         return
     for one in found["advice"] if output is Output.table else ():
-        typer.echo(f"{one['task_type']}, {one['model']}, {one['level']}: {one['advice']}\n{one['evidence']}")
+        typer.echo(f"{one['task_type']}: {one['advice']}\n{one['subject']}\n{one['evidence']}")
         if one["monthly_change_usd"] is not None:
             typer.echo(f"Expected change: {one['monthly_change_usd']} USD a month.")
         typer.echo(f"{one['policy_lines']}\n" if one["policy_lines"] else "")
-    show(found["limits"], output=output, title="Limits for groups of 100 calls or more")
+    show(found["limits"], output=output, title="Limits from the tokens really used")
+    typer.echo(found["summary"], err=output is not Output.table)
 
 
 @app.command()
