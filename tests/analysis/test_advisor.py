@@ -10,7 +10,7 @@ import pytest
 from tests.support.needs import DAY_S, MU, PERIOD, SIGMA, advised, needs, truly_cut_off
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick, task
 from thinkmeter import Policy
-from thinkmeter_analysis.advice import survey
+from thinkmeter_analysis.advice import pace, survey
 
 CAP_FOR_20_PERCENT = round(math.exp(MU + SIGMA * NormalDist().inv_cdf(0.8)))
 
@@ -74,7 +74,7 @@ def test_cut_offs_that_go_with_long_inputs_call_for_shorter_inputs(shared):
     assert [advice["kind"] for advice in advised(shared, "long")["advice"]] == ["shorten_input"]
 
 
-def test_the_monthly_figure_is_the_same_for_any_range_and_unrelated_filter(shared):
+def test_the_monthly_figure_is_the_same_for_any_range_and_unrelated_filter(shared, monkeypatch):
     # 720 tasks a day at high, each $0.06 too costly.
     shared.send(*two_levels("steady", 1080, 1.5 * DAY_S), *traffic("other", 7, 9000, NOON - 5 * DAY_S, 7 * DAY_S))
     for options in (
@@ -90,6 +90,33 @@ def test_the_monthly_figure_is_the_same_for_any_range_and_unrelated_filter(share
         assert pick(advice, "kind", "monthly_change_usd", "traffic_hours") == ("lower_level", "-1296.00", 36), options
     (entry,) = tomllib.loads(advice["policy_lines"])["policy"]
     assert_has(entry, id="steady", version="1", task_type="steady", effort="low", max_generated_tokens=9000)
+
+    monkeypatch.setattr(pace, "_MOST_CALLS", 1000)
+    sampled = advised(shared, "steady")
+    assert (sampled["left_out"]["sampled_every_hours"], sampled["advice"][0]["monthly_change_usd"]) == (5, "-1296.00")
+
+
+def test_the_monthly_figure_of_a_cap_is_for_the_calls_that_have_it(shared):
+    shared.send(*traffic("trial", 400, 20_000, NOON - 5 * DAY_S, 60), *traffic("trial", 400, 1000))
+    (advice,) = advised(shared, "trial", target=0.05)["advice"]
+
+    def answer_usd(cap):
+        return sum(0.002 + min(need, cap) / 100_000 for need in needs(400)) / sum(need <= cap for need in needs(400))
+
+    expected_usd = 30 * 200 * (answer_usd(advice["proposal"]["changes"]["max_generated_tokens"]) - answer_usd(1000))
+    assert float(advice["monthly_change_usd"]) == pytest.approx(expected_usd, rel=0.03)
+
+
+def test_a_larger_cap_keeps_the_thinking_budget_and_a_use_for_the_fallback(shared):
+    keys = {"effort": "medium", "max_generated_tokens": 2400, "fallback": [{"max_generated_tokens": 3600}]}
+    stamp = {"policy": "p", "policy_version": "v9"}
+    shared.send(
+        task("first", "budgeted", policy_definition=Policy(id="p", version="v9", **keys).definition, **stamp),
+        *traffic("budgeted", 100, 2400, scale=2, effort=None, budget_tokens=1200, **stamp),
+    )
+    (entry,) = tomllib.loads(advised(shared, "budgeted")["advice"][0]["policy_lines"])["policy"]
+    assert_has(entry, version="v10", max_generated_tokens=4800, fallback=[{"max_generated_tokens": 7200}])
+    assert Policy(**entry).params("anthropic", model="claude-sonnet-4-5")["thinking"]["budget_tokens"] == 1200
 
 
 def test_a_burst_or_an_unknown_cost_gives_no_monthly_figure(shared):

@@ -59,12 +59,14 @@ def advise(workspace: Workspace, query: Query, target: float = DEFAULT_TARGET) -
     survey = read_survey(workspace, sample_of(workspace, query), target)
     by_group = _about_groups(workspace, query, survey)
     advice = _without_repeats([one for cards in by_group.values() for one in cards])
-    advice += lower_levels(workspace, query, survey)
-    advice.sort(key=_importance)
-    limits = [
-        _limits(usage, survey.version_of(usage.keyed.group), has_advice=bool(by_group.get(usage.keyed.key)))
-        for usage in survey.groups
-    ]
+    lowered = lower_levels(workspace, query, survey)
+    advice = sorted(advice + lowered, key=_importance)
+    too_high = {(one.task_type, one.policy, one.policy_version, "", one.model, one.level) for one in lowered}
+    limits = []
+    for usage in survey.groups:
+        group = usage.keyed.group
+        has_advice = bool(by_group.get(usage.keyed.key)) or group._replace(step="") in too_high
+        limits.append(_limits(usage, survey.version_of(group), has_advice=has_advice))
     summary = " ".join(_summary(advice, limits, survey.left_out))
     return AdvisorReport(target, advice, limits, survey.left_out, summary)
 
@@ -72,24 +74,27 @@ def advise(workspace: Workspace, query: Query, target: float = DEFAULT_TARGET) -
 def _about_groups(workspace: Workspace, query: Query, survey: Survey) -> dict[int, list[Advice]]:
     versions = [(usage, survey.version_of(usage.keyed.group)) for usage in survey.groups]
     running = [(usage, version) for usage, version in versions if not version.is_replaced]
-    capped = [usage.keyed.key for usage, version in running if needs_another_cap(usage, version)]
-    paces = read_paces(workspace, query, call_traffic, capped)
+    capped = {usage.keyed.key: usage for usage, version in running if needs_another_cap(usage, version)}
+    cap_keys = [sums.cap_key for usage in capped.values() for sums in usage.judged]
+    paces = read_paces(workspace, query, call_traffic, cap_keys)
     found = {}
     for usage, version in running:
         key = usage.keyed.key
-        cap = about_cap(usage, version, survey.contents, paces[key]) if key in paces else None
+        cap = about_cap(usage, version, survey.contents, paces[key]) if key in capped else None
         found[key] = list(filter(None, [cap, about_deadline(usage, version, survey.contents), about_failures(usage)]))
     return found
 
 
 def _without_repeats(advice: Sequence[Advice]) -> list[Advice]:
     """A first cap and a deadline are set once for all steps. The step that they would touch most speaks for them."""
-    once: dict[tuple[object, ...], Advice] = {}
-    for place, one in enumerate(sorted(advice, key=lambda one: -(one.expected_cut_off_rate or 0))):
-        is_shared = one.kind in ("set_cap", "raise_timeout") and one.policy_lines
-        once.setdefault((one.task_type, one.policy_lines) if is_shared else (place,), one)
-    kept = set(map(id, once.values()))
-    return [one for one in advice if id(one) in kept]
+    kept: list[Advice] = []
+    offered: set[tuple[str, str | None]] = set()
+    for one in sorted(advice, key=lambda one: -(one.expected_cut_off_rate or 0) if one.kind == "set_cap" else -1):
+        is_shared = one.kind in ("set_cap", "raise_timeout") and one.proposal is not None
+        if not (is_shared and (one.task_type, one.policy_lines) in offered):
+            kept.append(one)
+        offered.add((one.task_type, one.policy_lines))
+    return kept
 
 
 def _importance(advice: Advice) -> tuple[bool, bool, float]:

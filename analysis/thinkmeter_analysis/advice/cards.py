@@ -77,4 +77,4 @@ def _about_month(monthly: Monthly) -> str:
     covered = f"{hours / 24:.1f} days" if hours >= 48 else duration(hours * 3_600_000)
     if monthly.unknown_because:
         return f"The traffic covers {covered}, which is too little to scale to a month. That takes {LEAST_HOURS} hours."
-    return f"The monthly figure is scaled to 30 days from {covered} of traffic."
+    return f"The monthly figure is for the same number of usable answers, scaled from {covered} of traffic."

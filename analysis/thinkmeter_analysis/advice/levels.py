@@ -102,12 +102,14 @@ def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace) -> Adv
     if higher.success_usd is not None and lower.success_usd is not None:
         change_each_usd = (lower.success_usd - higher.success_usd) * higher.success.value
     sureness = f"With 95% confidence, {name} loses under {MARGIN_POINTS * 100:g} points. Confirm it with a replay."
+    proposal = _propose(higher, lower, survey)
+    by_hand = "" if proposal else "No policy is offered, since one would also change calls that were not compared."
     return card(
         "lower_level",
         group,
         f"Use {name} instead of {group.level}.",
-        [_how_it_did(lower), _how_it_did(higher), sureness],
-        _propose(higher, lower, survey),
+        [_how_it_did(lower), _how_it_did(higher), sureness, by_hand],
+        proposal,
         monthly(change_each_usd, pace),
     )
 

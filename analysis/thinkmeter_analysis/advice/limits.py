@@ -14,7 +14,7 @@ from thinkmeter_analysis.words import counted, dollars, duration, in_unit
 
 
 def needs_another_cap(usage: Usage, version: Version) -> bool:
-    has_none = usage.present.cap is None and usage.tokens.size >= LEAST_CALLS and usage.smallest_cap is not None
+    has_none = usage.present.cap is None and usage.answered >= LEAST_CALLS and usage.smallest_cap is not None
     # A first cap could harm the groups that were not read.
     return usage.is_cut_off_too_often or (has_none and version.is_whole)
 
@@ -46,7 +46,8 @@ def about_cap(usage: Usage, version: Version, contents: Contents, pace: Pace) ->
         f"Raise the cap to {cap:,} tokens." if is_raised else f"Set a cap of {cap:,} tokens.",
         [seen, promise, *remarks],
         proposal,
-        monthly(usage.change_each_usd(cap), pace),
+        # With no usable answer today, there is no cost of one to compare.
+        monthly(usage.change_each_usd(cap), pace) if usage.cut_off < usage.answered else None,
         rate,
     )
 

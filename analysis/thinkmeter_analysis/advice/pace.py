@@ -1,5 +1,6 @@
 """How much traffic a group has in a month, and whether it still has any."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -59,7 +60,8 @@ def read_paces(
     read: Callable[[Reader, Sample, Collection[int]], list[Traffic]],
     keys: Collection[int],
 ) -> dict[int, Pace]:
-    paces = dict.fromkeys(keys, Pace())
+    """By the key of each group."""
+    paces: dict[int, Pace] = defaultdict(Pace)
     if keys:
         start = max(query.start - _AROUND_RANGE, workspace.reader.detail_since or EARLIEST)
         sample = sample_of(workspace, query.between(start, min(query.end + _AROUND_RANGE, LATEST)))

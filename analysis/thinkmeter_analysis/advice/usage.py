@@ -191,15 +191,14 @@ class Usage:
         return _mean_usd(self.judged) - output_usd + cap * self.output_token_usd
 
     def change_each_usd(self, cap: int) -> float | None:
-        """For each of the group's first attempts, with the same number of usable answers as today."""
+        """For each judged call, with the same number of usable answers as today."""
         now_usd, then_usd, rate = self.call_usd(), self.call_usd(cap), self.cut_off_rate_at(cap)
         if now_usd is None or then_usd is None or rate >= 1:
             return None
         now_rate = self.cut_off / self.answered
         retry_now, retry_then = self._retry(), self._retry(cap)
         usable_now, usable_then = 1 - now_rate + now_rate * retry_now.usable, 1 - rate + rate * retry_then.usable
-        change_usd = (then_usd + rate * retry_then.usd) * usable_now / usable_then - now_usd - now_rate * retry_now.usd
-        return change_usd * self.answered / sum(sums.answered for sums in self.in_use)
+        return (then_usd + rate * retry_then.usd) * usable_now / usable_then - now_usd - now_rate * retry_now.usd
 
     def _retry(self, cap: int | None = None) -> _Retry:
         """What follows a cut-off on average: today, or with this cap."""

@@ -33,6 +33,8 @@ class Sample(NamedTuple):
 
 _GROUP = ", ".join(Group._fields)
 _KEY = f"cityHash64({_GROUP})"
+# Caps are put in bins, since some applications work out another for each call.
+_CAP_KEY = f"cityHash64({_KEY}, ifNull({bin_of('max_output_tokens')}, 0))"
 # A task's step is only that of its first call.
 _TASK_GROUP = "task_type, policy, policy_version, '', model, level"
 _TASK_KEY = f"cityHash64({_TASK_GROUP})"
@@ -115,6 +117,7 @@ class CapUsage(msgspec.Struct):
     """Sums over a group's first attempts, or its later ones, that had about the same cap."""
 
     key: int
+    cap_key: int
     is_retry: bool
     cap: int | None
     budget: int | None
@@ -136,11 +139,10 @@ class CapUsage(msgspec.Struct):
 
 
 def usage_by_cap(reader: Reader, sample: Sample, keys: Collection[int]) -> list[CapUsage]:
-    """Caps are put in bins, since some applications work out another for each call."""
     log_input = "sign * log(1 + ifNull(input_tokens, 0))"
     priced = f"{_IS_ANSWERED} AND {_IS_PRICED}"
     sql = f"""
-        SELECT {_KEY} AS key, toBool(attempt > 1) AS is_retry,
+        SELECT {_KEY} AS key, {_CAP_KEY} AS cap_key, toBool(attempt > 1) AS is_retry,
             max(max_output_tokens) AS cap,
             argMax(budget_tokens, started_us) AS budget,
             min(started_us) AS first_us,
@@ -158,7 +160,7 @@ def usage_by_cap(reader: Reader, sample: Sample, keys: Collection[int]) -> list[
             sumIf(sign * toInt64(ifNull(output_tokens, 0)), {priced}) AS priced_output_tokens
         FROM {CALLS_TABLE}
         WHERE {_text_calls(reader, sample)} AND key IN {literal(keys)}
-        GROUP BY key, is_retry, {bin_of("max_output_tokens")}
+        GROUP BY key, cap_key, is_retry
         HAVING calls > 0"""
     return reader.select(CapUsage, sql)
 
@@ -265,18 +267,19 @@ class Traffic(msgspec.Struct):
     """From the last start in each hour that has any, to the next start."""
 
 
-def call_traffic(reader: Reader, sample: Sample, keys: Collection[int]) -> list[Traffic]:
-    """Of first attempts that were answered."""
-    where = f"{_text_calls(reader, sample)} AND attempt <= 1 AND {_IS_ANSWERED}"
-    return _traffic(reader, CALLS_TABLE, _KEY, keys, where)
+def call_traffic(reader: Reader, sample: Sample, cap_keys: Collection[int]) -> list[Traffic]:
+    """Of each group's first attempts that had one of these caps and were answered."""
+    where = f"{_text_calls(reader, sample)} AND attempt <= 1 AND {_IS_ANSWERED} AND {_CAP_KEY} IN {literal(cap_keys)}"
+    return _traffic(reader, CALLS_TABLE, _KEY, where)
 
 
 def task_traffic(reader: Reader, sample: Sample, keys: Collection[int]) -> list[Traffic]:
     """Of finished tasks."""
-    return _traffic(reader, TASKS_TABLE, _TASK_KEY, keys, f"{_rows(reader, sample)} AND {TASK_COUNTS['finished']}")
+    where = f"{_rows(reader, sample)} AND {TASK_COUNTS['finished']} AND key IN {literal(keys)}"
+    return _traffic(reader, TASKS_TABLE, _TASK_KEY, where)
 
 
-def _traffic(reader: Reader, table: str, key: str, keys: Collection[int], where: str) -> list[Traffic]:
+def _traffic(reader: Reader, table: str, key: str, where: str) -> list[Traffic]:
     sql = f"""
         SELECT key, sum(in_hour) AS count, min(hour_first_us) AS first_us, max(hour_last_us) AS last_us,
             arrayMap(
@@ -287,7 +290,7 @@ def _traffic(reader: Reader, table: str, key: str, keys: Collection[int], where:
         FROM (
             SELECT {key} AS key, sum(sign) AS in_hour, min(started_us) AS hour_first_us, max(started_us) AS hour_last_us
             FROM {table}
-            WHERE {where} AND key IN {literal(keys)}
+            WHERE {where}
             GROUP BY key, hour
             HAVING in_hour > 0
         )
