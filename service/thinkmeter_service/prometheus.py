@@ -23,7 +23,9 @@ _HEADLINES = {
     "cost_per_successful_task": "cost_per_successful_task_usd",
     "cost_usd": "recent_cost_usd",
     "calls": "recent_calls",
+    "failed_calls": "recent_failed_calls",
     "unpriced_calls": "recent_unpriced_calls",
+    "unknown_usage_calls": "recent_unknown_usage_calls",
 }
 
 

@@ -112,7 +112,7 @@ def _figures(calls, tasks):
         "reasoning_token_ratio": _share(sum(one.reasoning for one in paired), sum(one.output for one in paired)),
         "empty_visible_output_rate": _share(len(empty), len(answered)),
         "incomplete_rate": _share(sum(one.finish == "length" for one in answered), len(answered)),
-        "p95_latency_ms": latencies[95 * (len(latencies) - 1) // 100] if latencies else None,
+        "p95_latency_ms": latencies[-(-95 * len(latencies) // 100) - 1] if latencies else None,
         "cost_per_successful_task": _share(sum(one.cost for made in tasks for one in made.calls), successes),
     }
 

@@ -90,11 +90,11 @@ _BIN_COUNTS = "tupleElement(sumMap([bin], [count]), 2)"
 
 
 def _quantiles(reader: Reader, query: Query, of: str, quantiles: Sequence[str]) -> Totals:
-    """The bin of the value at rank floor(q(n - 1)), counting from 0."""
+    """The bin of the nearest rank: the smallest value with at least that percentage of them at or below it."""
     values = {}
     for name in quantiles:
-        rank = f"intDiv({name.removeprefix('q')} * (sum(count) - 1), 100)"
-        values[name] = f"{_SORTED_BINS}[arrayFirstIndex(below -> below > {rank}, arrayCumSum({_BIN_COUNTS}))]"
+        is_enough = f"100 * so_far >= {name.removeprefix('q')} * sum(count)"
+        values[name] = f"{_SORTED_BINS}[arrayFirstIndex(so_far -> {is_enough}, arrayCumSum({_BIN_COUNTS}))]"
     return _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
 
 
@@ -153,7 +153,7 @@ def _parts(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum]) -> s
     if sources.whole_days:
         selects.append(_from_rollup(reader, query, of, sums, sources.whole_days))
     if sources.rest:
-        selects.append(_from_rows(reader, query, of, sums, sources.rest))
+        selects.append(_for_each_window(query, _from_rows(reader, query, of, sums, sources.rest)))
     return " UNION ALL ".join(selects)
 
 
@@ -214,7 +214,7 @@ def _of_day(name: str, day: str) -> str:
 
 def _of_row(reader: Reader, query: Query, name: str) -> str:
     if name == "minute" and query.sliding_s:
-        return _window_ends(query, *query.sliding_s)
+        return _windows_of_row(query, *query.sliding_s)
     seconds = "minute * 60" if query.time == "started" else "intDiv(ended_us, 60000000) * 60"
     moment = f"toDateTime({seconds}, {literal(reader.zone.key)})"
     if name == "minute":
@@ -224,14 +224,25 @@ def _of_row(reader: Reader, query: Query, name: str) -> str:
     return _of_day(name, f"toDate({moment})")
 
 
-def _window_ends(query: Query, step_s: int, length_s: int) -> str:
-    """Repeats a row for each sliding window that holds it and fits in the range. Windows are numbered by their end."""
+def _windows_of_row(query: Query, step_s: int, length_s: int) -> str:
+    """The first and last sliding window that hold a row and fit in the range. Windows are numbered by their end."""
     first_in_range = -(-(int(query.start.timestamp()) + length_s) // step_s)
     last_in_range = int(query.end.timestamp()) // step_s
     at_s = f"intDiv({query.time}_us, 1000000)"
     first = f"greatest(intDiv({at_s}, {step_s}) + 1, {first_in_range})"
     last = f"least(intDiv({at_s} + {length_s}, {step_s}), {last_in_range})"
-    return f"toUInt32(arrayJoin(range({first}, {last} + 1)) * {step_s})"
+    return f"({first}, {last})"
+
+
+def _for_each_window(query: Query, sums: str) -> str:
+    """Repeats each sum for the sliding windows that it is in. Repeating single rows would make long windows slow."""
+    if not query.sliding_s or "minute" not in query.group_by:
+        return sums
+    key, (step_s, _) = f"key_{query.group_by.index('minute')}", query.sliding_s
+    windows = f"range(tupleElement({key}, 1), tupleElement({key}, 2) + 1)"
+    return f"""
+        SELECT * EXCEPT ({key}, window_end), window_end AS {key}
+        FROM (SELECT *, toUInt32(arrayJoin({windows}) * {step_s}) AS window_end FROM ({sums}))"""
 
 
 def _in_order(group_by: Sequence[str], keys: Iterable[Key]) -> list[Key]:

@@ -80,16 +80,17 @@ def _percentile(label: str, help: str, of: str, percent: int) -> Metric:
         return Decimal(f"{middle_of(bin_number) / 1e12:.4g}") if bin_number > 1 else Decimal() if bin_number else None
 
     unit, formula = ("usd", usd) if of == "task_cost" else ("ms", milliseconds)
-    return Metric(label, unit, help, of, formula, (f"q{percent}",))  # type: ignore[arg-type]
+    rank = f"At least {percent}% are at or below this value, which is accurate to 1%."
+    return Metric(label, unit, f"{help} {rank}", of, formula, (f"q{percent}",))  # type: ignore[arg-type]
 
 
 def _mean_score(score_sum: int, scored: int) -> float | None:
     return float(Fraction(score_sum, scored * 10**6)) if scored else None
 
 
-_LATENCY = "The time from the request to the last byte, for answered and timed-out calls. It is accurate to 1%."
-_FIRST_TOKEN = "The time from the request to the first text or tool call, for streamed calls. It is accurate to 1%."
-_TASK_COST = "The cost of one task, among finished tasks whose cost is known. It is accurate to 1%."
+_LATENCY = "The time from the request to the last byte, for answered and timed-out calls."
+_FIRST_TOKEN = "The time from the request to the first text or tool call, for streamed calls."
+_TASK_COST = "The cost of one task, among finished tasks whose cost is known."
 
 METRICS: dict[str, Metric] = {
     "reasoning_token_ratio": _rate(
@@ -151,8 +152,20 @@ METRICS: dict[str, Metric] = {
     ),
     "timeout_rate": _rate("Timeout rate", "The share of calls that timed out.", "timeouts", "calls"),
     "error_rate": _rate("Error rate", "The share of calls that failed, not counting timeouts.", "errors", "calls"),
+    "failure_rate": _metric(
+        "Failure rate",
+        "ratio",
+        "The share of calls that ended in an error or timed out.",
+        lambda errors, timeouts, calls: _share(errors + timeouts, calls),
+    ),
     "calls": _count("Calls", "Requests to a model. A retry is another call.", "calls"),
     "answered_calls": _count("Answered calls", "Completed and incomplete calls.", "answered"),
+    "failed_calls": _sum(
+        "Failed calls",
+        "count",
+        "Calls that ended in an error or timed out.",
+        lambda errors, timeouts: errors + timeouts,
+    ),
     "unpriced_calls": _count("Unpriced calls", "Calls with usage but no price. They are in no cost.", "unpriced"),
     "unknown_usage_calls": _count(
         "Calls without usage",
@@ -191,6 +204,12 @@ METRICS: dict[str, Metric] = {
     "tasks": _count("Tasks", "Pieces of business work, finished or not.", "tasks"),
     "finished_tasks": _count("Finished tasks", "Tasks with an outcome.", "finished"),
     "successful_tasks": _count("Successful tasks", "Tasks whose outcome is success.", "successes"),
+    "failed_tasks": _sum(
+        "Failed tasks",
+        "count",
+        "Finished tasks whose outcome is not success.",
+        lambda finished, successes: finished - successes,
+    ),
     "reviewed_tasks": _count("Reviewed tasks", "Finished tasks that need or had a human review.", "reviewed"),
     "task_success_rate": _rate("Success rate", "The share of finished tasks that succeeded.", "successes", "finished"),
     "human_review_rate": _rate(
