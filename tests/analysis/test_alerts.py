@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.servers import Api, free_port, local_server
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
-from thinkmeter_analysis.alerts.findings import Answers, find
+from thinkmeter_analysis.alerts.answers import Answers
+from thinkmeter_analysis.alerts.findings import find
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_service.demo import story
 

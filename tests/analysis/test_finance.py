@@ -18,6 +18,7 @@ from pyarrow import parquet
 from benchmarks.forecast import backtest
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
 from thinkmeter_analysis.finance import forecast
+from thinkmeter_analysis.finance.budgets import budgets
 from thinkmeter_analysis.finance.statements import Line, Sums, allocate
 from thinkmeter_analysis.finance.waterfall import MEASURES, explain
 
@@ -195,17 +196,17 @@ def test_the_forecast_on_back_tested_months():
 
 
 def test_budgets_show_burn_and_where_the_month_is_heading(serve):
-    budgets = [{"team": "legal", "monthly_usd": 20}, {"monthly_usd": 100}, {"tenant": "new", "monthly_usd": 5}]
-    service = serve(prices=TEST_PRICES, budgets=budgets)
+    limits = [{"team": "legal", "monthly_usd": 20}, {"monthly_usd": 100}, {"tenant": "new", "monthly_usd": 5}]
+    service = serve(prices=TEST_PRICES, budgets=limits)
     service.send(
         *(call(team="legal", at=NOON - day * 86_400, input_tokens=0, output_tokens=10**5) for day in range(40))
     )
     service.calls()
-    rows = forecast.budgets(service.workspace, datetime(2026, 11, 11, tzinfo=UTC))
+    rows = budgets(service.workspace, datetime(2026, 11, 11, tzinfo=UTC))
     assert [(row.spent_usd, row.forecast_usd, row.status) for row in rows] == [
         (10, 30, "heading over"),
         (10, 30, "on track"),
-        (0, None, "too early to tell"),
+        (0, None, "no matching calls"),
     ]
     today = date(2026, 11, 10)
     assert forecast.forecast({today - timedelta(1): Decimal(1)}, today, 0.5) is None

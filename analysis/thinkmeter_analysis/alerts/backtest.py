@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from thinkmeter_analysis.alerts.findings import Answers, Labels, find
+from thinkmeter_analysis.alerts.answers import Answers
+from thinkmeter_analysis.alerts.findings import find
+from thinkmeter_analysis.alerts.results import Labels
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert, advance
 from thinkmeter_analysis.workspace import Workspace

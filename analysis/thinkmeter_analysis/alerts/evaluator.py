@@ -6,11 +6,13 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
+from thinkmeter_analysis.alerts.answers import Answers
 from thinkmeter_analysis.alerts.destinations import destinations_of
-from thinkmeter_analysis.alerts.findings import Answers, find, main_contributor
-from thinkmeter_analysis.alerts.records import AlertRecords, Failure, Message
+from thinkmeter_analysis.alerts.findings import find, main_contributor, why_nothing_matches
+from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Failure, Message
+from thinkmeter_analysis.alerts.results import Finding, Result, Undecided
 from thinkmeter_analysis.alerts.settings import Rule
-from thinkmeter_analysis.alerts.states import MAX_ALERTS_PER_RULE, Alert, advance, resolved
+from thinkmeter_analysis.alerts.states import MAX_ALERTS_PER_RULE, Alert, advance, alert_key, resolved
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.query.metrics import METRICS
@@ -19,6 +21,7 @@ from thinkmeter_schema.store.records import commit, time_key
 logger = logging.getLogger(__name__)
 
 _WAIT_FOR_FIGURES_S = 60
+_DOUBTS_PER_RULE = 20
 
 
 class Evaluator:
@@ -47,6 +50,7 @@ class Evaluator:
             key: resolved(alert, now) for key, alert in before.items() if alert.rule not in names and alert.fired_at
         }
         failures: dict[str, Failure | None] = dict.fromkeys(failed_before)
+        doubts: dict[str, Doubt | None] = dict.fromkeys(records.doubts.all())
         answers = Answers(self._workspace)
         unsettled = self._wait_for_figures()
         for rule in rules:
@@ -54,10 +58,11 @@ class Evaluator:
             try:
                 if unsettled and rule.kind != "stalled":
                     raise unsettled
-                findings = find(rule, answers, now)
-                own = advance(rule, own, findings, now)
-                if len(findings) > MAX_ALERTS_PER_RULE:
-                    raise Invalid(f"{len(findings):,} groups match, and only {MAX_ALERTS_PER_RULE} of them alert")
+                results = find(rule, answers, now)
+                own = advance(rule, own, results, now)
+                doubts |= _doubts(rule, results, answers, now)
+                if (matches := sum(isinstance(one, Finding) for one in results)) > MAX_ALERTS_PER_RULE:
+                    raise Invalid(f"{matches:,} groups match, and only {MAX_ALERTS_PER_RULE} of them alert")
             except Exception as error:
                 self.failed_evaluations += 1
                 if rule.name not in failed_before:
@@ -74,7 +79,7 @@ class Evaluator:
         messages = self._messages(after, {rule.name: rule for rule in rules}, now)
         states = dict.fromkeys(before) | {key: alert for key, alert in after.items() if alert.state != "resolved"}
         changes = records.active.changes(states) + records.history.changes(events) + records.failures.changes(failures)
-        commit(records.store, changes + records.outbox.changes(messages))
+        commit(records.store, changes + records.doubts.changes(doubts) + records.outbox.changes(messages))
 
     def _wait_for_figures(self) -> Unavailable | None:
         """Stale figures would look like silence, or like a recovery."""
@@ -91,14 +96,12 @@ class Evaluator:
         # A message without its cause is better than none.
         with suppress(Unavailable, Invalid):
             alert.cause = main_contributor(rule, alert.finding, answers, now)
-        unit = "usd" if rule.kind == "budget" else METRICS[rule.metric].unit if rule.metric else "ms"
         filters = rule.query().where(alert.finding.labels).filters
         period = {"from": alert.finding.since, "to": now + timedelta(minutes=1)}
         shown = [(name, moment.isoformat(timespec="seconds")) for name, moment in period.items()]
         shown += [("time", "ended")] * (rule.kind not in ("budget", "silent"))
         shown += [(name, value) for name, values in filters.items() for value in values]
-        page = "cost" if unit == "usd" or rule.metric == "unpriced_calls" else "latency" if unit == "ms" else ""
-        alert.link = f"{self._url}/ui/{page}?{urlencode(shown)}"
+        alert.link = f"{self._url}/ui/{_page(rule)}?{urlencode(shown)}"
 
     def _messages(self, alerts: dict[str, Alert], rules: dict[str, Rule], now: datetime) -> dict[str, Message]:
         silences = self.records.silences(now)
@@ -111,3 +114,18 @@ class Evaluator:
                 alert.notified = [*alert.notified, *due]
             messages |= {time_key(now): Message(destination, alert) for destination in due}
         return messages
+
+
+def _doubts(rule: Rule, results: list[Result], answers: Answers, now: datetime) -> dict[str, Doubt]:
+    found = [Doubt(rule.name, one.labels, one.reason) for one in results if isinstance(one, Undecided) and one.reason]
+    if reason := why_nothing_matches(rule, answers, now):
+        found = [Doubt(rule.name, {}, reason)]
+    return {alert_key(rule.name, doubt.labels): doubt for doubt in found[:_DOUBTS_PER_RULE]}
+
+
+def _page(rule: Rule) -> str:
+    """Where the evidence is. The overview has no name."""
+    if rule.metric is None:
+        return {"budget": "cost", "failing_tasks": "tasks"}.get(rule.kind, "latency")
+    unit = METRICS[rule.metric].unit
+    return "cost" if unit == "usd" or rule.metric == "unpriced_calls" else "latency" if unit == "ms" else ""

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
+from decimal import Decimal
 from typing import NamedTuple
 
-import msgspec
-
-from thinkmeter.scope import REPLAY
+from thinkmeter_analysis.alerts.answers import Answers
+from thinkmeter_analysis.alerts.failing import SUBJECTS, find_failing
+from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecided
 from thinkmeter_analysis.alerts.settings import Rule
-from thinkmeter_analysis.finance.forecast import budgets
+from thinkmeter_analysis.finance.budgets import budgets
+from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
+from thinkmeter_analysis.known_names import known_names, suggestion
 from thinkmeter_analysis.words import counted, dollars, duration, figure, named, span_of
-from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.answers import histograms
 from thinkmeter_schema.query.dimensions import version_order
-from thinkmeter_schema.query.measures import middle_of
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight
@@ -22,44 +22,17 @@ from thinkmeter_schema.times import midnight
 # From the SRE Workbook, for a 30-day budget: the burn rate, and the long window. The short one is a twelfth of it.
 BURN_TIERS = ((14.4, timedelta(hours=1)), (6, timedelta(hours=6)), (1, timedelta(days=3)))
 _CAUSE_DIMENSIONS = ("model", "policy_version", "task_type")
-Labels = dict[str, str]
 
 
-class Finding(msgspec.Struct):
-    labels: Labels
-    value: float
-    threshold: float
-    calls: int | None
-    summary: str
-    since: datetime
-    """The start of the window that it was found in."""
+class _Baseline(NamedTuple):
+    row: Row
+    name: str
 
 
-class Answers:
-    """Answers for one evaluation. Rules that ask the same thing share the answer."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
-        self._answers: dict[str, list[Row]] = {}
-
-    def rows(self, query: Query, slower_than_ms: float | None = None) -> list[Row]:
-        """With `slower_than_ms`, each row has `calls` with a latency and how many of them are `slow`."""
-        key = repr((query, slower_than_ms))
-        if key not in self._answers:
-            rows = self.workspace.rows(query) if slower_than_ms is None else self._slow_calls(query, slower_than_ms)
-            shows_replay = "environment" in query.filters
-            self._answers[key] = [row for row in rows if shows_replay or row.get("environment") != REPLAY]
-        return self._answers[key]
-
-    def _slow_calls(self, query: Query, limit_ms: float) -> list[Row]:
-        return [
-            dict(zip(query.group_by, key, strict=True))
-            | {"calls": sum(bins.values()), "slow": sum(n for at, n in bins.items() if middle_of(at) > limit_ms * 1000)}
-            for key, bins in histograms(self.workspace.reader, query, "latency").items()
-        ]
+Baselines = dict[tuple[str, ...], _Baseline]
 
 
-def find(rule: Rule, answers: Answers, now: datetime) -> list[Finding]:
+def find(rule: Rule, answers: Answers, now: datetime) -> list[Result]:
     return list(_KINDS[rule.kind](rule, answers, now))
 
 
@@ -80,34 +53,51 @@ def _whole_days(query: Query, answers: Answers, now: datetime, days: int) -> Que
     )
 
 
-def _compare(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
+def _compare(rule: Rule, answers: Answers, now: datetime) -> Iterator[Result]:
     query, metric = rule.query().between(now - rule.window, now), rule.metric or ""
-    rows = [row for row in answers.rows(query) if row["calls"] >= rule.min_calls and row[metric] is not None]
+    if METRICS[metric].unit == "usd":
+        query = query.ask(metric, *GAP_METRICS, by=query.group_by)
+    rows = [row for row in answers.rows(query) if row["calls"] >= rule.min_calls]
     baselines = _BASELINES[rule.baseline](query, answers, now) if rule.baseline and rows else {}
     for row in rows:
-        value, scale, against = float(row[metric]), 1.0, ""
-        if rule.baseline:
-            base = baselines.get(_key(query, row))
-            if base is None or base.row["calls"] < rule.min_calls or base.row[metric] is None:
-                continue
-            scale, against = float(base.row[metric]), f" ({base.name}: {figure(metric, base.row[metric])})"
-        for side, bound in (("above", rule.above), ("below", rule.below)):
-            if bound is not None and (value > bound * scale if side == "above" else value < bound * scale):
-                summary = (
-                    f"{METRICS[metric].label} is {figure(metric, value)}, "
-                    f"{side} {figure(metric, bound * scale)}{against}, "
-                    f"over {counted(row['calls'], 'call')} in the last {span_of(rule.window)}."
-                )
-                yield Finding(_labels(query, row), value, bound * scale, row["calls"], summary, query.start)
-                break
+        labels, base = _labels(query, row), baselines.get(_key(query, row))
+        if rule.baseline and (base is None or base.row["calls"] < rule.min_calls):
+            continue
+        gaps, base_gaps = _missing_cost(metric, row), _missing_cost(metric, base.row) if base else ""
+        finding = None
+        if row[metric] is not None and (base is None or base.row[metric] is not None):
+            # Missing cost makes a figure too low, so it can prove only one side.
+            above, below = None if base_gaps else rule.above, None if gaps else rule.below
+            finding = _beyond(rule, query, row, base, above, below)
+        if finding:
+            yield finding
+        elif gaps or base_gaps:
+            yield Undecided(labels, gaps or f"In the baseline: {base_gaps}")
+        elif row[metric] is None and row["calls"]:
+            yield Undecided(labels)
 
 
-class _Baseline(NamedTuple):
-    row: Row
-    name: str
+def _missing_cost(metric: str, row: Row) -> str:
+    if METRICS[metric].unit == "usd" and (gaps := CostGaps.of([row])).put_cost_in_doubt:
+        return gaps.in_words()
+    return ""
 
 
-Baselines = dict[tuple[str, ...], _Baseline]
+def _beyond(
+    rule: Rule, query: Query, row: Row, base: _Baseline | None, above: float | None, below: float | None
+) -> Finding | None:
+    metric = rule.metric or ""
+    value, scale = float(row[metric]), float(base.row[metric]) if base else 1.0
+    against = f" ({base.name}: {figure(metric, base.row[metric])})" if base else ""
+    for side, bound in (("above", above), ("below", below)):
+        if bound is not None and (value > bound * scale if side == "above" else value < bound * scale):
+            summary = (
+                f"{METRICS[metric].label} is {figure(metric, value)}, "
+                f"{side} {figure(metric, bound * scale)}{against}, "
+                f"over {counted(row['calls'], 'call')} in the last {span_of(rule.window)}."
+            )
+            return Finding(_labels(query, row), value, bound * scale, row["calls"], summary, query.start)
+    return None
 
 
 def _last_week(query: Query, answers: Answers, now: datetime) -> Baselines:
@@ -159,19 +149,22 @@ def _latency_objective(rule: Rule, answers: Answers, now: datetime) -> Iterator[
                 yield Finding(_labels(rule.query(), row), row["rate"], limit, row["calls"], summary, now - window)
 
 
-def _budget(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
+def _budget(rule: Rule, answers: Answers, now: datetime) -> Iterator[Result]:
     zone, share = answers.workspace.reader.zone, 1 if rule.above is None else rule.above
+    month_start = midnight(now.astimezone(zone).date().replace(day=1), zone)
     for budget in budgets(answers.workspace, now, with_replay=False):
+        if not rule.covers(budget.scope):
+            continue
         amount = budget.forecast_usd if rule.forecast else budget.spent_usd
-        limit = float(budget.monthly_usd) * share
-        is_chosen = all(budget.scope.get(name) in values for name, values in rule.where.items())
-        if is_chosen and amount is not None and amount > limit:
+        limit = budget.monthly_usd * Decimal(str(share))
+        if amount is not None and amount > limit:
             summary = (
                 f"{'The forecast' if rule.forecast else 'Spend'} for {budget.month} is {dollars(amount)}, above "
-                f"{dollars(limit)} ({share:.0%} of the budget)."
+                f"{dollars(limit)} ({share:.0%} of the budget). {budget.note}"
             )
-            month_start = midnight(now.astimezone(zone).date().replace(day=1), zone)
-            yield Finding(budget.scope, float(amount), limit, None, summary, month_start)
+            yield Finding(budget.scope, float(amount), float(limit), None, summary.strip(), month_start)
+        elif budget.is_lower_bound or budget.status == "no matching calls":
+            yield Undecided(budget.scope, budget.note, month_start)
 
 
 def _silent(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
@@ -201,19 +194,41 @@ def _stalled(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:
 
 
 _BASELINES = {"last_week": _last_week, "previous_version": _previous_version}
-_KINDS: dict[str, Callable[[Rule, Answers, datetime], Iterator[Finding]]] = {
+_KINDS: dict[str, Callable[[Rule, Answers, datetime], Iterator[Result]]] = {
     "threshold": _compare,
     "baseline": _compare,
     "latency_objective": _latency_objective,
+    "failing_calls": find_failing,
+    "failing_tasks": find_failing,
     "budget": _budget,
     "silent": _silent,
     "stalled": _stalled,
 }
 
 
+def why_nothing_matches(rule: Rule, answers: Answers, now: datetime) -> str:
+    """A rule with a mistyped name in `where` would look healthy for ever. Empty if it matches something."""
+    if not rule.where or rule.kind == "stalled":
+        return ""
+    if rule.kind == "budget":
+        is_matched = any(rule.covers(budget.scope) for budget in answers.workspace.settings.budgets)
+        return "" if is_matched else "No budget matches its where."
+    recent = rule.query().ask("calls").between(now - rule.window, now)
+    week = _whole_days(recent, answers, now, 7)
+    if any(answers.rows(query)[0]["calls"] for query in (recent, week)):
+        return ""
+    hints = []
+    for dimension, names in week.filters.items():
+        known = known_names(answers.workspace, week, dimension)
+        hints += [suggestion(dimension, name, known) for name in names]
+    return " ".join(filter(None, ["No call of the last week matches its where.", *dict.fromkeys(hints)]))
+
+
 def main_contributor(rule: Rule, finding: Finding, answers: Answers, now: datetime) -> Labels:
     """The model, policy version and task type behind most of what was found."""
     metric = "cost_usd" if rule.kind == "budget" else rule.metric or "calls"
+    if rule.kind in SUBJECTS:
+        metric = SUBJECTS[rule.kind].failed_metric
     query = rule.query().where(finding.labels).between(finding.since, now).ask(metric, "calls", by=_CAUSE_DIMENSIONS)
     if rule.latency_ms or METRICS[metric].of == "latency":
         rows = answers.rows(query, rule.latency_ms or finding.threshold)

@@ -1,12 +1,13 @@
-"""What is stored about alerts: their states, their history, silences, failed rules and undelivered messages."""
+"""What is stored about alerts: their states, their history, silences, the health of rules, and unsent messages."""
 
 from datetime import datetime, timedelta
 
 import msgspec
 
-from thinkmeter_analysis.alerts.findings import Labels
+from thinkmeter_analysis.alerts.results import Labels
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_schema.errors import NotFound
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.records import Records, audit, time_key
 
@@ -29,6 +30,14 @@ class Failure(msgspec.Struct):
     error: str
 
 
+class Doubt(msgspec.Struct):
+    """Why a rule cannot tell whether its condition is true, for one group or for all."""
+
+    rule: str
+    labels: Labels
+    summary: str
+
+
 class Message(msgspec.Struct):
     destination: str
     """A digest. The URL itself may hold a secret, and is never stored."""
@@ -41,6 +50,7 @@ class AlertRecords:
         self.active = Records(store, "alert", Alert)
         self.history = Records(store, "alert_event", Alert)
         self.failures = Records(store, "alert_failure", Failure)
+        self.doubts = Records(store, "alert_doubt", Doubt)
         self.outbox = Records(store, "alert_message", Message)
         self._silences = Records(store, "silence", Silence)
 
@@ -61,6 +71,16 @@ class AlertRecords:
         self._silences.put(silence_id, None)
         audit(self.store, by, "end silence", id=silence_id)
 
+    def fired_during(self, query: Query) -> list[Alert]:
+        """Of the latest 500 events, those in the query's range that its filters do not rule out. Newest first."""
+        return [
+            alert
+            for alert in self.history.all(last=500).values()
+            if alert.state == "firing"
+            and query.start <= alert.evaluated_at < query.end
+            and all(alert.finding.labels.get(name, values[0]) in values for name, values in query.filters.items())
+        ]
+
     def overview(self, now: datetime, events: int = 200) -> "Overview":
         silences = self.silences(now)
         active = sorted(self.active.all().values(), key=lambda alert: (alert.state, alert.active_at))
@@ -70,6 +90,7 @@ class AlertRecords:
             silences,
             list(self.history.all(last=events).values()),
             list(self.failures.all().values()),
+            list(self.doubts.all().values()),
             len(self.outbox.all()),
         )
 
@@ -80,4 +101,5 @@ class Overview(msgspec.Struct):
     silences: list[Silence]
     history: list[Alert]
     failing_rules: list[Failure]
+    undecided_rules: list[Doubt]
     undelivered_messages: int

@@ -24,6 +24,8 @@ _NEEDS = {
     "threshold": ("metric",),
     "baseline": ("metric", "baseline"),
     "latency_objective": ("latency_ms", "objective"),
+    "failing_calls": (),
+    "failing_tasks": (),
     "budget": (),
     "silent": (),
     "stalled": (),
@@ -33,7 +35,9 @@ _NEEDS = {
 class Rule(Section):
     name: str = Field(min_length=1, max_length=100)
     """Names the alert. A rule with a default rule's name replaces it."""
-    kind: Literal["threshold", "baseline", "latency_objective", "budget", "silent", "stalled"] = "threshold"
+    kind: Literal[
+        "threshold", "baseline", "latency_objective", "failing_calls", "failing_tasks", "budget", "silent", "stalled"
+    ] = "threshold"
     """What the rule does."""
     metric: str | None = None
     """Any metric, for `threshold` and `baseline`."""
@@ -42,7 +46,8 @@ class Rule(Section):
     where: dict[str, Values] = {}
     """Filters: a value, or a list of values, for each dimension."""
     above: float | None = None
-    """Fires above this: a value, for `baseline` a multiple of it, and for `budget` a share of it (default 1)."""
+    """Fires above this: a value, for `baseline` a multiple of it, for `budget` a share of it (default 1), and for
+    `failing_calls` and `failing_tasks` the share that fail."""
     below: float | None = None
     """Fires below this."""
     window: Duration = Field(timedelta(minutes=10), gt=timedelta())
@@ -51,6 +56,8 @@ class Rule(Section):
     """How long it must stay true before it fires."""
     min_calls: int = Field(1, ge=0)
     """A group with fewer calls in the window stays quiet."""
+    min_failures: int = Field(5, ge=1)
+    """For `failing_calls` and `failing_tasks`, in place of `min_calls`: a group with fewer failures stays quiet."""
     baseline: Literal["last_week", "previous_version"] | None = None
     """The same window a week before, or the policy's previous version over the last 14 days."""
     latency_ms: float | None = Field(None, gt=0)
@@ -60,7 +67,8 @@ class Rule(Section):
     forecast: bool = False
     """For `budget`: judge the month-end forecast instead of what is spent."""
     severity: str = "warning"
-    """A label for Alertmanager to route by."""
+    """`critical`, `error`, `warning` or `info`. Alertmanager gets any word as a label; other services take any other
+    word as `critical`."""
     notify: list[str] | None = Field(None, repr=False)
     """Apprise URLs, in which `${NAME}` is an environment variable. Default: those of `[alerting]`."""
 
@@ -75,9 +83,17 @@ class Rule(Section):
                     raise ValueError(f'{name} does not go with a {self.kind} rule. Did you mean kind = "{kind}"?')
         if self.metric and self.above is None and self.below is None:
             raise ValueError("give above or below")
+        if self.kind in ("failing_calls", "failing_tasks"):
+            if self.above is None or not 0 <= self.above < 1:
+                raise ValueError(f"a {self.kind} rule needs above, as a share such as 0.1")
+            if self.below is not None or self.min_calls != 1:
+                raise ValueError(f"a {self.kind} rule takes above and min_failures, not below or min_calls")
         if set(self.query().group_by) & set(TIME_DIMENSIONS):
             raise ValueError("group_by cannot hold a time: the window chooses it")
         return self
+
+    def covers(self, budget_scope: dict[str, str]) -> bool:
+        return all(budget_scope.get(name) in values for name, values in self.where.items())
 
     def query(self) -> Query:
         """Without its range."""
@@ -95,6 +111,8 @@ def _default(name: str, metric: str, group_by: str, **rest: Any) -> Rule:
 
 
 DEFAULT_RULES = (
+    Rule(name="calls-failing", kind="failing_calls", above=0.1, window=timedelta(minutes=15), severity="critical"),
+    Rule(name="tasks-failing", kind="failing_tasks", above=0.5, window=timedelta(minutes=30)),
     _default(
         "slower-than-last-week",
         "p95_latency_ms",
@@ -111,6 +129,10 @@ DEFAULT_RULES = (
     ),
     _default("timeouts", "timeout_rate", "provider", above=0.1, window="30m", min_calls=30),
     _default("unpriced-calls", "unpriced_calls", "provider model", above=0, window="1h", severity="info"),
+    _default(
+        "unknown-usage", "usage_coverage", "provider model", below=0.8, window="1h", min_calls=10, severity="info"
+    ),
+    Rule(name="budget-exceeded", kind="budget"),
     Rule(name="settling-stalled", kind="stalled", severity="critical"),
 )
 

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from thinkmeter_analysis.alerts.findings import Finding, Labels
+from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecided
 from thinkmeter_analysis.alerts.settings import Rule
 
 MAX_ALERTS_PER_RULE = 500
@@ -36,11 +36,16 @@ def alert_key(rule_name: str, labels: Labels) -> str:
     return hashlib.sha256(msgspec.json.encode([rule_name, sorted(labels.items())])).hexdigest()[:16]
 
 
-def advance(rule: Rule, active: Mapping[str, Alert], findings: Sequence[Finding], now: datetime) -> dict[str, Alert]:
+def advance(rule: Rule, active: Mapping[str, Alert], results: Sequence[Result], now: datetime) -> dict[str, Alert]:
     """The rule's alerts after an evaluation, with those that it resolved. A pending one that missed is simply gone."""
-    found = {alert_key(rule.name, finding.labels): finding for finding in findings}
+    found = {alert_key(rule.name, one.labels): one for one in results if isinstance(one, Finding)}
+    undecided = {alert_key(rule.name, one.labels): one for one in results if isinstance(one, Undecided)}
     worst_first = sorted(found, key=lambda key: (key not in active, -abs(found[key].value - found[key].threshold)))
-    alerts = {}
+    alerts = {
+        key: alert
+        for key, alert in active.items()
+        if alert.fired_at and key in undecided and alert.finding.since >= undecided[key].since
+    }
     for key in worst_first[:MAX_ALERTS_PER_RULE]:
         alert = active.get(key)
         if alert is None or (alert.state == "pending" and now - alert.evaluated_at > _PENDING_SURVIVES + rule.for_):

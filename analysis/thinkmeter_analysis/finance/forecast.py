@@ -1,14 +1,16 @@
-"""Where the month will end, and how that stands against each budget."""
+"""Where the month will end."""
 
 import math
 import statistics
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import Literal
+from zoneinfo import ZoneInfo
 
+from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
 from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight, next_month
 
@@ -29,23 +31,17 @@ class Forecast:
 class Outlook:
     month: str
     month_elapsed: float
-    spent_usd: Decimal
+    spent_usd: Decimal | None
+    """Null if none of the month's cost is known."""
     unpriced_calls: int
+    unknown_usage_calls: int
     forecast_usd: Decimal | None
     forecast_low_usd: Decimal | None
     forecast_high_usd: Decimal | None
-
-
-BudgetState = Literal["over", "heading over", "on track", "too early to tell"]
-
-
-@dataclass(frozen=True)
-class BudgetOutlook(Outlook):
-    budget: str
-    scope: dict[str, str]
-    monthly_usd: Decimal
-    used: float
-    status: BudgetState
+    is_lower_bound: bool
+    """Whether so much cost is unknown that the true figures may be well above these."""
+    note: str
+    """What the figures leave out."""
 
 
 def forecast(daily_usd: Mapping[date, Decimal], today: date, day_elapsed: float) -> Forecast | None:
@@ -84,50 +80,44 @@ def forecast(daily_usd: Mapping[date, Decimal], today: date, day_elapsed: float)
 def month_outlook(workspace: Workspace, query: Query, now: datetime) -> Outlook:
     """For the query's filters, in the month that holds `now`."""
     zone = workspace.reader.zone
+    return outlook_from(workspace.rows(history_query(query, now, zone)), now, zone)
+
+
+def history_query(query: Query, now: datetime, zone: ZoneInfo) -> Query:
+    """The days that an outlook needs, with the query's filters."""
     today = now.astimezone(zone).date()
-    start, tomorrow = midnight(today, zone), midnight(today + timedelta(1), zone)
     since = midnight(today - timedelta(HISTORY_DAYS + 3), zone)
     # In the present nothing has started later than now, and whole days come from the rollups alone.
-    until = tomorrow if datetime.now(zone) - now < timedelta(minutes=1) else now
-    history = Query(
-        ("cost_usd", "unpriced_calls"), ("day",), query.filters, since, until, with_replay=query.with_replay
-    )
-    rows = workspace.rows(history)
-    daily = {date.fromisoformat(row["day"]): row["cost_usd"] or Decimal() for row in rows}
-    ending = forecast(daily, today, (now - start) / (tomorrow - start))
-    month = [row for row in rows if row["day"].startswith(f"{today:%Y-%m}")]
+    until = midnight(today + timedelta(1), zone) if datetime.now(zone) - now < timedelta(minutes=1) else now
+    return replace(query.ask("cost_usd", *GAP_METRICS, by=["day"]), start=since, end=until, time="started")
+
+
+def outlook_from(days: Sequence[Row], now: datetime, zone: ZoneInfo) -> Outlook:
+    today = now.astimezone(zone).date()
+    start, tomorrow = midnight(today, zone), midnight(today + timedelta(1), zone)
     month_start, month_end = midnight(today.replace(day=1), zone), midnight(next_month(today), zone)
+    rows = {date.fromisoformat(row["day"]): row for row in days}
+    daily_usd = {day: row["cost_usd"] or Decimal() for day, row in rows.items()}
+    month = [day for day in rows if day >= today.replace(day=1)]
+    # The forecast continues the last week, which may have begun in the month before.
+    week = [day for day in rows if day >= today - timedelta(7)]
+    gaps, week_gaps = CostGaps.of(rows[day] for day in month), CostGaps.of(rows[day] for day in week)
+    spent_usd = sum((daily_usd[day] for day in month), Decimal())
+    is_spend_unknown = gaps.put_cost_in_doubt and not spent_usd
+    is_pace_unknown = week_gaps.put_cost_in_doubt and not any(daily_usd[day] for day in week)
+    ending = None
+    if not (is_spend_unknown or is_pace_unknown):
+        ending = forecast(daily_usd, today, (now - start) / (tomorrow - start))
+    week_note = "The forecast rests on a week whose cost is not all known." if week_gaps.put_cost_in_doubt else ""
     return Outlook(
         month=f"{today:%Y-%m}",
         month_elapsed=(now - month_start) / (month_end - month_start),
-        spent_usd=sum((row["cost_usd"] or Decimal() for row in month), Decimal()),
-        unpriced_calls=sum(row["unpriced_calls"] for row in month),
+        spent_usd=None if is_spend_unknown else spent_usd,
+        unpriced_calls=gaps.unpriced_calls,
+        unknown_usage_calls=gaps.unknown_usage_calls,
         forecast_usd=ending.expected_usd if ending else None,
         forecast_low_usd=ending.low_usd if ending else None,
         forecast_high_usd=ending.high_usd if ending else None,
+        is_lower_bound=gaps.put_cost_in_doubt or week_gaps.put_cost_in_doubt,
+        note=gaps.in_words() or week_note,
     )
-
-
-def budgets(workspace: Workspace, now: datetime, *, with_replay: bool = True) -> list[BudgetOutlook]:
-    found = []
-    for budget in workspace.settings.budgets:
-        outlook = month_outlook(workspace, Query(with_replay=with_replay).where(budget.scope), now)
-        found.append(
-            BudgetOutlook(
-                **vars(outlook),
-                budget=budget.name,
-                scope=budget.scope,
-                monthly_usd=budget.monthly_usd,
-                used=float(outlook.spent_usd / budget.monthly_usd),
-                status=_state(outlook, budget.monthly_usd),
-            )
-        )
-    return found
-
-
-def _state(outlook: Outlook, monthly_usd: Decimal) -> BudgetState:
-    if outlook.spent_usd > monthly_usd:
-        return "over"
-    if outlook.forecast_usd is None:
-        return "too early to tell"
-    return "heading over" if outlook.forecast_usd > monthly_usd else "on track"

@@ -8,8 +8,11 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from thinkmeter_analysis.alerts.destinations import describe
+from thinkmeter_analysis.alerts.failing import CALLS, TASKS, Subject
 from thinkmeter_analysis.alerts.records import AlertRecords
+from thinkmeter_analysis.alerts.results import describe
+from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
+from thinkmeter_analysis.overview.failures import LEAST_FAILURES, worst_failure
 from thinkmeter_analysis.words import counted, dollars, figure, named
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import Row
@@ -39,10 +42,11 @@ def _spikes(rows: list[Row], metric: str, by: str, factor: Decimal) -> Iterator[
     """For each group with five days or more, its worst day if that is so many times its usual one."""
     groups: dict[str, dict[str, Decimal]] = defaultdict(dict)
     for row in rows:
-        groups[row[by]][row["day"]] = Decimal(str(row[metric] or 0))
+        if row[metric] is not None:
+            groups[row[by]][row["day"]] = Decimal(str(row[metric]))
     for group, days in groups.items():
         peak, day = max((value, day) for day, value in days.items())
-        usual = statistics.median(days.values())
+        usual = statistics.median_low(days.values())
         if len(days) >= 5 and peak > factor * usual > 0:
             yield _Spike(peak, day, usual, group)
 
@@ -51,12 +55,25 @@ def highlights(workspace: Workspace, query: Query, latency_by_day: list[Row]) ->
     """`latency_by_day` has p95_latency_by_effort and calls by day and level; the overview has it at hand."""
     found = (
         *_firing(workspace),
+        *_failures(workspace, query, CALLS, 0.1),
+        *_failures(workspace, query, TASKS, 0.25),
         *_cut_off(workspace, query),
         *_runaway(workspace, query),
         *_slow_day(latency_by_day),
         *_cost_gaps(workspace, query),
     )
-    return list(found[:MOST])
+    return list(found[:MOST]) or list(_fired(workspace, query))
+
+
+def nothing_found(workspace: Workspace, query: Query) -> str:
+    """What to say in place of highlights."""
+    total = workspace.total(query, "calls", "failed_calls")
+    if total["calls"] >= _LEAST_CALLS:
+        return "Nothing stands out in this range."
+    if not total["calls"]:
+        return "There are no calls in this range."
+    failed = f", of which {total['failed_calls']} failed" if total["failed_calls"] else ""
+    return f"This range has only {counted(total['calls'], 'call')}{failed}. That is too few to judge."
 
 
 def _firing(workspace: Workspace) -> Iterator[Highlight]:
@@ -67,29 +84,50 @@ def _firing(workspace: Workspace) -> Iterator[Highlight]:
         yield Highlight(f"{counted(len(firing), 'alert')} {verb} {example}.", "See alerts", "alerts", {})
 
 
+def _fired(workspace: Workspace, query: Query) -> Iterator[Highlight]:
+    """An outage of an hour is lost in the figures of its day."""
+    if fired := AlertRecords(workspace.store).fired_during(query):
+        latest = f"{fired[0].rule} for {describe(fired[0].finding.labels) or 'all calls'}"
+        sentence = f"{counted(len(fired), 'alert')} fired in this range. The latest was {latest}."
+        yield Highlight(sentence, "See alerts", "alerts", {})
+
+
+def _failures(workspace: Workspace, query: Query, subject: Subject, above: float) -> Iterator[Highlight]:
+    if found := worst_failure(workspace, query, subject, above):
+        group = f" for {describe(found.labels)}" if found.labels else ""
+        sentence = f"{found.tally.in_words(subject.noun)}{group}{f' on {found.day}' if found.day else ''}."
+        shown: dict[str, object] = dict(found.labels)
+        if found.day:
+            shown |= {"from": found.day, "to": found.day + timedelta(1)}
+        if subject is CALLS:
+            yield Highlight(sentence, "See errors and timeouts", "latency", shown)
+        else:
+            yield Highlight(sentence, "See the tasks", "tasks", shown)
+
+
 def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
+    rates = ("incomplete_rate", "empty_visible_output_rate")
     by = ("task_type", "policy", "policy_version")
-    rows = workspace.rows(
-        query.ask("incomplete_rate", "empty_visible_output_rate", "wasted_cost_usd", "answered_calls", by=by)
-    )
-    bad = [
-        row
-        for row in rows
-        if row["answered_calls"] >= _LEAST_CALLS and row["incomplete_rate"] > 0.1 and row["task_type"]
-    ]
-    if bad:
-        row = max(bad, key=lambda row: (row["wasted_cost_usd"] or 0, row["incomplete_rate"]))
-        version = f" version {row['policy_version']}" if row["policy_version"] else ""
-        empty = (
-            f" and leaves {figure('incomplete_rate', rate)} empty" if (rate := row["empty_visible_output_rate"]) else ""
-        )
-        wasted = f", wasting {dollars(row['wasted_cost_usd'])}" if row["wasted_cost_usd"] else ""
-        sentence = (
-            f"{row['policy']}{version} cuts off {figure('incomplete_rate', row['incomplete_rate'])} of its "
-            f"answers{empty}{wasted}."
-        )
+    rows = workspace.rows(query.ask(*rates, "wasted_cost_usd", "answered_calls", by=by))
+
+    def worst_rate(row: Row) -> float:
+        return float(max(row[rate] or 0 for rate in rates))
+
+    bad = [row for row in rows if worst_rate(row) > 0.1 and worst_rate(row) * row["answered_calls"] >= LEAST_FAILURES]
+    if not bad:
+        return
+    row = max(bad, key=lambda row: (row["wasted_cost_usd"] or 0, worst_rate(row)))
+    cut, empty = (figure(rate, row[rate]) if row[rate] else "" for rate in rates)
+    fault = f"cuts off {cut} of its answers" if cut else f"leaves {empty} of its answers empty"
+    fault += f" and leaves {empty} empty" if cut and empty else ""
+    version = f" version {row['policy_version']}" if row["policy_version"] else ""
+    wasted = f", wasting {dollars(row['wasted_cost_usd'])}" if row["wasted_cost_usd"] else ""
+    sentence = f"{row['policy'] or 'Traffic with no policy'}{version} {fault}{wasted}."
+    if row["task_type"]:
         chosen = {"task_type": row["task_type"], "second": named(row["policy_version"])}
         yield Highlight(sentence, "Compare its versions", "policies", chosen)
+    else:
+        yield Highlight(sentence, "See the calls", "calls", {"task_type": "", "policy": row["policy"] or ""})
 
 
 def _runaway(workspace: Workspace, query: Query) -> Iterator[Highlight]:
@@ -126,11 +164,11 @@ def _slow_day(latency_by_day: list[Row]) -> Iterator[Highlight]:
 
 
 def _cost_gaps(workspace: Workspace, query: Query) -> Iterator[Highlight]:
-    total = workspace.total(query, "cost_usd", "wasted_cost_usd", "unpriced_calls")
-    if total["unpriced_calls"]:
-        yield Highlight(
-            f"Spend leaves out {counted(total['unpriced_calls'], 'call')} with no price.", "Price them", "cost", {}
-        )
+    total = workspace.total(query, "cost_usd", "wasted_cost_usd", *GAP_METRICS)
+    if (gaps := CostGaps.of([total])).unpriced_calls:
+        yield Highlight(gaps.in_words(), "Price them", "cost", {})
+    elif gaps.put_cost_in_doubt:
+        yield Highlight(gaps.in_words(), "See why", "quality", {})
     if total["cost_usd"] and (share := total["wasted_cost_usd"] / total["cost_usd"]) > 0.03:
         sentence = f"{dollars(total['wasted_cost_usd'])}, or {share:.0%} of spend, bought no usable answer."
         yield Highlight(sentence, "See what to change", "advisor", {})

@@ -6,8 +6,10 @@ from urllib.parse import urlsplit
 
 from dash import html
 
-from thinkmeter_analysis.alerts.destinations import describe, destinations_of
-from thinkmeter_analysis.alerts.records import AlertRecords, Overview, Silence
+from thinkmeter_analysis.alerts.destinations import destinations_of
+from thinkmeter_analysis.alerts.failing import SUBJECTS
+from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Overview, Silence
+from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.words import counted, duration, figure, span_of
@@ -62,6 +64,7 @@ def render(view: View) -> list[Node]:
             tile("Messages waiting", f"{found.undelivered_messages}", help="Each is tried until it arrives."),
         ),
         card("Now", table(view, "Alerts", active, found.alerts, nothing="Nothing is firing.")),
+        *([_doubts(view, found.undecided_rules)] if found.undecided_rules else []),
         card(
             "History",
             table(view, "Alert history", past, found.history, nothing="Nothing has fired yet.", shown_rows=15),
@@ -69,6 +72,16 @@ def render(view: View) -> list[Node]:
         _silences(view, found),
         _rules(view, found),
     ]
+
+
+def _doubts(view: View, doubts: list[Doubt]) -> Node:
+    columns: list[Column[Doubt]] = [
+        Column("rule", lambda doubt: doubt.rule),
+        Column("group", lambda doubt: describe(doubt.labels) or "all"),
+        Column("summary", lambda doubt: doubt.summary, "Why"),
+    ]
+    about = "For these groups a rule can neither fire nor resolve."
+    return card("Cannot tell", table(view, "Undecided rules", columns, doubts), help=about)
 
 
 def _silence_button(alert: Alert) -> Node:
@@ -94,10 +107,12 @@ def _silences(view: View, found: Overview) -> Node:
 def _rules(view: View, found: Overview) -> Node:
     alerting = view.workspace.settings.alerting
     errors = {failure.rule: failure.error for failure in found.failing_rules}
+    undecided = {doubt.rule for doubt in found.undecided_rules}
 
     def health(rule: Rule) -> Node:
-        error = errors.get(rule.name)
-        return html.Span([badge("failing", "bad"), f" {error}"]) if error else badge("ok", "good")
+        if error := errors.get(rule.name):
+            return html.Span([badge("failing", "bad"), f" {error}"])
+        return badge("cannot tell") if rule.name in undecided else badge("ok", "good")
 
     columns: list[Column[Rule]] = [
         Column("rule", lambda rule: rule.name),
@@ -114,6 +129,11 @@ def _condition(rule: Rule) -> str:
         return f"Burning the budget of {rule.objective or 0:.1%} of calls within {duration(rule.latency_ms or 0)}"
     if rule.kind == "budget":
         return f"{'Forecast' if rule.forecast else 'Spend'} above {rule.above or 1:.0%} of a budget"
+    if rule.kind in SUBJECTS:
+        return (
+            f"Over {rule.above:.0%} of {SUBJECTS[rule.kind].noun}s fail, and at least {rule.min_failures}, "
+            f"in {span_of(rule.window)} or, with little traffic, up to a day"
+        )
     if rule.kind == "stalled":
         return "Stored spans are not being counted"
     if rule.metric is None:

@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 from dash import html
 
 from thinkmeter_analysis.finance import forecast
-from thinkmeter_analysis.finance.forecast import BudgetOutlook, Outlook
+from thinkmeter_analysis.finance.budgets import BudgetOutlook, budgets
+from thinkmeter_analysis.finance.forecast import Outlook
 from thinkmeter_analysis.finance.statements import UNATTRIBUTED
 from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import CAUSES, waterfall
@@ -132,7 +133,7 @@ def _waterfall(view: View) -> Node:
 @notes_expiry
 def _budgets(view: View) -> Node:
     whole = forecast.month_outlook(view.workspace, view.query, view.now)
-    rows = [whole, *forecast.budgets(view.workspace, view.now)]
+    rows = [whole, *budgets(view.workspace, view.now)]
 
     def budget(row: Outlook) -> BudgetOutlook | None:
         return row if isinstance(row, BudgetOutlook) else None
@@ -142,10 +143,14 @@ def _budgets(view: View) -> Node:
 
     def forecast_range(row: Outlook) -> str:
         low, high = in_unit(row.forecast_low_usd, "usd"), in_unit(row.forecast_high_usd, "usd")
-        return f"{low} to {high}" if row.forecast_usd else UNKNOWN
+        return f"{low} to {high}" if row.forecast_usd and not row.is_lower_bound else UNKNOWN
 
     def status(row: Outlook) -> Node:
-        return (own := budget(row)) and badge(own.status, "bad" if own.status in ("over", "heading over") else "good")
+        tones = {"on track": "good", "too early to tell": ""}
+        return (own := budget(row)) and badge(own.status, tones.get(own.status, "bad"))
+
+    def forecast_amount(row: Outlook) -> str:
+        return f"{'at least ' if row.is_lower_bound and row.forecast_usd else ''}{in_unit(row.forecast_usd, 'usd')}"
 
     forecast_help = "The spend of the last week, continued with each weekday's usual share."
     columns: list[Column[Outlook]] = [
@@ -153,9 +158,17 @@ def _budgets(view: View) -> Node:
         Column("monthly_usd", lambda row: (own := budget(row)) and own.monthly_usd, "Limit", "usd"),
         Column("spent_usd", lambda row: row.spent_usd, "Spent", "usd"),
         Column("used", lambda row: (own := budget(row)) and own.used, "Used", "ratio"),
-        Column("forecast_usd", lambda row: row.forecast_usd, "Month-end forecast", "usd", forecast_help),
+        Column(
+            "forecast_usd",
+            lambda row: row.forecast_usd,
+            "Month-end forecast",
+            "usd",
+            forecast_help,
+            show=forecast_amount,
+        ),
         Column("likely_range", unit="text", help="About nine months in ten end inside it.", show=forecast_range),
         Column("status", lambda row: (own := budget(row)) and own.status, show=status),
+        Column("note", lambda row: row.note),
     ]
     hint = (
         ""

@@ -6,8 +6,8 @@ from typing import Any
 
 from dash import html
 
-from thinkmeter_analysis.alerts.destinations import describe
 from thinkmeter_analysis.alerts.records import AlertRecords
+from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.words import duration, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.expiry import notes_expiry
@@ -67,11 +67,8 @@ def _marks(view: View) -> list[tuple[datetime, str]]:
         if version not in known and first_seen.setdefault(row["policy"], bucket) != bucket and bucket in view.buckets:
             marks.append((view.buckets[bucket][0], f"◆ {named(row['policy'])} version {named(row['policy_version'])}"))
         known.add(version)
-    for alert in AlertRecords(view.workspace.store).history.all(last=500).values():
-        labels = alert.finding.labels
-        is_shown = all(labels.get(name, values[0]) in values for name, values in view.query.filters.items())
-        if alert.state == "firing" and is_shown and view.query.start <= alert.evaluated_at < view.query.end:
-            marks.append((alert.evaluated_at, f"▲ {alert.rule} {describe(labels)}"))
+    for alert in AlertRecords(view.workspace.store).fired_during(view.query):
+        marks.append((alert.evaluated_at, f"▲ {alert.rule} {describe(alert.finding.labels)}"))
     return marks[:_MAX_MARKS]
 
 

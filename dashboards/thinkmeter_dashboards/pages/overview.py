@@ -2,7 +2,7 @@
 
 from dash import html
 
-from thinkmeter_analysis.overview.highlights import highlights
+from thinkmeter_analysis.overview.highlights import highlights, nothing_found
 from thinkmeter_dashboards.charts import time_chart
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.view import View
@@ -55,4 +55,5 @@ def _attention(view: View, latency: list[Row]) -> Node:
     items = [
         html.Li([f"{one.sentence} ", html.A(one.link_text, href=view.link(one.page, one.parameters))]) for one in found
     ]
-    return card("Worth a look", html.Ul(items or [html.Li("Nothing stands out in this range.")], className="sentences"))
+    items = items or [html.Li(nothing_found(view.workspace, view.query))]
+    return card("Worth a look", html.Ul(items, className="sentences"))

@@ -22,7 +22,7 @@ router = APIRouter(tags=["Alerts"])
 
 @router.get("/alerts", responses=answers(Overview))
 def alerts(service: CurrentService) -> Response:
-    """What is pending or firing, recent history, silences, and rules that fail."""
+    """What is pending or firing, recent history, silences, and rules that fail or cannot tell."""
     return as_json(service.evaluator.records.overview(datetime.now(UTC)))
 
 

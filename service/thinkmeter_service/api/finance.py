@@ -11,7 +11,9 @@ from fastapi import Query as Parameter
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_analysis.finance import forecast, statements
+from thinkmeter_analysis.finance import statements
+from thinkmeter_analysis.finance.budgets import BudgetOutlook
+from thinkmeter_analysis.finance.budgets import budgets as budget_outlooks
 from thinkmeter_analysis.finance.price_lists import store_price_list
 from thinkmeter_analysis.finance.repricing import Reprice
 from thinkmeter_analysis.finance.statement_forms import Cells, StatementDocument, statement_document, statement_sheet
@@ -52,11 +54,11 @@ def explain_change(parameters: QueryParameters, before_from: str = "", before_to
     return parameters.reply(waterfall(workspace, before, after))
 
 
-@router.get("/budgets", responses=answers(Rows[forecast.BudgetOutlook]))
+@router.get("/budgets", responses=answers(Rows[BudgetOutlook]))
 def budgets(service: CurrentService) -> Response:
     """This month's burn and forecast for each budget."""
     service.reader.exact()
-    return as_json(Rows(forecast.budgets(service.workspace, datetime.now(UTC))))
+    return as_json(Rows(budget_outlooks(service.workspace, datetime.now(UTC))))
 
 
 @router.get("/statements/{month}", responses=answers(StatementDocument))

@@ -1,8 +1,8 @@
-"""Commands for alert rules."""
+"""Commands for alert rules and budgets."""
 
 import json
 import logging
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -35,8 +35,6 @@ def check(
 ) -> None:
     """Validate the rules in a config file and test their destinations. It needs no running service."""
     from thinkmeter_analysis.alerts.destinations import all_destinations
-    from thinkmeter_analysis.alerts.findings import Finding
-    from thinkmeter_analysis.alerts.states import Alert
 
     # Apprise's own log lines can quote a URL.
     logging.disable()
@@ -48,9 +46,7 @@ def check(
     except Invalid as error:
         fail(str(error))
     typer.echo(f"{len(alerting.all_rules)} rules are valid, with {len(destinations)} destinations")
-    finding = Finding({}, 0, 0, 0, "This is a test from thinkmeter alerts check.", now)
-    test = Alert("test", "thinkmeter-test", "info", "firing", finding, now, now, now)
-    failed = [one.name for one in destinations if send and not one.send([test], now, timedelta(minutes=1))]
+    failed = [one.name for one in destinations if send and not one.send_test(now)]
     if failed:
         fail(f"The test message did not reach the {', the '.join(failed)}")
     if send and destinations:
@@ -78,6 +74,13 @@ def backtest(
     if output is not Output.json:
         rows = [row | {"labels": ", ".join(f"{name}={value}" for name, value in row["labels"].items())} for row in rows]
     show(rows, ["rule", "labels", "fired_at", "resolved_at", "summary"], output, "Alerts")
+
+
+@app.command()
+def budgets(output: Format = Output.table, endpoint: Endpoint = ENDPOINT) -> None:
+    """This month's spend and forecast against each budget."""
+    columns = ["budget", "monthly_usd", "spent_usd", "used", "forecast_usd", "status", "note"]
+    show(Client(endpoint).get("budgets", {})["rows"], columns, output, "Budgets")
 
 
 def _definition(rule: "Rule") -> str:

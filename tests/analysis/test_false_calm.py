@@ -1,0 +1,200 @@
+"""Failures and unknown costs must not look like health: in default rules, on the overview and in budgets."""
+
+import json
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.analysis.test_alerts import at, calls, tick
+from tests.support.spans import NOON, TEST_PRICES, call, pick, task
+from thinkmeter_analysis.alerts.failing import Tally, Verdict, judge
+from thinkmeter_analysis.finance.budgets import budgets
+from thinkmeter_analysis.known_names import suggestion
+from thinkmeter_analysis.overview.highlights import highlights, nothing_found
+from thinkmeter_schema.query.query import Query
+
+NO_USAGE = {"input_tokens": None, "output_tokens": None}
+ERROR = {"error_type": "500", "failed": True, "finish_word": None} | NO_USAGE
+TIMEOUT = ERROR | {"error_type": "ReadTimeout"}
+DOLLAR = {"input_tokens": 0, "output_tokens": 100_000}
+UNPRICED = {"request_model": "nameless-9"}
+DAY = 24 * 60
+
+
+def firing(service, minutes, *rules):
+    tick(service, minutes)
+    return {
+        (alert["rule"], *alert["finding"]["labels"].values()): alert["finding"]["summary"]
+        for alert in service.get("alerts")["alerts"]
+        if alert["rule"] in rules
+    }
+
+
+@pytest.mark.parametrize(
+    ("windows", "verdict"),
+    [
+        ([(199, 200), (199, 200)], Verdict.FAILING),
+        ([(1, 1), (6, 7)], Verdict.FAILING),
+        ([(0, 0), (5, 5)], Verdict.FAILED_EARLIER),
+        ([(4, 4), (4, 4)], Verdict.HEALTHY),
+        ([(2, 3), (6, 400)], Verdict.HEALTHY),
+        ([(0, 10), (199, 210)], Verdict.HEALTHY),
+        ([(0, 0), (199, 210)], Verdict.FAILED_EARLIER),
+        ([(130, 1000)], Verdict.FAILING),
+        ([(6, 50), (6, 50)], Verdict.UNSURE),
+    ],
+)
+def test_the_shortest_window_that_can_tell_decides(windows, verdict):
+    assert judge([Tally(*window) for window in windows], 0.1, 5)[0] is verdict
+
+
+def test_each_kind_of_outage_fires_one_default_alert_and_resolves(service):
+    def of(model, count, minutes=0, **given):
+        return calls(count, minutes, request_model=model, **given)
+
+    failed_tasks = [task(f"t{number}", "summary", at=NOON - 9, outcome="failure") for number in range(8)]
+    service.send(
+        *of("house-model", 400),
+        *of("house-model", 9, task_type="search", task_id="s", **ERROR),
+        *of("down", 199, task_type="chat", task_id="c", **ERROR),
+        *of("down", 1),
+        *of("mixed", 246),
+        *of("mixed", 27, **ERROR),
+        *of("mixed", 27, **TIMEOUT),
+        *(one for hours in range(6) for one in of("rare", 1, -180 * hours, **ERROR)),
+        *failed_tasks,
+    )
+    rules = ("calls-failing", "tasks-failing")
+    outages = {
+        ("calls-failing", "openai", "down"): "199 of 200 calls (99.5%) failed in the last 15 min.",
+        ("calls-failing", "openai", "mixed"): "54 of 300 calls (18.0%) failed in the last 15 min.",
+        ("calls-failing", "openai", "rare"): "6 of 6 calls (100.0%) failed in the last 1 d.",
+        ("calls-failing", "search"): "9 of 9 calls (100.0%) failed in the last 15 min.",
+        ("tasks-failing", "summary"): "8 of 8 tasks (100.0%) failed in the last 30 min.",
+    }
+    assert firing(service, 1, *rules) == outages
+    # Callers that give up are no recovery.
+    assert firing(service, 20, *rules).keys() == outages.keys()
+    service.send(*of("down", 10, 30))
+    for minutes in (31, 60):
+        assert firing(service, minutes, *rules).keys() == outages.keys() - {("calls-failing", "openai", "down")}
+    episodes = service.get("alerts/backtest", rule="calls-failing", to=at(90).isoformat())["rows"]
+    (down,) = [row for row in episodes if row["labels"].get("model") == "down"]
+    assert pick(down, "fired_at", "resolved_at") == ("2026-11-10T12:05:00Z", "2026-11-10T12:35:00Z")
+
+
+def test_the_overview_names_what_is_wrong_or_says_that_it_cannot_tell(service):
+    cut_off = {"finish_word": ["length"], "input_tokens": 0, "output_tokens": 0, "has_output": True}
+    service.send(
+        *(one for day in range(20) for one in calls(10, -day * DAY, team="one day")),
+        *calls(12, -3 * DAY, team="one day", **ERROR),
+        *calls(8, team="no policy", **cut_off),
+        *calls(40, team="no usage", **NO_USAGE),
+        *calls(40, team="embeds", operation="embeddings", effort=None, task_type="index", task_id="i"),
+        *calls(3, team="few", **ERROR),
+        *(task(f"t{number}", team="tasks", outcome="failure" if number else "success") for number in range(8)),
+    )
+    service.workspace.reader.exact()
+
+    def said(team):
+        query = Query().where({"team": team})
+        found = [one.sentence for one in highlights(service.workspace, query, [])]
+        return found or nothing_found(service.workspace, query)
+
+    assert said("one day") == ["12 of 22 calls (54.5%) failed for provider openai, model house-model on 2026-11-07."]
+    assert said("no policy") == ["Traffic with no policy cuts off 100.0% of its answers."]
+    assert said("no usage") == ["Spend leaves out 40 calls with unknown usage."]
+    assert said("tasks") == ["7 of 8 tasks (87.5%) failed for task type review."]
+    assert said("embeds") == "Nothing stands out in this range."
+    assert said("few") == "This range has only 3 calls, of which 3 failed. That is too few to judge."
+    assert said("nobody") == "There are no calls in this range."
+
+
+def test_a_rule_on_cost_neither_passes_nor_resolves_on_an_unknown_cost(serve):
+    rules = [
+        {"name": "dear", "metric": "cost_usd", "group_by": ["tenant"], "above": 2},
+        {"name": "cheap", "metric": "cost_usd", "where": {"tenant": "b"}, "below": 5},
+        {"name": "typo", "metric": "calls", "where": {"tenant": "A"}, "above": 0},
+    ]
+    service = serve(prices=TEST_PRICES, alerting={"rules": rules})
+    service.send(*calls(3, tenant="a", **DOLLAR), *calls(1, tenant="b", **DOLLAR), *calls(2, tenant="b", **UNPRICED))
+    service.send(*calls(10, 20, tenant="a", **NO_USAGE), *calls(1, 40, tenant="a", **DOLLAR))
+    assert firing(service, 1, "dear", "cheap").keys() == {("dear", "a")}
+    assert {pick(doubt, "rule", "summary") for doubt in service.get("alerts")["undecided_rules"]} == {
+        ("dear", "Spend leaves out 2 calls with no price."),
+        ("cheap", "Spend leaves out 2 calls with no price."),
+        ("typo", 'No call of the last week matches its where. Did you mean tenant "a"?'),
+    }
+    assert firing(service, 21, "dear", "unknown-usage").keys() == {
+        ("dear", "a"),
+        ("unknown-usage", "openai", "house-model"),
+    }
+    assert firing(service, 41, "dear") == {}
+
+
+def test_a_budget_is_on_track_only_if_its_cost_is_known(serve):
+    teams = ("fine", "over", "unpriced", "partly", "no usage", "lost price", "new", "FINE")
+    rule = {"name": "ahead", "kind": "budget", "forecast": True, "where": {"team": "fine"}, "above": 0.5}
+    limits = [{"team": team, "monthly_usd": 50} for team in teams]
+    service = serve(prices=TEST_PRICES, budgets=limits, alerting={"rules": [rule]})
+
+    def daily(team, days=range(20), **given):
+        return [one for day in days for one in calls(1, -day * DAY, team=team, **DOLLAR | given)]
+
+    service.send(
+        *daily("fine"),
+        *calls(200, team="fine", input_tokens=0, output_tokens=0),
+        *calls(1, team="fine", **TIMEOUT),
+        *calls(1, team="over", input_tokens=0, output_tokens=41_900_000),
+        *calls(1, team="over", **UNPRICED),
+        *daily("unpriced", **UNPRICED),
+        *daily("partly"),
+        *calls(1, team="partly", **UNPRICED),
+        *daily("no usage", **NO_USAGE),
+        *daily("lost price", range(8, 20)),
+        *daily("lost price", range(8), **UNPRICED),
+        *calls(1, team="new", **DOLLAR),
+    )
+    service.workspace.reader.exact()
+    rows = budgets(service.workspace, datetime(2026, 11, 11, tzinfo=UTC))
+    assert [(row.spent_usd, row.used, row.forecast_usd, row.status, row.note) for row in rows] == [
+        (10, 0.2, 30, "on track", "Spend leaves out 1 call with unknown usage."),
+        (419, 8.38, None, "over", "Spend leaves out 1 call with no price."),
+        (None, None, None, "cost unknown", "Spend leaves out 10 calls with no price."),
+        (10, 0.2, 30, "cost unknown", "Spend leaves out 1 call with no price."),
+        (None, None, None, "cost unknown", "Spend leaves out 10 calls with unknown usage."),
+        (2, 0.04, None, "cost unknown", "Spend leaves out 8 calls with no price."),
+        (1, 0.02, None, "too early to tell", ""),
+        (0, 0, None, "no matching calls", 'No call since 2026-11-01 matches it. Did you mean team "fine"?'),
+    ]
+    both = {("budget-exceeded", "over"), ("ahead", "fine")}
+    assert firing(service, 1, "budget-exceeded", "ahead").keys() == both
+    service.send(*daily("fine", range(-22, 0), **UNPRICED), *calls(1, 22 * DAY, team="over", **UNPRICED))
+    assert firing(service, 10 * DAY, "budget-exceeded", "ahead").keys() == both
+    assert firing(service, 22 * DAY + 1, "budget-exceeded", "ahead") == {}
+
+
+def test_the_command_shows_the_budgets_of_the_api(serve):
+    service = serve(budgets=[{"monthly_usd": 5}])
+    service.send(call(at=time.time() - 1, **UNPRICED))
+    (row,) = json.loads(service.command("budgets", "--format", "json").stdout)
+    assert pick(row, "budget", "spent_usd", "status") == ("all spend", None, "cost unknown")
+
+
+def test_known_names_are_offered():
+    assert suggestion("team", "legl", ["support", "Legal"]) == 'Did you mean team "Legal"?'
+    assert suggestion("team", "hr", ["support", "legal"]) == "The known names for team are support, legal."
+    assert suggestion("task_type", "chat", []) == "No call names any task type."
+    assert suggestion("team", "legal", ["legal"]) == ""
+
+
+def test_a_percentile_is_the_nearest_rank(service):
+    service.send(*(call(seconds=seconds, team="two") for seconds in (1, 60)))
+    service.send(*(call(seconds=seconds, team="twenty") for seconds in range(1, 21)))
+    for period in ({}, {"from": at(-1).isoformat(), "to": (at(0) + timedelta(hours=1)).isoformat()}):
+        rows = service.rows("p50_latency_ms,p95_latency_ms,p99_latency_ms", group_by="team", **period)
+        assert [list(row.values())[1:] for row in rows] == [
+            pytest.approx([10_000, 19_000, 20_000], rel=0.01),
+            pytest.approx([1000, 60_000, 60_000], rel=0.01),
+        ]
