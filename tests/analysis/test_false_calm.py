@@ -79,6 +79,10 @@ def test_each_kind_of_outage_fires_one_default_alert_and_resolves(service):
     service.send(*of("down", 10, 30))
     for minutes in (31, 60):
         assert firing(service, minutes, *rules).keys() == outages.keys() - {("calls-failing", "openai", "down")}
+    said = highlights(service.workspace, Query(start=at(1), end=at(2)).where({"model": "down"}), [])
+    assert said[-1].sentence == (
+        "1 alert fired in this range and resolved. The latest was calls-failing for provider openai, model down."
+    )
     episodes = service.get("alerts/backtest", rule="calls-failing", to=at(90).isoformat())["rows"]
     (down,) = [row for row in episodes if row["labels"].get("model") == "down"]
     assert pick(down, "fired_at", "resolved_at") == ("2026-11-10T12:05:00Z", "2026-11-10T12:35:00Z")
@@ -124,7 +128,7 @@ def test_a_rule_on_cost_neither_passes_nor_resolves_on_an_unknown_cost(serve):
     assert {pick(doubt, "rule", "summary") for doubt in service.get("alerts")["undecided_rules"]} == {
         ("dear", "Spend leaves out 2 calls with no price."),
         ("cheap", "Spend leaves out 2 calls with no price."),
-        ("typo", 'No call of the last week matches its where. Did you mean tenant "a"?'),
+        ("typo", 'No call of the last week matches this rule. Did you mean tenant "a"?'),
     }
     assert firing(service, 21, "dear", "unknown-usage").keys() == {
         ("dear", "a"),
@@ -166,7 +170,7 @@ def test_a_budget_is_on_track_only_if_its_cost_is_known(serve):
         (None, None, None, "cost unknown", "Spend leaves out 10 calls with unknown usage."),
         (2, 0.04, None, "cost unknown", "Spend leaves out 8 calls with no price."),
         (1, 0.02, None, "too early to tell", ""),
-        (0, 0, None, "no matching calls", 'No call since 2026-11-01 matches it. Did you mean team "fine"?'),
+        (0, 0, None, "no matching calls", 'No call since 2026-11-01 matches this budget. Did you mean team "fine"?'),
     ]
     both = {("budget-exceeded", "over"), ("ahead", "fine")}
     assert firing(service, 1, "budget-exceeded", "ahead").keys() == both

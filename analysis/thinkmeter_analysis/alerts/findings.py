@@ -212,7 +212,7 @@ def why_nothing_matches(rule: Rule, answers: Answers, now: datetime) -> str:
         return ""
     if rule.kind == "budget":
         is_matched = any(rule.covers(budget.scope) for budget in answers.workspace.settings.budgets)
-        return "" if is_matched else "No budget matches its where."
+        return "" if is_matched else "No budget matches this rule."
     recent = rule.query().ask("calls").between(now - rule.window, now)
     week = _whole_days(recent, answers, now, 7)
     if any(answers.rows(query)[0]["calls"] for query in (recent, week)):
@@ -221,7 +221,7 @@ def why_nothing_matches(rule: Rule, answers: Answers, now: datetime) -> str:
     for dimension, names in week.filters.items():
         known = known_names(answers.workspace, week, dimension)
         hints += [suggestion(dimension, name, known) for name in names]
-    return " ".join(filter(None, ["No call of the last week matches its where.", *dict.fromkeys(hints)]))
+    return " ".join(filter(None, ["No call of the last week matches this rule.", *dict.fromkeys(hints)]))
 
 
 def main_contributor(rule: Rule, finding: Finding, answers: Answers, now: datetime) -> Labels:

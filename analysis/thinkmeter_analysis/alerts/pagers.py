@@ -5,9 +5,8 @@ from urllib.parse import quote
 
 import requests
 
-from thinkmeter_analysis.alerts.states import Alert
+from thinkmeter_analysis.alerts.states import SEVERITIES, Alert
 
-SEVERITIES = ("critical", "error", "warning", "info")
 OPSGENIE_SCHEMES = ("opsgenie", "jira")
 """Jira Service Management has the API of Opsgenie."""
 
@@ -46,16 +45,11 @@ def is_pager(options: dict[str, Any]) -> bool:
     return options["schema"] in _PAGERS
 
 
-def _severity(alert: Alert) -> str:
-    """A word that we do not know, such as "page", must still wake someone."""
-    return given if (given := alert.severity.lower()) in SEVERITIES else "critical"
-
-
 def message_type(alert: Alert) -> str:
     """Apprise's word, from which the services without a severity option take theirs."""
     if alert.state == "resolved":
         return "success"
-    return "failure" if _severity(alert) in ("critical", "error") else _severity(alert)
+    return "failure" if alert.known_severity in ("critical", "error") else alert.known_severity
 
 
 def incident_options(options: dict[str, Any], alert: Alert) -> dict[str, Any]:
@@ -69,7 +63,7 @@ def incident_options(options: dict[str, Any], alert: Alert) -> dict[str, Any]:
         "overflow": "upstream",
     }
     if pager.severity_option and not options.get(pager.severity_option):
-        chosen[pager.severity_option] = pager.severities[SEVERITIES.index(_severity(alert))]
+        chosen[pager.severity_option] = pager.severities[SEVERITIES.index(alert.known_severity)]
     if scheme == "pagerduty":
         # It refuses a summary of over 1,024 characters, and cutting one can cost it its link.
         return options | chosen | {"overflow": "truncate", "click": options.get("click") or alert.link}

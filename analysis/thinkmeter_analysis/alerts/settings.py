@@ -121,7 +121,8 @@ DEFAULT_RULES = (
         baseline="last_week",
         above=3,
         window="30m",
-        min_calls=30,
+        # With fewer, two slow calls would be the p95.
+        min_calls=40,
     ),
     _default("answers-cut-off", "incomplete_rate", "policy policy_version", above=0.2, window="1h", min_calls=20),
     _default(

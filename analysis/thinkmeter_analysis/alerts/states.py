@@ -12,6 +12,7 @@ from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecide
 from thinkmeter_analysis.alerts.settings import Rule
 
 MAX_ALERTS_PER_RULE = 500
+SEVERITIES = ("critical", "error", "warning", "info")
 # After a longer outage we cannot say that a pending alert stayed true.
 _PENDING_SURVIVES = timedelta(hours=1)
 
@@ -30,6 +31,11 @@ class Alert(msgspec.Struct):
     link: str = ""
     notified: list[str] = []
     """The destinations that were told that it fires, and so must be told when it resolves."""
+
+    @property
+    def known_severity(self) -> str:
+        """One of SEVERITIES. Another word, such as "page", must still wake someone."""
+        return given if (given := self.severity.lower()) in SEVERITIES else "critical"
 
 
 def alert_key(rule_name: str, labels: Labels) -> str:

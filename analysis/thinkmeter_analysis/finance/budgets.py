@@ -66,7 +66,7 @@ def _days_of_each(workspace: Workspace, history: Query, configured: Sequence[Bud
 
 def _why_no_calls(budget: Budget, since: date, names_of: Callable[[str], list[str]]) -> str:
     hints = [suggestion(dimension, name, names_of(dimension)) for dimension, name in budget.scope.items()]
-    return " ".join(filter(None, [f"No call since {since} matches it.", *hints]))
+    return " ".join(filter(None, [f"No call since {since} matches this budget.", *hints]))
 
 
 def _state(outlook: Outlook, monthly_usd: Decimal) -> BudgetState:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from thinkmeter_analysis.alerts.failing import CALLS, TASKS, Subject
 from thinkmeter_analysis.alerts.records import AlertRecords
 from thinkmeter_analysis.alerts.results import describe
+from thinkmeter_analysis.alerts.states import SEVERITIES, Alert
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
 from thinkmeter_analysis.overview.failures import LEAST_FAILURES, worst_failure
 from thinkmeter_analysis.words import counted, dollars, figure, named
@@ -61,8 +62,9 @@ def highlights(workspace: Workspace, query: Query, latency_by_day: list[Row]) ->
         *_runaway(workspace, query),
         *_slow_day(latency_by_day),
         *_cost_gaps(workspace, query),
+        *_fired(workspace, query),
     )
-    return list(found[:MOST]) or list(_fired(workspace, query))
+    return list(found[:MOST])
 
 
 def nothing_found(workspace: Workspace, query: Query) -> str:
@@ -76,19 +78,24 @@ def nothing_found(workspace: Workspace, query: Query) -> str:
     return f"This range has only {counted(total['calls'], 'call')}{failed}. That is too few to judge."
 
 
+def _name(alert: Alert) -> str:
+    return f"{alert.rule} for {describe(alert.finding.labels) or 'all calls'}"
+
+
 def _firing(workspace: Workspace) -> Iterator[Highlight]:
     firing = [alert for alert in AlertRecords(workspace.store).active.all().values() if alert.state == "firing"]
     if firing:
-        example = f"{firing[0].rule} for {describe(firing[0].finding.labels) or 'all calls'}"
+        example = _name(min(firing, key=lambda alert: SEVERITIES.index(alert.known_severity)))
         verb = "is firing:" if len(firing) == 1 else "are firing, among them"
         yield Highlight(f"{counted(len(firing), 'alert')} {verb} {example}.", "See alerts", "alerts", {})
 
 
 def _fired(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     """An outage of an hour is lost in the figures of its day."""
-    if fired := AlertRecords(workspace.store).fired_during(query):
-        latest = f"{fired[0].rule} for {describe(fired[0].finding.labels) or 'all calls'}"
-        sentence = f"{counted(len(fired), 'alert')} fired in this range. The latest was {latest}."
+    records = AlertRecords(workspace.store)
+    active = records.active.all()
+    if fired := [alert for alert in records.fired_during(query) if alert.key not in active]:
+        sentence = f"{counted(len(fired), 'alert')} fired in this range and resolved. The latest was {_name(fired[0])}."
         yield Highlight(sentence, "See alerts", "alerts", {})
 
 
