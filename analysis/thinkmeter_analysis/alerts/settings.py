@@ -38,7 +38,7 @@ class Rule(Section):
     kind: Literal[
         "threshold", "baseline", "latency_objective", "failing_calls", "failing_tasks", "budget", "silent", "stalled"
     ] = "threshold"
-    """What the rule does."""
+    """`threshold`, `baseline`, `latency_objective`, `failing_calls`, `failing_tasks`, `budget` or `silent`."""
     metric: str | None = None
     """Any metric, for `threshold` and `baseline`."""
     group_by: list[str] = []
@@ -46,8 +46,7 @@ class Rule(Section):
     where: dict[str, Values] = {}
     """Filters: a value, or a list of values, for each dimension."""
     above: float | None = None
-    """Fires above this: a value, for `baseline` a multiple of it, for `budget` a share of it (default 1), and for
-    `failing_calls` and `failing_tasks` the share that fail."""
+    """Fires above this: a value, a multiple of a `baseline`, a share of a `budget` (default 1), or a share failing."""
     below: float | None = None
     """Fires below this."""
     window: Duration = Field(timedelta(minutes=10), gt=timedelta())
@@ -67,8 +66,7 @@ class Rule(Section):
     forecast: bool = False
     """For `budget`: judge the month-end forecast instead of what is spent."""
     severity: str = "warning"
-    """`critical`, `error`, `warning` or `info`. Alertmanager gets any word as a label; other services take any other
-    word as `critical`."""
+    """`critical`, `error`, `warning` or `info`. Another word is `critical`, except as a label for Alertmanager."""
     notify: list[str] | None = Field(None, repr=False)
     """Apprise URLs, in which `${NAME}` is an environment variable. Default: those of `[alerting]`."""
 
