@@ -19,7 +19,8 @@ from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.pricing import PricedBy, priceable_calls, rate_groups
 from thinkmeter_schema.rows import MAX_COST_PICO, Call, cost_of, set_cost
 from thinkmeter_schema.store.facts import add_spans
-from thinkmeter_schema.store.records import Records, audit, time_key
+from thinkmeter_schema.store.lock import locked
+from thinkmeter_schema.store.records import Records, audit, audit_changes, commit, time_key
 from thinkmeter_schema.times import midnight
 
 
@@ -125,15 +126,17 @@ class Repricing:
         return reprice
 
     def apply(self, reprice_id: str, by: str) -> Reprice:
-        reprice = self.get(reprice_id)
-        if reprice.state != "previewed":
-            raise Invalid(f"This reprice is {reprice.state}; only a previewed one can be applied")
-        if reprice.prices_version != self._prices_version():
-            raise Invalid("Prices have changed since this preview. Start a new reprice")
-        reprice.state, reprice.days_done, reprice.by = "applying", 0, by
-        period = {"from": reprice.start, "to": reprice.end}
-        audit(self._workspace.store, by, "reprice", id=reprice.id, **period, differences=reprice.differences)
-        self._records.put(reprice.id, reprice)
+        store = self._workspace.store
+        with locked(store, "apply reprice"):
+            reprice = self.get(reprice_id)
+            if reprice.state != "previewed":
+                raise Invalid(f"This reprice is {reprice.state}; only a previewed one can be applied")
+            if reprice.prices_version != self._prices_version():
+                raise Invalid("Prices have changed since this preview. Start a new reprice")
+            reprice.state, reprice.days_done, reprice.by = "applying", 0, by
+            period = {"from": reprice.start, "to": reprice.end}
+            entry = audit_changes(store, by, "reprice", id=reprice.id, **period, differences=reprice.differences)
+            commit(store, self._records.changes({reprice.id: reprice}) + entry)
         return reprice
 
     def advance(self, stopping: threading.Event | None = None) -> None:
