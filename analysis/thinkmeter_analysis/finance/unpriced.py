@@ -1,18 +1,28 @@
 """The models that have no price, with the config lines that would give them one."""
 
-import json
+from collections import defaultdict
+from collections.abc import Set
 from dataclasses import dataclass
 
+from thinkmeter.operations import INPUT_ONLY_OPERATIONS, TEXT_OPERATIONS
+from thinkmeter.pricing.choice import NO_PROVIDER
+from thinkmeter.units import MEASURES, UNITS
 from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.answers import Key, totals
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.unpriced import units_without_tokens
 
-_UNIT_RATES: dict[str | None, str] = {
-    "image_generation": 'images_kcount = ""   # USD per thousand images',
-    "image_edit": 'images_kcount = ""   # USD per thousand images',
-    "transcription": 'audio_hours = ""   # USD per hour',
-    "speech": 'input_mchars = ""   # USD per million characters',
-    "ocr": 'input_document_kpages = ""   # USD per thousand pages',
-    "rerank": 'rerank_searches_kcount = ""   # USD per thousand searches',
+_PRICED_PER = {
+    "input_mtok": "million input tokens",
+    "output_mtok": "million output tokens",
+    "images_kcount": "thousand images",
+    "input_images_kcount": "thousand images of input",
+    "audio_hours": "hour",
+    "input_mchars": "million characters",
+    "input_document_kpages": "thousand pages",
+    "input_annotated_document_kpages": "thousand annotated pages",
+    "rerank_searches_kcount": "thousand searches",
+    "requests_kcount": "thousand calls",
 }
 
 
@@ -22,38 +32,67 @@ class UnpricedModel:
     model: str | None
     unpriced_calls: int
     config: str
-    """Lines for `thinkmeter.toml`."""
+    """Lines for `thinkmeter.toml`. Each "" in them is to be filled in."""
 
 
 def toml_text(value: str) -> str:
-    """A JSON string is a valid TOML string."""
-    return json.dumps(value, ensure_ascii=False)
+    """What cannot be seen is escaped: TOML forbids some of it, and copying from a page may change the rest."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(letter if letter.isprintable() else f"\\U{ord(letter):08X}" for letter in escaped) + '"'
 
 
 def unpriced_models(workspace: Workspace, query: Query) -> list[UnpricedModel]:
     rows = [
         row for row in workspace.rows(query.ask("unpriced_calls", by=("provider", "model"))) if row["unpriced_calls"]
     ]
-    without_tokens = _operations_without_tokens(workspace, query) if rows else {}
+    price_keys = _price_keys(workspace, query) if rows else {}
     models = []
     for row in rows:
-        provider, model = row["provider"], row["model"]
-        lines = _lines(provider or "", model, without_tokens.get(model))
-        models.append(UnpricedModel(provider, model, row["unpriced_calls"], lines))
+        provider, model = row["provider"] or NO_PROVIDER, row["model"] or ""
+        behind = workspace.prices.model_behind(provider, model)
+        if not model:
+            lines = "# These calls name no model. Send gen_ai.request.model with them.\n"
+        elif behind is None and (provider == "azure.ai.openai" or model.lower().startswith("arn:")):
+            lines = _alias_lines(provider, model)
+        else:
+            # A call with an alias is priced by the model behind it, and never by its own name.
+            lines = _price_lines(provider, behind or model, price_keys.get((row["provider"], row["model"]), set()))
+        models.append(UnpricedModel(row["provider"], row["model"], row["unpriced_calls"], lines))
     return sorted(models, key=lambda model: -model.unpriced_calls)
 
 
-def _operations_without_tokens(workspace: Workspace, query: Query) -> dict[str | None, str]:
-    """By model. Without the query's filters, so that the daily totals can answer."""
-    everyone = Query(start=query.start, end=query.end, with_replay=True)
-    rows = workspace.rows(everyone.ask("input_tokens", by=("model", "operation")))
-    return {row["model"]: row["operation"] for row in rows if row["input_tokens"] is None}
+def _price_keys(workspace: Workspace, query: Query) -> dict[Key, set[str]]:
+    """By provider and model, the rates that its unpriced calls need. Without filters, so daily totals can answer."""
+    by = ("provider", "model", "operation", "cost_source")
+    everyone = Query(group_by=by, start=query.start, end=query.end, time=query.time, with_replay=True)
+    groups = totals(workspace.reader, everyone, "calls", ("unpriced", "with_input", "with_output"))
+    keys: dict[Key, set[str]] = defaultdict(set)
+    may_lack_tokens = False
+    for (provider, model, operation, _), sums in groups.items():
+        with_tokens = max(sums["with_input"], sums["with_output"])
+        may_lack_tokens |= sums["unpriced"] > with_tokens
+        if sums["unpriced"] and with_tokens:
+            has_output = operation not in INPUT_ONLY_OPERATIONS
+            keys[provider, model] |= {"input_mtok", "output_mtok"} if has_output else {"input_mtok"}
+    for found in units_without_tokens(workspace.reader, everyone) if may_lack_tokens else ():
+        needed = {UNITS[name].price_key for name in MEASURES.intersection(found.units)}
+        if not needed and found.operation not in TEXT_OPERATIONS:
+            needed = {"requests_kcount"}
+        keys[found.provider or None, found.model or None] |= needed
+    return keys
 
 
-def _lines(provider: str, model: str | None, operation: str | None) -> str:
-    if model is None:
-        return "# These calls name no model. Send gen_ai.request.model with them."
-    if provider == "azure.ai.openai" or model.startswith("arn:"):
-        return f'[[aliases]]\nname = {toml_text(model)}\nmodel = ""  # the model behind this name'
-    rates = _UNIT_RATES.get(operation, 'input_mtok = ""   # USD per million tokens\noutput_mtok = ""')
-    return f"[[prices]]\nprovider = {toml_text(provider)}\nmodel = {toml_text(model)}\n{rates}"
+def _alias_lines(provider: str, name: str) -> str:
+    return (
+        f"[[aliases]]\nprovider = {toml_text(provider)}\nname = {toml_text(name)}\n"
+        'model = ""   # the model behind this name, as the provider writes it\n'
+    )
+
+
+def _price_lines(provider: str, model: str, keys: Set[str]) -> str:
+    keys = keys or {"input_mtok", "output_mtok"}
+    lines = ["[[prices]]", f"provider = {toml_text(provider)}", f"model = {toml_text(model)}"]
+    lines += [f'{key} = ""   # USD per {unit}' for key, unit in _PRICED_PER.items() if key in keys]
+    if "input_mtok" in keys and "output_mtok" not in keys:
+        lines.append("output_mtok = 0")
+    return "\n".join(lines) + "\n"

@@ -64,6 +64,7 @@ class PriceBook:
     ) -> None:
         chooser = CardChooser(prices, aliases, zone, price_list or PriceList())
         self.cards = lru_cache(maxsize=65_536)(chooser.cards)
+        self.model_behind = chooser.model_behind
         self._first_period_like = lru_cache(maxsize=131_072)(chooser.first_period_like)
 
     def cost(self, call: Priceable, started_s: float, reported_usd: Decimal | None = None) -> Cost:

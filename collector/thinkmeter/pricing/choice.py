@@ -9,10 +9,12 @@ from thinkmeter.pricing.cards import Card, changed, estimated, with_surcharge
 from thinkmeter.pricing.contract import Alias, ContractPrice, merged
 from thinkmeter.pricing.price_list import PriceList
 from thinkmeter.pricing.regions import surcharge
-from thinkmeter.providers import plain_names
+from thinkmeter.providers import plain_names, provider_name
 
 # Time zones and the list's peak hours all change on a quarter hour, so a price holds for the whole of one.
 PERIOD_S = 900
+NO_PROVIDER = "unknown"
+"""What the config calls the provider of calls that name none."""
 _STANDARD_TIERS = frozenset({"", "default", "standard", "auto", "on_demand", "standard_only"})
 _MAKERS = {"azure.ai.openai": ("openai", "anthropic"), "aws.bedrock": ("anthropic",), "gcp.vertex_ai": ("gcp.gemini",)}
 
@@ -31,6 +33,11 @@ class _Model:
     """Another model answered, and we know only what this one, the requested one, costs."""
     when: datetime
     day: date
+
+
+def _as_configured(provider: str) -> str:
+    """What a call's provider becomes when it is written in the config."""
+    return provider_name(provider) or NO_PROVIDER
 
 
 class CardChooser:
@@ -60,12 +67,16 @@ class CardChooser:
         when = datetime.fromtimestamp(period * PERIOD_S, UTC)
         tier = "" if tier is None or tier in _STANDARD_TIERS else tier.removeprefix("on_demand_")
         for name in filter(None, (served, requested)):
-            alias = self._aliases.get((provider, name.lower())) or self._aliases.get((None, name.lower()))
+            alias = self.model_behind(provider, name)
             is_stand_in = bool(served) and name != served and alias is None
             model = _Model(provider, plain_names(alias or name), is_stand_in, when, when.astimezone(self._zone).date())
             if (cards := self._cards_of(model, tier, region or "")).charged:
                 return cards
         return Cards(None, None)
+
+    def model_behind(self, provider: str, name: str) -> str | None:
+        """None if no alias has this name."""
+        return self._aliases.get((_as_configured(provider), name.lower())) or self._aliases.get((None, name.lower()))
 
     def _cards_of(self, model: _Model, tier: str, region: str) -> Cards:
         contract = self._contract(model.provider, model)
@@ -106,6 +117,7 @@ class CardChooser:
 
     def _begun(self, provider: str, model: _Model) -> list[ContractPrice]:
         """The entries that apply. The last is the latest of those for the most exact name."""
+        provider = _as_configured(provider)
         begun = [price for price in self._prices if price.provider == provider and price.start <= model.day]
         return [price for name in (None, *reversed(model.names)) for price in begun if price.model == name]
 

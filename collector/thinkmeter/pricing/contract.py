@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from thinkmeter.files import Section
 from thinkmeter.pricing.cards import Card, changed, estimated
@@ -15,10 +15,22 @@ from thinkmeter.pricing.cost import PRICE_KEYS, Rates
 from thinkmeter.providers import provider_name
 from thinkmeter.units import UNITS
 
+
+def _filled_in(what: str) -> BeforeValidator:
+    """The lines that are offered for pasting have "" where the user must give a value."""
+
+    def check(value: object) -> object:
+        if value == "":
+            raise ValueError(f"fill in {what}")
+        return value
+
+    return BeforeValidator(check)
+
+
 Provider = Annotated[str, Field(pattern=r"\S"), AfterValidator(provider_name)]
-ModelName = Annotated[str, Field(min_length=1), AfterValidator(str.lower)]
+ModelName = Annotated[str, Field(min_length=1), _filled_in("the model's name"), AfterValidator(str.lower)]
 Word = Annotated[str, AfterValidator(str.lower)]
-Price = Annotated[Decimal, Field(ge=0, le=100_000)]
+Price = Annotated[Decimal, Field(ge=0, le=100_000), _filled_in("a number, such as 2.5")]
 _FEES = {"web_searches_kcount", "requests_kcount", *(unit.price_key for unit in UNITS.values() if unit.is_fee)}
 
 
@@ -42,7 +54,7 @@ class LongContext(TokenRates):
 
 class ContractPrice(TokenRates):
     provider: Provider
-    """The provider, such as `openai`, `azure`, `anthropic`, `gemini` or `bedrock`."""
+    """The provider, such as `openai`, `azure`, `anthropic`, `gemini` or `bedrock`. `unknown` for calls with none."""
     model: ModelName | None = None
     """The model, with or without its date. A discount may leave it out to cover the whole provider."""
     start: date = Field(date.min, alias="from")
