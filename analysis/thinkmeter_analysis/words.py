@@ -64,4 +64,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def named(value: object) -> str:
-    return "(none)" if value is None or value == "" else str(value)
+    """A name that is itself "(none)" gets quotes, so that it is not taken for a missing one."""
+    if value is None or value == "":
+        return "(none)"
+    return f'"{value}"' if str(value).strip('"') == "(none)" else str(value)

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from urllib.parse import parse_qsl, urlencode
 
+from thinkmeter_analysis.finance.periods import Periods, compare
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.dimensions import is_dimension, unknown
 from thinkmeter_schema.query.metrics import Row
@@ -89,20 +90,13 @@ class View:
         return midnight(first, self.zone), midnight(self.today + timedelta(1), self.zone)
 
     @cached_property
+    def periods(self) -> Periods:
+        is_rolling = self.range_name not in ("month", "last_month", "custom")
+        return compare(self.workspace, self.query, self.now, is_rolling=is_rolling)
+
+    @property
     def previous(self) -> Query:
-        """The period before, cut at the same point as this one if this one is still running."""
-        query = self.query
-        start, end = (moment.astimezone(self.zone) for moment in (query.start, query.end))
-        if self.range_name in ("month", "last_month"):
-            before = (start - timedelta(1)).replace(day=1)
-        else:
-            before = max(start - (end - start), EARLIEST.astimezone(self.zone))
-        elapsed = self.now.astimezone(self.zone) - start
-        until = min(start, before + max(elapsed, timedelta())) if self.now < query.end else start
-        if self.reader.has_expired(until):
-            # Only whole days are left of that time.
-            until = max(before, min(start, midnight((until + timedelta(hours=12)).date(), self.zone)))
-        return query.between(before.astimezone(UTC), until.astimezone(UTC))
+        return self.periods.before
 
     @cached_property
     def bucket(self) -> str:

@@ -8,15 +8,15 @@ from urllib.parse import urlencode
 from dash import dcc, html
 
 from thinkmeter.fields import Work
+from thinkmeter_analysis.finance.periods import UNCOSTED, left_out
 from thinkmeter_analysis.words import counted, figure
 from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_schema.query.answers import partial_metrics
-from thinkmeter_schema.query.metrics import METRICS, Row, Value
+from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.rows import identity_of
 
 Node = Any
-UNCOSTED = ("unpriced_calls", "unknown_usage_calls")
 
 
 def data(**values: str) -> dict[str, Any]:
@@ -62,14 +62,6 @@ def badge(text: str, tone: str = "") -> Node:
     return html.Span(text, className=f"badge {tone}")
 
 
-def change(now: Value, before: Value, unit: str) -> str:
-    if now is None or before is None or (not before and unit != "ratio"):
-        return "no earlier figure"
-    difference = float(now) - float(before)
-    size = f"{abs(difference) * 100:.1f} points" if unit == "ratio" else f"{abs(difference / float(before)):.0%}"
-    return "no change" if size in ("0.0 points", "0%") else f"{'▲' if difference > 0 else '▼'} {size}"
-
-
 def tile(label: str, value: str, detail: str = "", help: str | None = None) -> Node:
     return html.Div(
         [html.Dt(explained(label, help)), html.Dd(value), html.Dd(detail, className="detail")], className="tile"
@@ -83,8 +75,8 @@ def tile_row(*tiles: Node) -> Node:
 def tiles(view: View, *metrics: str) -> Node:
     """Each figure for the range, with its change from the period before, and what the costs leave out."""
     has_cost = any(METRICS[name].unit == "usd" for name in metrics)
-    asked = view.query.ask(*metrics, *(UNCOSTED if has_cost else ()))
-    now, before = view.workspace.total(view.query, *asked.metrics), view.workspace.total(view.previous, *metrics)
+    asked = view.query.ask(*metrics, *(("calls", *UNCOSTED) if has_cost else ()))
+    now, before = (view.workspace.total(query, *asked.metrics) for query in (view.query, view.previous))
     partial_now = partial_metrics(view.reader, asked)
     partial_before = partial_metrics(view.reader, view.previous.ask(*metrics))
     shown = []
@@ -95,22 +87,12 @@ def tiles(view: View, *metrics: str) -> Node:
         elif name in partial_before:
             detail = "earlier calls have expired"
         else:
-            detail = change(now[name], before[name], metric.unit)
+            detail = view.periods.change(name, before, now)
         shown.append(tile(metric.label, figure(name, now[name]), detail, metric.help))
-    about = note(_compared_with(view), *(uncosted(view, now) if has_cost else ()))
+    of_costs = [*uncosted(view, now), " ", left_out(view.periods.before_days, before)] if has_cost else []
+    about = note(view.periods.sentence, " ", *of_costs)
     # One tile's own line is enough when the others are whole.
     return html.Div([expiry_note(view) if set(metrics) <= set(partial_now) else None, tile_row(*shown), about])
-
-
-def _compared_with(view: View) -> str:
-    start, end = (moment.astimezone(view.zone).date() for moment in (view.previous.start, view.previous.end))
-    first = min(view.days_with_data, default=start)
-    words = "Changes are from the previous period"
-    if view.reader.has_expired(view.previous.end):
-        words += " in whole days"
-    if start < first <= end:
-        words += f", which has data only from {first}"
-    return f"{words}. "
 
 
 def uncosted(view: View, row: Row) -> list[Node]:

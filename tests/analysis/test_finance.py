@@ -91,7 +91,7 @@ def test_a_closed_month_is_frozen_and_late_calls_are_adjustments(books):
     assert pick(after, "lines", "total", "closed_by") == (before["lines"], before["total"], "local")
     assert [pick(row, "team", "calls", "exact_usd") for row in after["adjustments"]] == [("legal", 1, "1.002")]
     present = round(Decimal(books.total("cost_usd", month="2026-11")["cost_usd"]), 2)
-    assert total(csv_rows(download(books, "statements/2026-11?format=csv")), "amount_usd") == present
+    assert total(csv_rows(download(books, "statements/2026-11?format=csv&part=all")), "amount_usd") == present
     for month, cause in (("2026-11", "was closed"), ("2099-01", "not ended"), ("2026-13", "YYYY-MM")):
         assert cause in books.http.post(f"/api/v1/statements/{month}/close").json()["detail"]
 

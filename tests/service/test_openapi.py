@@ -98,6 +98,7 @@ def test_real_answers_fit_their_schemas(busy):
     imported, silence = check("post", "bills", content=bill), check("post", "silences", body={"duration": "1h"})
     check("post", "tasks/{id}/outcome", body={"score": 1, "note": "good"}, id="1")
     check("post", "tasks/{id}/outcome", status=409, body={"score": 1}, id="shared")
+    check("get", "statements/{month}/close", month="2026-11")
     check("post", "statements/{month}/close", month="2026-11")
     busy.send(call())
     reprice = check("post", "reprices", body={"from": "2026-11-01", "to": "2026-12-01"})

@@ -4,7 +4,10 @@ import json
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
+from thinkmeter_analysis.finance.daily_usage import usage_of
+from thinkmeter_analysis.finance.statements import Part, closings
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight, month_range
@@ -31,42 +34,41 @@ def _utc(moment: datetime) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
-def focus_rows(workspace: Workspace, month: str, query: Query) -> Iterator[dict[str, object]]:
+def focus_rows(workspace: Workspace, month: str, query: Query, part: Part) -> Iterator[dict[str, object]]:
     """BilledCost may not be null, so calls without a cost get no row: a 0 would say that they were free."""
-    zone = workspace.reader.zone
+    closing = closings(workspace.store).get(f"{month}/team")
+    zone = ZoneInfo(closing.timezone) if closing and part == "charges" else workspace.reader.zone
     start, end = month_range(month, zone)
-    by = ("day", "provider", "account", "model", "tier", "cost_source", "team", "environment")
-    for row in workspace.rows(
-        query.between(start, end).ask("cost_usd", "list_cost_usd", *_OWN_COLUMNS.values(), by=by)
-    ):
-        if row["cost_source"] is None:
-            continue
-        day, tokens = date.fromisoformat(row["day"]), (row["input_tokens"] or 0) + (row["output_tokens"] or 0)
-        provider, model = row["provider"] or "unknown", row["model"] or "unknown"
-        tags = {name: row[name] for name in ("team", "environment") if row[name]}
+    for usage in usage_of(workspace, month, query, part):
+        group, amounts = usage.group, usage.amounts
+        tokens = (amounts.input_tokens or 0) + (amounts.output_tokens or 0)
+        provider, model = group.provider or "unknown", group.model or "unknown"
+        tags = {name: value for name, value in (("team", group.team), ("environment", group.environment)) if value}
+        day = date.fromisoformat(group.day) if group.day else None
         yield {
-            **dict.fromkeys(("BilledCost", "ContractedCost", "EffectiveCost"), row["cost_usd"]),
+            **dict.fromkeys(("BilledCost", "ContractedCost", "EffectiveCost"), amounts.cost_usd),
             **dict.fromkeys(("InvoiceIssuerName", "ProviderName", "PublisherName"), provider),
-            "BillingAccountId": row["account"] or provider,
+            "BillingAccountId": group.account or provider,
             "BillingCurrency": "USD",
             "BillingPeriodStart": _utc(start),
             "BillingPeriodEnd": _utc(end),
             "ChargeCategory": "Usage",
+            "ChargeClass": "Correction" if part == "adjustments" else None,
             "ChargeDescription": f"Calls to {model}, as measured by Thinkmeter",
             "ChargeFrequency": "Usage-Based",
-            "ChargePeriodStart": _utc(midnight(day, zone)),
-            "ChargePeriodEnd": _utc(midnight(day + timedelta(1), zone)),
+            "ChargePeriodStart": _utc(midnight(day, zone) if day else start),
+            "ChargePeriodEnd": _utc(midnight(day + timedelta(1), zone) if day else end),
             # A model that is billed by the page or the second has no tokens.
-            "ConsumedQuantity": tokens or row["calls"],
+            "ConsumedQuantity": tokens or amounts.calls,
             "ConsumedUnit": "Tokens" if tokens else "Requests",
-            "ListCost": row["list_cost_usd"],
-            "PricingQuantity": Decimal(tokens).scaleb(-6) if tokens else row["calls"],
+            "ListCost": amounts.list_cost_usd,
+            "PricingQuantity": Decimal(tokens).scaleb(-6) if tokens else amounts.calls,
             "PricingUnit": "1000000 Tokens" if tokens else "Requests",
             "ServiceCategory": "AI and Machine Learning",
             "ServiceName": model,
             "ServiceSubcategory": "Generative AI",
             "Tags": json.dumps(tags, ensure_ascii=False) if tags else None,
-            "x_ServiceTier": row["tier"],
-            "x_CostSource": row["cost_source"],
-            **{column: row[metric] for column, metric in _OWN_COLUMNS.items()},
+            "x_ServiceTier": group.tier,
+            "x_CostSource": group.cost_source,
+            **{column: getattr(amounts, metric) for column, metric in _OWN_COLUMNS.items()},
         }

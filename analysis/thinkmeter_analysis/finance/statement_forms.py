@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import msgspec
 
 from thinkmeter.pricing import to_usd
-from thinkmeter_analysis.finance.statements import Charge, Exchange, Statement
+from thinkmeter_analysis.finance.closing import ClosingPreview
+from thinkmeter_analysis.finance.statements import Charge, Exchange, Part, Statement
 
 _ABOUT = (
     "calls, unpriced_calls, unknown_usage_calls, input_tokens, output_tokens and reasoning_tokens; and, as decimal "
@@ -34,6 +35,18 @@ class StatementDocument(msgspec.Struct):
     lines: list[Cells]
     adjustments: list[Cells]
     adjustments_usd: Decimal
+    total_with_adjustments: Cells
+    unattributed_name: str
+
+
+class ClosingDocument(msgspec.Struct):
+    month: str
+    total: Cells
+    pending_spans: int
+    set_aside_spans: int
+    summary: str
+    warnings: list[str]
+    digest: str
 
 
 def amount_key(currency: Exchange) -> str:
@@ -48,32 +61,55 @@ def statement_document(made: Statement) -> StatementDocument:
         closed_at=made.closed_at,
         closed_by=made.closed_by,
         currency=made.currency,
-        total=_amounts(made, made.total),
-        payers=[{made.by: payer.payer} | _amounts(made, payer) for payer in made.payers],
+        total=_amounts(made.currency, made.total),
+        payers=[{made.by: made.name_of(payer.payer)} | _amounts(made.currency, payer) for payer in made.payers],
         lines=[_line(made, line) for line in made.lines],
         adjustments=[_line(made, line) for line in made.adjustments],
-        adjustments_usd=made.adjustments_usd,
+        adjustments_usd=made.total_adjustments.amount_usd,
+        total_with_adjustments=_amounts(made.currency, made.total_with_adjustments),
+        unattributed_name=made.unattributed_name,
     )
 
 
-def statement_sheet(made: Statement) -> tuple[dict[str, type], list[Cells]]:
-    """Lines and adjustments as one table, with no total row to trip a sum."""
+def closing_document(preview: ClosingPreview) -> ClosingDocument:
+    return ClosingDocument(
+        month=preview.month,
+        total=_amounts(preview.currency, preview.total),
+        pending_spans=preview.pending_spans,
+        set_aside_spans=preview.set_aside_spans,
+        summary=preview.summary,
+        warnings=preview.warnings,
+        digest=preview.digest,
+    )
+
+
+def file_ending(part: Part) -> str:
+    """For a file's name, so that adjustments are never taken for the statement."""
+    return {"charges": "", "adjustments": "-adjustments", "all": "-with-adjustments"}[part]
+
+
+def statement_sheet(made: Statement, part: Part) -> tuple[dict[str, type], list[Cells]]:
+    """With no total row to trip a sum."""
     about: Cells = {"month": made.month, "status": "closed" if made.closed_at else "open", "timezone": made.timezone}
     if made.currency:
         about |= {f"{made.currency.code.lower()}_per_usd": made.currency.per_usd, "rate_source": made.currency.source}
     names = {"month": str, "kind": str, made.by: str, "provider": str, "model": str}
-    columns = names | {name: type(value) for name, value in (_amounts(made, made.total) | about).items()}
-    kinds = {"charge": made.lines, "adjustment": made.adjustments}
+    columns = names | {name: type(value) for name, value in (_amounts(made.currency, made.total) | about).items()}
+    kinds = {
+        "charge": [] if part == "adjustments" else made.lines,
+        "adjustment": [] if part == "charges" else made.adjustments,
+    }
     return columns, [about | {"kind": kind} | _line(made, line) for kind, lines in kinds.items() for line in lines]
 
 
 def _line(made: Statement, line: Charge) -> Cells:
-    return {made.by: line.payer, "provider": line.provider or None, "model": line.model or None} | _amounts(made, line)
+    names = {made.by: made.name_of(line.payer), "provider": line.provider or None, "model": line.model or None}
+    return names | _amounts(made.currency, line)
 
 
-def _amounts(made: Statement, charge: Charge) -> Cells:
+def _amounts(currency: Exchange | None, charge: Charge) -> Cells:
     cells = msgspec.structs.asdict(charge.sums)
     cells |= {"exact_usd": to_usd(cells.pop("cost_pico")), "amount_usd": charge.amount_usd}
-    if made.currency:
-        cells[amount_key(made.currency)] = charge.amount_in_currency
+    if currency:
+        cells[amount_key(currency)] = charge.amount_in_currency
     return cells

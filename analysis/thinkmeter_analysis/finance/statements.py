@@ -3,23 +3,24 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
-from typing import Self
+from typing import Literal, Self
 
 import msgspec
 
-from thinkmeter.pricing import to_pico, to_usd
+from thinkmeter.pricing import to_pico
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.answers import totals
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.store.records import Records, audit
+from thinkmeter_schema.store.records import Records
 from thinkmeter_schema.times import month_range
 
 PAYERS = ("team", "tenant")
-UNATTRIBUTED = "unattributed"
+Part = Literal["charges", "adjustments", "all"]
+"""What a file holds: the statement's lines, what has changed since they were closed, or both."""
 _MEASURES = ("calls", "unpriced", "unknown_usage", "input", "output", "reasoning", "cost")
 
 
@@ -70,6 +71,7 @@ class Charge:
     amount_in_currency: Decimal
     """In the statement's second currency. 0 if it has none."""
     payer: str = ""
+    """Empty for the spend that names none."""
     provider: str = ""
     model: str = ""
 
@@ -86,7 +88,15 @@ class Statement:
     payers: list[Charge]
     lines: list[Charge]
     adjustments: list[Charge]
-    adjustments_usd: Decimal
+    total_adjustments: Charge
+    total_with_adjustments: Charge
+    only_payer: str | None
+    """Set if this is one payer's statement."""
+    unattributed_name: str
+    """What the spend that names no payer is called. No payer of the month has this name."""
+
+    def name_of(self, payer: str) -> str:
+        return payer or self.unattributed_name
 
 
 def closings(store: Store) -> Records[Closing]:
@@ -131,7 +141,7 @@ def _charges(lines: Sequence[Line], currency: Exchange | None, earlier_pico: int
     if currency:
         in_currency = _rounded(lines, currency.per_usd, currency.decimals, earlier_pico)
     return [
-        Charge(line.sums, usd, converted, line.payer or UNATTRIBUTED, line.provider, line.model)
+        Charge(line.sums, usd, converted, line.payer, line.provider, line.model)
         for line, usd, converted in zip(lines, in_usd, in_currency, strict=True)
     ]
 
@@ -145,11 +155,15 @@ def _added(charges: Iterable[Charge], payer: str = "") -> Charge:
     return Charge(sums, usd, converted, payer)
 
 
+def total_of(lines: Sequence[Line], currency: Exchange | None) -> Charge:
+    return _added(_charges(lines, currency))
+
+
 def _cost_pico(lines: Iterable[Line]) -> int:
     return sum(line.sums.cost_pico for line in lines)
 
 
-def _present_lines(workspace: Workspace, month: str, by: str) -> list[Line]:
+def present_lines(workspace: Workspace, month: str, by: str) -> list[Line]:
     start, end = month_range(month, workspace.reader.zone)
     query = Query(group_by=(by, "provider", "model"), start=start, end=end, with_replay=True)
     lines = []
@@ -176,24 +190,47 @@ def _changes(closed: Sequence[Line], present: Sequence[Line]) -> list[Line]:
     return [Line(*key, sums) for key, sums in changes.items() if sums != Sums()]
 
 
-def _currency(workspace: Workspace) -> Exchange | None:
+def present_currency(workspace: Workspace) -> Exchange | None:
     currency = workspace.settings.currency
     return Exchange(**currency.model_dump()) if currency else None
 
 
+def _unattributed_name(by: str, lines: Iterable[Line]) -> str:
+    # Spreadsheets sum names without regard to case.
+    taken = {line.payer.strip().casefold() for line in lines}
+    name = f"(no {by})" if "unattributed" in taken else "unattributed"
+    while name in taken:
+        name = f"({name})"
+    return name
+
+
+def has_adjustments(workspace: Workspace, month: str) -> bool:
+    for by in PAYERS:
+        closing = closings(workspace.store).get(f"{month}/{by}")
+        if closing and _changes(closing.lines, present_lines(workspace, month, by)):
+            return True
+    return False
+
+
 def statement(workspace: Workspace, month: str, by: str, name: str | None = None) -> Statement:
-    """For everyone, or with `name` for one team or tenant. The amounts are the same in both."""
+    """For everyone, or with `name` for one team or tenant. The amounts are the same in both.
+
+    An empty name always selects the spend that has no team or tenant.
+    """
     if by not in PAYERS:
         raise Invalid(f"by must be team or tenant, not {by!r}")
-    present, closing = _present_lines(workspace, month, by), closings(workspace.store).get(f"{month}/{by}")
-    currency = closing.currency if closing else _currency(workspace)
+    present, closing = present_lines(workspace, month, by), closings(workspace.store).get(f"{month}/{by}")
+    currency = closing.currency if closing else present_currency(workspace)
     lines = _charges(closing.lines if closing else present, currency)
     adjustments = _charges(_changes(closing.lines, present), currency, _cost_pico(closing.lines)) if closing else []
-    if name is not None:
-        lines = [line for line in lines if line.payer == name]
-        adjustments = [line for line in adjustments if line.payer == name]
+    unattributed_name = _unattributed_name(by, [*present, *(closing.lines if closing else ())])
+    only_payer = "" if name == unattributed_name else name
+    if only_payer is not None:
+        lines = [line for line in lines if line.payer == only_payer]
+        adjustments = [line for line in adjustments if line.payer == only_payer]
         if not lines and not adjustments:
-            raise NotFound(f"No calls of {by} {name!r} are in {month}")
+            whose = f"of {by} {only_payer!r}" if only_payer else f"without a {by}"
+            raise NotFound(f"No calls {whose} are in {month}")
     by_payer: dict[str, list[Charge]] = defaultdict(list)
     for line in lines:
         by_payer[line.payer].append(line)
@@ -208,24 +245,8 @@ def statement(workspace: Workspace, month: str, by: str, name: str | None = None
         payers=[_added(own, payer) for payer, own in by_payer.items()],
         lines=lines,
         adjustments=adjustments,
-        adjustments_usd=_added(adjustments).amount_usd,
+        total_adjustments=_added(adjustments),
+        total_with_adjustments=_added([*lines, *adjustments]),
+        only_payer=only_payer,
+        unattributed_name=unattributed_name,
     )
-
-
-def close_month(workspace: Workspace, month: str, by: str) -> None:
-    now, store = datetime.now(UTC), workspace.store
-    if month_range(month, store.zone)[1] > now:
-        raise Invalid(f"{month} has not ended yet")
-    if closed := closings(store).get(f"{month}/{PAYERS[0]}"):
-        raise Invalid(f"{month} was closed on {closed.closed_at:%Y-%m-%d} by {closed.closed_by}")
-    # Both statements must have the same total, so read again if late spans settled between the two.
-    while True:
-        workspace.reader.exact()
-        lines = {payer: _present_lines(workspace, month, payer) for payer in PAYERS}
-        if len(costs := {_cost_pico(found) for found in lines.values()}) == 1:
-            break
-    currency = _currency(workspace)
-    closings(store).put_all(
-        {f"{month}/{payer}": Closing(now, by, store.zone.key, currency, lines[payer]) for payer in PAYERS}
-    )
-    audit(store, by, "close month", month=month, total_usd=to_usd(costs.pop()))

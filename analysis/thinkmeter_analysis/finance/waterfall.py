@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
 
 from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.finance.periods import UNCOSTED, Periods, left_out
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import Totals, totals
-from thinkmeter_schema.query.query import Query
 
 CAUSES = {
     "volume": "More or fewer calls.",
@@ -23,10 +24,23 @@ MEASURES = ("input", "cache_read", "cache_write", "output", "reasoning", "cost",
 
 
 @dataclass(frozen=True)
-class Waterfall:
+class Steps:
     before_usd: Decimal
     changes_usd: dict[str, Decimal]
     after_usd: Decimal
+
+
+@dataclass(frozen=True)
+class Waterfall:
+    before_usd: Decimal | None
+    """None if the period has calls and none of them has a cost."""
+    changes_usd: dict[str, Decimal]
+    """Empty if the cost of either period is unknown."""
+    after_usd: Decimal | None
+    before_from: datetime
+    before_to: datetime
+    note: str
+    """Names the days compared, and what their costs leave out."""
 
 
 @dataclass(frozen=True)
@@ -50,14 +64,26 @@ class _Model:
         )
 
 
-def waterfall(workspace: Workspace, before: Query, after: Query) -> Waterfall:
-    old, new = (
-        totals(workspace.reader, query.ask(by=("provider", "model")), "calls", MEASURES) for query in (before, after)
+def waterfall(workspace: Workspace, periods: Periods) -> Waterfall:
+    queries = periods.before, periods.after
+    steps = explain(
+        *(totals(workspace.reader, query.ask(by=("provider", "model")), "calls", MEASURES) for query in queries)
     )
-    return explain(old, new)
+    before, after = (workspace.total(query, "cost_usd", *UNCOSTED) for query in queries)
+    before_usd = None if before["cost_usd"] is None else steps.before_usd
+    after_usd = None if after["cost_usd"] is None else steps.after_usd
+    sentences = periods.sentence, left_out(periods.before_days, before), left_out(periods.after_days, after)
+    return Waterfall(
+        before_usd=before_usd,
+        changes_usd={} if before_usd is None or after_usd is None else steps.changes_usd,
+        after_usd=after_usd,
+        before_from=periods.before.start,
+        before_to=periods.before.end,
+        note=" ".join(filter(None, sentences)),
+    )
 
 
-def explain(before: Totals, after: Totals) -> Waterfall:
+def explain(before: Totals, after: Totals) -> Steps:
     old, new = ({key: _Model.of(sums) for key, sums in period.items()} for period in (before, after))
     start, end = (sum(sums["cost"] for sums in period.values()) for period in (before, after))
     old_calls, new_calls = (sum(model.calls for model in period.values()) for period in (old, new))
@@ -79,4 +105,4 @@ def explain(before: Totals, after: Totals) -> Waterfall:
     by_volume = round(Fraction(start * new_calls, old_calls)) if old_calls else end
     stages = [start, by_volume, at_old_prices(0), at_old_prices(3), at_old_prices(4), end]
     changes = {cause: to_usd(later - earlier) for cause, (earlier, later) in zip(CAUSES, pairwise(stages), strict=True)}
-    return Waterfall(to_usd(start), changes, to_usd(end))
+    return Steps(to_usd(start), changes, to_usd(end))

@@ -9,7 +9,7 @@ from dash import html
 
 from thinkmeter_analysis.finance import forecast
 from thinkmeter_analysis.finance.forecast import BudgetOutlook, Outlook
-from thinkmeter_analysis.finance.statements import UNATTRIBUTED
+from thinkmeter_analysis.finance.periods import UNCOSTED
 from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import CAUSES, waterfall
 from thinkmeter_analysis.words import UNKNOWN, counted, dollars, in_unit, named
@@ -18,12 +18,11 @@ from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, dimension_column, metric_column, table
 from thinkmeter_dashboards.view import ROOT, View
 from thinkmeter_dashboards.widgets import (
-    UNCOSTED,
     Node,
     badge,
     card,
-    change,
     code,
+    empty,
     grid,
     label_of,
     note,
@@ -73,16 +72,24 @@ def _breakdown(view: View, by: str, then: str) -> Node:
     names = list(dict.fromkeys(filter(None, (by, then))))
     choices = {name: label_of(name) for name in (*DIMENSIONS, *tag_dimensions(view.reader))}
     metrics = ("cost_usd", "reasoning_cost_share", "wasted_cost_usd", "calls", *UNCOSTED)
-    rows = {tuple(row[name] for name in names): row for row in view.rows(*metrics, by=names)}
-    for earlier in view.workspace.rows(view.previous.ask("cost_usd", by=names)):
-        gone = earlier | {"cost_usd": Decimal(), "calls": 0}
-        rows.setdefault(tuple(earlier[name] for name in names), gone)["previous_usd"] = earlier["cost_usd"]
+    rows, earlier = (
+        {tuple(row[name] for name in names): row for row in view.workspace.rows(query.ask(*asked, by=names))}
+        for query, asked in ((view.query, metrics), (view.previous, ("cost_usd", "calls", *UNCOSTED)))
+    )
+    for key in [key for key in earlier if key not in rows]:
+        rows[key] = dict(zip(names, key, strict=True)) | {"cost_usd": Decimal(), "calls": 0}
+
+    def before(row: Row) -> Row:
+        return earlier.get(tuple(row[name] for name in names), {})
+
     month = f"{min(view.query.end.astimezone(view.zone) - timedelta(seconds=1), view.now.astimezone(view.zone)):%Y-%m}"
     columns: list[Column[Row]] = [
         *(dimension_column(view, name) for name in names),
         metric_column("cost_usd"),
-        Column("previous_usd", lambda row: row.get("previous_usd"), "Previous period", "usd"),
-        Column("change", unit="text", show=lambda row: change(row["cost_usd"], row.get("previous_usd"), "usd")),
+        Column(
+            "previous_usd", lambda row: before(row).get("cost_usd"), "Previous period", "usd", view.periods.before_days
+        ),
+        Column("change", unit="text", show=lambda row: view.periods.change("cost_usd", before(row), row)),
         *map(metric_column, metrics[1:]),
     ]
     if by in ("team", "tenant"):
@@ -95,17 +102,22 @@ def _breakdown(view: View, by: str, then: str) -> Node:
     ]
     ordered = sorted(rows.values(), key=lambda row: -(row["cost_usd"] or 0))
     return card(
-        "Spend", table(view, "Spend", columns, ordered, shown_rows=25), action=html.Div(menus, className="menus")
+        "Spend",
+        table(view, "Spend", columns, ordered, shown_rows=25),
+        note(view.periods.sentence),
+        action=html.Div(menus, className="menus"),
     )
 
 
 def _statement_link(month: str, by: str, row: Row) -> str:
-    return f"{ROOT}statements?{urlencode({'period': month, 'by': by, 'name': row[by] or UNATTRIBUTED})}"
+    return f"{ROOT}statements?{urlencode({'period': month, 'by': by, 'name': row[by] or ''})}"
 
 
 @notes_expiry
 def _waterfall(view: View) -> Node:
-    found = waterfall(view.workspace, view.previous, view.query)
+    found = waterfall(view.workspace, view.periods)
+    if not view.periods.has_earlier or found.before_usd is None or found.after_usd is None:
+        return card("Why it changed", empty(found.note))
     amounts = [found.before_usd, *found.changes_usd.values(), found.after_usd]
     trace = {
         "type": "waterfall",
@@ -115,7 +127,7 @@ def _waterfall(view: View) -> Node:
         "text": [dollars(amount) for amount in amounts],
         "textposition": "outside",
         "cliponaxis": False,
-        "hovertext": ["The previous period", *CAUSES.values(), "This period"],
+        "hovertext": [view.periods.before_days, *CAUSES.values(), view.periods.after_days],
         "hoverinfo": "text",
         "increasing": {"marker": {"color": charts.RED}},
         "decreasing": {"marker": {"color": charts.GREEN}},
@@ -126,7 +138,12 @@ def _waterfall(view: View) -> Node:
     chart = charts.graph(
         "waterfall", [trace], words, yaxis=charts.AXES["usd"], margin={"l": 8, "r": 8, "t": 24, "b": 8}
     )
-    return card("Why it changed", chart, help="Each cause is changed in turn, left to right. They add up exactly.")
+    return card(
+        "Why it changed",
+        chart,
+        note(found.note),
+        help="Each cause is changed in turn, left to right. They add up exactly.",
+    )
 
 
 @notes_expiry
@@ -242,6 +259,8 @@ def _unpriced(view: View) -> Node:
     ]
     return card(
         "Unpriced calls",
-        note("They are in no total. Restart with a price for them, and those that have not expired are priced."),
+        note(
+            'They are in no total. Paste these lines, fill in each "" and restart. That prices those not yet expired.'
+        ),
         table(view, "Unpriced", columns, rows, shown_rows=5),
     )

@@ -60,10 +60,6 @@ class Query:
     def between(self, start: datetime, end: datetime) -> Self:
         return replace(self, start=start, end=end)
 
-    def previous(self) -> Self:
-        """The period of the same length that ends where this one starts."""
-        return self.between(max(EARLIEST, self.start - (self.end - self.start)), self.start)
-
     def range_sql(self) -> str:
         start_us, end_us = microseconds(self.start), microseconds(self.end)
         if self.time == "ended":

@@ -1,15 +1,17 @@
 """Files of calls, tasks and metrics, and the FOCUS export."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from itertools import chain
-from typing import Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
+from fastapi import Query as Parameter
 
 from thinkmeter.fields import Work
 from thinkmeter_analysis.finance import focus
+from thinkmeter_analysis.finance.statement_forms import file_ending
+from thinkmeter_analysis.finance.statements import Part, has_adjustments
 from thinkmeter_analysis.tabular import sheets
 from thinkmeter_analysis.tasks.audit import AuditRecord, audit_record
 from thinkmeter_schema.query.metrics import METRICS
@@ -24,16 +26,21 @@ from thinkmeter_service.api.schemas import answers, files
 
 router = APIRouter(tags=["Exports"])
 Format = Literal["csv", "xlsx", "parquet"]
+FilePart = Annotated[
+    Part, Parameter(description="For a closed month's file: the charges as closed, the adjustments since, or all.")
+]
 _TYPES = {"count": int, "tokens": int, "usd": Decimal}
 _SHEETS = files(*sheets.MEDIA_TYPES.values())
 
 
 @router.get("/exports/focus/{month}", response_class=Response, responses=files(sheets.MEDIA_TYPES["csv"]))
-def export_focus(parameters: QueryParameters, month: str) -> Response:
+def export_focus(parameters: QueryParameters, month: str, part: FilePart = "charges") -> Response:
     """A local month as FinOps FOCUS 1.2 CSV. Any dimension is also a filter."""
-    rows = list(focus.focus_rows(parameters.workspace(), month, replace(parameters.query(), with_replay=True)))
+    rows = list(focus.focus_rows(parameters.workspace(), month, parameters.query("part"), part))
     return download(
-        f"focus-{month}.csv", sheets.MEDIA_TYPES["csv"], sheets.to_csv(focus.COLUMNS, [rows], for_spreadsheets=False)
+        f"focus-{month}{file_ending(part)}.csv",
+        sheets.MEDIA_TYPES["csv"],
+        sheets.to_csv(focus.COLUMNS, [rows], for_spreadsheets=False),
     )
 
 
@@ -66,7 +73,11 @@ def export_rows(
     task_id: str = "",
 ) -> Response:
     """Every call or task of a range, oldest first and streamed. Any dimension is also a filter."""
-    query, reader = parameters.query("format", "search", "outcome", "task_id"), parameters.workspace().reader
+    query, workspace = parameters.query("format", "search", "outcome", "task_id"), parameters.workspace()
+    reader, month = workspace.reader, parameters.request.query_params.get("month")
+    # Single calls are not frozen with their month.
+    is_adjusted = table == "calls" and month and has_adjustments(workspace, month)
+    name = f"{table}{file_ending('all')}" if is_adjusted else table
     chunks: Iterator[Sequence[Work]]
     if table == "calls":
         columns, chunks = presented_columns(Call), all_calls(reader, query, task_id=task_id)
@@ -75,7 +86,7 @@ def export_rows(
         chunks = all_tasks(reader, query, search=search, outcome=outcome, task_id=task_id)
     # Read before the header is sent, so that a query that passes a limit is an error and not a file cut short.
     first: Sequence[Work] = next(chunks, [])
-    return _sheet(reader, table, format, columns, (list(map(present, chunk)) for chunk in chain([first], chunks)))
+    return _sheet(reader, name, format, columns, (list(map(present, chunk)) for chunk in chain([first], chunks)))
 
 
 def _sheet(reader: Reader, name: str, form: Format, columns: sheets.Columns, chunks: sheets.Chunks) -> Response:

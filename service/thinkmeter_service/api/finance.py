@@ -11,10 +11,19 @@ from fastapi import Query as Parameter
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_analysis.finance import forecast, statements
+from thinkmeter_analysis.finance import closing, forecast, statements
+from thinkmeter_analysis.finance.periods import compare
 from thinkmeter_analysis.finance.price_lists import store_price_list
 from thinkmeter_analysis.finance.repricing import Reprice
-from thinkmeter_analysis.finance.statement_forms import Cells, StatementDocument, statement_document, statement_sheet
+from thinkmeter_analysis.finance.statement_forms import (
+    Cells,
+    ClosingDocument,
+    StatementDocument,
+    closing_document,
+    file_ending,
+    statement_document,
+    statement_sheet,
+)
 from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import Waterfall, waterfall
 from thinkmeter_analysis.tabular import sheets
@@ -28,6 +37,7 @@ from thinkmeter_service.api.common import (
     download,
     read_body,
 )
+from thinkmeter_service.api.exports import FilePart
 from thinkmeter_service.api.schemas import Caveats, Rows, answers
 
 router = APIRouter(tags=["Finance"])
@@ -43,13 +53,13 @@ def unpriced(parameters: QueryParameters) -> Response:
 
 @router.get("/waterfall", responses=answers(Waterfall, Caveats))
 def explain_change(parameters: QueryParameters, before_from: str = "", before_to: str = "") -> Response:
-    """Why spend differs from an earlier period: by default, the one of the same length just before."""
+    """Why spend differs from an earlier period: by default, as many months, days or hours just before."""
     after = replace(parameters.query("before_from", "before_to"), with_replay=True)
     workspace = parameters.workspace(after)
-    before, zone = after.previous(), workspace.reader.zone
+    before, zone = None, workspace.reader.zone
     if before_from or before_to:
         before = after.between(parse_time("before_from", before_from, zone), parse_time("before_to", before_to, zone))
-    return parameters.reply(waterfall(workspace, before, after))
+    return parameters.reply(waterfall(workspace, compare(workspace, after, datetime.now(UTC), before=before)))
 
 
 @router.get("/budgets", responses=answers(Rows[forecast.BudgetOutlook]))
@@ -64,23 +74,39 @@ def statement(
     service: CurrentService,
     month: str,
     by: Literal["team", "tenant"] = "team",
-    name: Annotated[str | None, Parameter(description="Only this team or tenant.")] = None,
+    name: Annotated[
+        str | None, Parameter(description="Only this team or tenant. Empty for the spend with none.")
+    ] = None,
     format: Literal["json", "csv", "xlsx", "parquet"] = "json",
+    part: FilePart = "charges",
 ) -> Response:
     """The statement for a local month, such as 2026-03."""
     service.reader.exact()
     made = statements.statement(service.workspace, month, by, name)
     if format == "json":
         return as_json(statement_document(made))
-    columns, rows = statement_sheet(made)
-    file_name = f"statement-{month}-{name or by}.{format}"
+    columns, rows = statement_sheet(made, part)
+    whose = by if made.only_payer is None else made.name_of(made.only_payer)
+    file_name = f"statement-{month}-{whose}{file_ending(part)}.{format}"
     return download(file_name, sheets.MEDIA_TYPES[format], sheets.write(format, columns, [rows]))
 
 
+@router.get("/statements/{month}/close", responses=answers(ClosingDocument))
+def preview_closing(service: CurrentService, month: str) -> Response:
+    """The total that closing the month would freeze, and what it leaves out. This changes nothing."""
+    service.reader.exact()
+    return as_json(closing_document(closing.preview_closing(service.workspace, month)))
+
+
 @router.post("/statements/{month}/close", responses=answers(Cells))
-def close_month(service: CurrentService, who: Who, month: str) -> Response:
+def close_month(
+    service: CurrentService,
+    who: Who,
+    month: str,
+    digest: Annotated[str | None, Parameter(description="Of a preview: close only if nothing has changed.")] = None,
+) -> Response:
     """Freeze the month's statements. This cannot be undone; later changes appear as adjustments."""
-    statements.close_month(service.workspace, month, who)
+    closing.close_month(service.workspace, month, who, digest)
     return as_json(statement_document(statements.statement(service.workspace, month, "team")).total)
 
 

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from thinkmeter_service.cli.common import ENDPOINT, Client, End, Endpoint, Start, fail, read_file, show
+from thinkmeter_service.cli.common import ENDPOINT, Client, End, Endpoint, Start, Where, fail, filters, read_file, show
 
 app = typer.Typer()
 prices = typer.Typer(no_args_is_help=True, help="The price list.")
@@ -28,44 +28,102 @@ class Report(StrEnum):
     focus = "focus"
 
 
+class Part(StrEnum):
+    charges = "charges"
+    adjustments = "adjustments"
+    all = "all"
+
+
+_HELD = {
+    Part.charges: "the month as it was closed. For the rest, add --part adjustments",
+    Part.adjustments: "only the adjustments",
+    Part.all: "the month with its adjustments",
+}
+
+
 @app.command()
 def report(
     month: Annotated[str, typer.Option(help="Such as 2026-03.")],
     by: Annotated[str, typer.Option(help="team or tenant.")] = "team",
-    name: Annotated[str | None, typer.Option(help="Only this team or tenant.")] = None,
+    name: Annotated[str | None, typer.Option(help='Only this team or tenant. "" is the spend with none.')] = None,
     form: Annotated[Report, typer.Option("--format", help="focus is FinOps FOCUS 1.2 CSV.")] = Report.table,
     calls: Annotated[bool, typer.Option("--calls", help="Every call instead of the statement.")] = False,
+    part: Annotated[
+        Part, typer.Option(help="For a closed month's file: the charges as closed, the adjustments since, or all.")
+    ] = Part.charges,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Default: standard output.")] = None,
     endpoint: Endpoint = ENDPOINT,
 ) -> None:
     """A month's statement by team or tenant."""
-    client, chosen = Client(endpoint), {"by": by} | ({"name": name} if name else {})
-    only = {by: "" if name == "unattributed" else name} if name else {}
     if form in (Report.xlsx, Report.parquet) and output is None and sys.stdout.isatty():
         fail(f"Give --output for {form}")
+    if calls and part is Part.adjustments:
+        fail("--calls gives the calls as they are now. Leave it out to get the adjustments")
+    client, chosen = Client(endpoint), {"by": by} | ({} if name is None else {"name": name})
+    if form is Report.table and not calls and not output:
+        _show_statement(client.get(f"statements/{month}", chosen), is_one_payer=name is not None)
+        return
+    everyones = client.get(f"statements/{month}", {"by": by})
+    only = {} if name is None else {by: "" if name == everyones["unattributed_name"] else name}
+    file_format = "csv" if form is Report.table else form.value
     if form is Report.focus:
-        client.save(f"exports/focus/{month}", only, output)
+        client.save(f"exports/focus/{month}", only | {"part": part.value}, output)
     elif calls:
-        parameters = {"month": month, "format": "csv" if form is Report.table else form.value, "replay": True}
-        client.save("exports/calls", parameters | only, output)
-    elif form is not Report.table or output:
-        client.save(f"statements/{month}", chosen | {"format": "csv" if form is Report.table else form.value}, output)
+        client.save("exports/calls", only | {"month": month, "format": file_format, "replay": True}, output)
     else:
-        made = client.get(f"statements/{month}", chosen)
-        amounts = [column for column in made["total"] if column.startswith("amount_")]
-        columns = [by, *(["model"] if name else []), "calls", "unpriced_calls", "unknown_usage_calls", *amounts]
-        title = f"{month} ({made['timezone']}), {'closed' if made['closed_at'] else 'open'}"
-        title += f", 1 USD = {made['currency']['per_usd']} {made['currency']['code']}" if made["currency"] else ""
-        show([*made["lines" if name else "payers"], {by: "Total", "model": ""} | made["total"]], columns, title=title)
-        if made["adjustments"]:
-            show(made["adjustments"], [by, "model", "calls", *amounts], title="Adjustments since closing")
+        client.save(f"statements/{month}", chosen | {"format": file_format, "part": part.value}, output)
+    if form is not Report.json and any(
+        name is None or row[by] == (name or everyones["unattributed_name"]) for row in everyones["adjustments"]
+    ):
+        made = everyones if name is None else client.get(f"statements/{month}", chosen)
+        held = _HELD[Part.all if calls and form is not Report.focus else part]
+        typer.echo(f"{_with_adjustments(made)} This file has {held}.", err=True)
+
+
+def _show_statement(made: dict[str, Any], *, is_one_payer: bool) -> None:
+    by, amounts = made["by"], [column for column in made["total"] if column.startswith("amount_")]
+    columns = [by, *(["model"] if is_one_payer else []), "calls", "unpriced_calls", "unknown_usage_calls", *amounts]
+    title = f"{made['month']} ({made['timezone']}), {'closed' if made['closed_at'] else 'open'}"
+    title += f", 1 USD = {made['currency']['per_usd']} {made['currency']['code']}" if made["currency"] else ""
+    # A payer must not pass for the last row.
+    rows = [
+        row | {by: f'"{row[by]}"'} if row[by].strip('" ').casefold() == "total" else row
+        for row in made["lines" if is_one_payer else "payers"]
+    ]
+    show([*rows, {by: "Total", "model": ""} | made["total"]], columns, title=title)
+    if made["adjustments"]:
+        show(made["adjustments"], [by, "model", "calls", *amounts], title="Adjustments since closing")
+        typer.echo(_with_adjustments(made))
+
+
+def _with_adjustments(made: dict[str, Any]) -> str:
+    closed, now = (Decimal(made[total]["amount_usd"]) for total in ("total", "total_with_adjustments"))
+    return f"Closed at ${closed:,.2f}. With adjustments of {now - closed:+,.2f} USD it is ${now:,.2f}."
 
 
 @app.command()
-def close(month: Annotated[str, typer.Argument(help="Such as 2026-03.")], endpoint: Endpoint = ENDPOINT) -> None:
-    """Freeze a month's statements. Later changes appear as adjustments."""
-    total = Client(endpoint).post(f"statements/{month}/close")
+def close(
+    month: Annotated[str, typer.Argument(help="Such as 2026-03.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask. Without a terminal it never asks.")] = False,
+    endpoint: Endpoint = ENDPOINT,
+) -> None:
+    """Show a month's total and what it leaves out, then freeze its statements. Later changes are adjustments."""
+    client, path = Client(endpoint), f"statements/{month}/close"
+    preview = client.get(path)
+    typer.echo("\n".join([preview["summary"], *(preview["warnings"] or ["Every call has a cost."])]))
+    if not yes and sys.stdin.isatty() and not typer.confirm("Close it? This cannot be undone"):
+        fail(f"{month} is still open")
+    total = client.post(path, params={"digest": preview["digest"]})
     typer.echo(f"Closed {month} at ${total['amount_usd']}, with {total['unpriced_calls']} unpriced calls")
+
+
+@app.command()
+def waterfall(start: Start, end: End = "", where: Where = None, endpoint: Endpoint = ENDPOINT) -> None:
+    """Why the spend of a range differs from that of the period before."""
+    found = Client(endpoint).get("waterfall", [("from", start), ("to", end), *filters(where)])
+    steps = {"before": found["before_usd"], **found["changes_usd"], "after": found["after_usd"]}
+    typer.echo(found["note"])
+    show([{"step": step, "usd": usd} for step, usd in steps.items()])
 
 
 @app.command()
