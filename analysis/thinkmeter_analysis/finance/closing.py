@@ -122,8 +122,9 @@ def _warnings(total: Charge, lines: list[Line], progress: Progress) -> list[str]
     if unpriced := total.sums.unpriced_calls:
         models = sorted({named(line.model) for line in lines if line.sums.unpriced_calls})
         more = f" and {len(models) - _MODELS_NAMED:,} more" if len(models) > _MODELS_NAMED else ""
+        listed = ", ".join(models[:_MODELS_NAMED]) + more
         warnings.append(
-            f"The total leaves out {counted(unpriced, 'unpriced call')} (models: {', '.join(models[:_MODELS_NAMED])}{more}). "
+            f"The total leaves out {counted(unpriced, 'unpriced call')} (models: {listed}). "
             "The Cost page has the lines that give them a price. After closing, their cost is an adjustment."
         )
     if unknown := total.sums.unknown_usage_calls:

@@ -12,6 +12,7 @@ from thinkmeter_schema.query.answers import Key, totals
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.unpriced import units_without_tokens
 
+_AZURE = "azure.ai.openai"
 _PRICED_PER = {
     "input_mtok": "million input tokens",
     "output_mtok": "million output tokens",
@@ -52,7 +53,7 @@ def unpriced_models(workspace: Workspace, query: Query) -> list[UnpricedModel]:
         behind = workspace.prices.model_behind(provider, model)
         if not model:
             lines = "# These calls name no model. Send gen_ai.request.model with them.\n"
-        elif behind is None and (provider == "azure.ai.openai" or model.lower().startswith("arn:")):
+        elif behind is None and (provider == _AZURE or model.lower().startswith("arn:")):
             lines = _alias_lines(provider, model)
         else:
             # A call with an alias is priced by the model behind it, and never by its own name.
@@ -83,9 +84,10 @@ def _price_keys(workspace: Workspace, query: Query) -> dict[Key, set[str]]:
 
 
 def _alias_lines(provider: str, name: str) -> str:
+    example = "gpt-5.5" if provider == _AZURE else "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
     return (
         f"[[aliases]]\nprovider = {toml_text(provider)}\nname = {toml_text(name)}\n"
-        'model = ""   # the model behind this name, as the provider writes it\n'
+        f'model = ""   # the model behind this name, such as {example}\n'
     )
 
 

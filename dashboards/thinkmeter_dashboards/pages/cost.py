@@ -86,9 +86,7 @@ def _breakdown(view: View, by: str, then: str) -> Node:
     columns: list[Column[Row]] = [
         *(dimension_column(view, name) for name in names),
         metric_column("cost_usd"),
-        Column(
-            "previous_usd", lambda row: before(row).get("cost_usd"), "Previous period", "usd", view.periods.before_days
-        ),
+        Column("previous_usd", lambda row: before(row).get("cost_usd"), "Previous period", "usd"),
         Column("change", unit="text", show=lambda row: view.periods.change("cost_usd", before(row), row)),
         *map(metric_column, metrics[1:]),
     ]

@@ -71,7 +71,7 @@ def render(view: View) -> list[Node]:
             ),
             action=_menu(_files(made, "charges") | ({} if made.adjustments else _every_call(view, made))),
         ),
-        _adjustments(view, made, [payer, *lines]) if made.closed_at else _closing(view, month),
+        *(_adjustments(view, made, [payer, *lines]) if made.closed_at else [_closing(view, month)]),
     ]
 
 
@@ -104,32 +104,30 @@ def _summary(view: View, made: Statement) -> Node:
     return tile_row(*shown)
 
 
-def _adjustments(view: View, made: Statement, columns: list[Column[Charge]]) -> Node:
+def _adjustments(view: View, made: Statement, columns: list[Column[Charge]]) -> list[Node]:
     title = "Adjustments since closing"
     if not made.adjustments:
-        return card(title, empty("Nothing has changed since."))
+        return [card(title, empty("Nothing has changed since."))]
     now = made.total_with_adjustments
-    return html.Div(
-        [
-            card(
-                title,
-                table(view, "Adjustments", columns, made.adjustments),
-                note(
-                    f"These lines and files add up to {made.total_adjustments.amount_usd:+,.2f} USD. "
-                    + _unrounded(made.total_adjustments)
-                ),
-                action=_menu({f"Adjustments as {label}": href for label, href in _files(made, "adjustments").items()}),
+    return [
+        card(
+            title,
+            table(view, "Adjustments", columns, made.adjustments),
+            note(
+                f"These lines and files add up to {made.total_adjustments.amount_usd:+,.2f} USD. "
+                + _unrounded(made.total_adjustments)
             ),
-            card(
-                "The month with its adjustments",
-                note(
-                    f"Single calls are not frozen, so their list adds up to ${now.amount_usd:,.2f} and not to the "
-                    f"closed total. {_unrounded(now)}"
-                ),
-                action=_menu(_every_call(view, made)),
+            action=_menu({f"Adjustments as {label}": href for label, href in _files(made, "adjustments").items()}),
+        ),
+        card(
+            "The month with its adjustments",
+            note(
+                f"Single calls are not frozen, so their list adds up to ${now.amount_usd:,.2f} and not to the "
+                f"closed total. {_unrounded(now)}"
             ),
-        ]
-    )
+            action=_menu(_every_call(view, made)),
+        ),
+    ]
 
 
 def _unrounded(total: Charge) -> str:
@@ -158,7 +156,9 @@ def _every_call(view: View, made: Statement) -> dict[str, str]:
 
 
 def _menu(links: dict[str, str]) -> Node:
-    return html.Div([html.A(label, href=href, className="button") for label, href in links.items()], className="menus")
+    return html.Div(
+        [html.A(label, href=href, className="button") for label, href in links.items()], className="actions"
+    )
 
 
 def _closing(view: View, month: str) -> Node:

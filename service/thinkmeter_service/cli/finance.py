@@ -60,11 +60,11 @@ def report(
     if calls and part is Part.adjustments:
         fail("--calls gives the calls as they are now. Leave it out to get the adjustments")
     client, chosen = Client(endpoint), {"by": by} | ({} if name is None else {"name": name})
+    made = client.get(f"statements/{month}", chosen)
     if form is Report.table and not calls and not output:
-        _show_statement(client.get(f"statements/{month}", chosen), is_one_payer=name is not None)
+        _show_statement(made, is_one_payer=name is not None)
         return
-    everyones = client.get(f"statements/{month}", {"by": by})
-    only = {} if name is None else {by: "" if name == everyones["unattributed_name"] else name}
+    only = {} if name is None else {by: "" if name == made["unattributed_name"] else name}
     file_format = "csv" if form is Report.table else form.value
     if form is Report.focus:
         client.save(f"exports/focus/{month}", only | {"part": part.value}, output)
@@ -72,10 +72,7 @@ def report(
         client.save("exports/calls", only | {"month": month, "format": file_format, "replay": True}, output)
     else:
         client.save(f"statements/{month}", chosen | {"format": file_format, "part": part.value}, output)
-    if form is not Report.json and any(
-        name is None or row[by] == (name or everyones["unattributed_name"]) for row in everyones["adjustments"]
-    ):
-        made = everyones if name is None else client.get(f"statements/{month}", chosen)
+    if made["adjustments"] and form is not Report.json:
         held = _HELD[Part.all if calls and form is not Report.focus else part]
         typer.echo(f"{_with_adjustments(made)} This file has {held}.", err=True)
 
