@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tests.analysis.test_closing import costing
 from tests.dashboards.test_notices import as_text
 from tests.support.spans import call, pick
-from thinkmeter_analysis.finance.periods import name_range, previous_range
+from thinkmeter_analysis.finance.periods import compare, name_range, previous_range
 from thinkmeter_dashboards.app import render
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import EARLIEST, LATEST, parse_time
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -94,6 +95,10 @@ def test_page_api_and_command_compare_november_with_all_of_october(service):
     assert (november.count(sentence), november.count('"▼ 20%"'), "▲" in november) == (3, 2, False)
     printed = service.command("waterfall", "--from", "2026-11-01", "--to", "2026-12-01").stdout
     assert (sentence in printed, printed.split()[-2:]) == (True, ["after", "8"])
+    running = compare(
+        service.workspace, Query(start=datetime(2026, 11, 1, tzinfo=UTC)), datetime.fromtimestamp(at(11, 9), UTC)
+    )
+    assert running.sentence == "This compares 1 to 9 Nov 2026 so far with 1 Oct 2026 00:00 to 9 Oct 2026 12:00."
     unknown = service.get("waterfall", month="2026-10")
     assert pick(unknown, "before_usd", "changes_usd", "after_usd") == (None, {}, "10")
     assert "earlier cost unknown" in page("2026-10-01", "2026-11-01")

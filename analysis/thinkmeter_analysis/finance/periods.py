@@ -71,12 +71,13 @@ def compare(
     days = workspace.rows(Query(("calls", "tasks"), ("day",), with_replay=True))
     first_day = date.fromisoformat(days[0]["day"]) if days else now.astimezone(zone).date()
     first_at = midnight(first_day, zone)
-    shown_start = min(first_at, query.end) if query.start == EARLIEST else query.start
     return Periods(
         before=before,
         after=query,
         before_days=name_range(before.start, before.end, zone),
-        after_days=name_range(shown_start, now if shown_start < now < query.end else query.end, zone),
+        after_days=_name_so_far(
+            min(first_at, query.end) if query.start == EARLIEST else query.start, query.end, now, zone
+        ),
         has_earlier=max(before.start, first_at) < before.end,
         recorded_from=first_day if before.start < first_at < before.end else None,
         is_cut_at_midnight=is_cut_at_midnight,
@@ -136,6 +137,13 @@ def name_range(start: datetime, end: datetime, zone: ZoneInfo) -> str:
     if first == last:
         return _day(first)
     return f"{first.day if first.replace(day=1) == last.replace(day=1) else _day(first)} to {_day(last)}"
+
+
+def _name_so_far(start: datetime, end: datetime, now: datetime, zone: ZoneInfo) -> str:
+    if not start < now < end:
+        return name_range(start, end, zone)
+    tonight = midnight(now.astimezone(zone).date() + _DAY, zone)
+    return f"{name_range(start, min(end, tonight), zone)} so far"
 
 
 def left_out(days: str, row: Row) -> str:
