@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from thinkmeter_analysis.words import listed
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.query import Query
 
-_OFFERED = 8
 _COMPARED = 2000
 
 
@@ -27,5 +27,4 @@ def suggestion(dimension: str, given: str, known: Sequence[str]) -> str:
         return f'Did you mean {noun} "{by_folded[close[0]]}"?'
     if not known:
         return f"No call names any {noun}."
-    more = f" and {len(known) - _OFFERED:,} more" if len(known) > _OFFERED else ""
-    return f"The known names for {noun} are {', '.join(known[:_OFFERED])}{more}."
+    return f"The known names for {noun} are {listed(known)}."

@@ -1,6 +1,7 @@
 """Figures as people read them, in pages, alerts and advice."""
 
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -61,6 +62,24 @@ def expired_before(since: datetime, zone: ZoneInfo) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(parts: Sequence[str], *, most: int = 10, last_word: str = "and") -> str:
+    """Such as "a, b and c", or "a, b and 7 more"."""
+    shown = [*parts[:most], f"{len(parts) - most:,} more"] if len(parts) > most else parts
+    return f" {last_word} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def day_in_words(day: date) -> str:
+    return f"{day.day} {day:%b %Y}"
+
+
+def days_from_to(first: date, last: date) -> str:
+    """Both are included."""
+    if first == last:
+        return day_in_words(first)
+    is_one_month = first.replace(day=1) == last.replace(day=1)
+    return f"{first.day if is_one_month else day_in_words(first)} to {day_in_words(last)}"
 
 
 def named(value: object) -> str:

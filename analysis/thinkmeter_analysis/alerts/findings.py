@@ -1,9 +1,11 @@
 """What each kind of rule finds at a given moment. Nothing here has state."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from itertools import pairwise
 from typing import NamedTuple
 
 from thinkmeter_analysis.alerts.answers import Answers
@@ -13,8 +15,8 @@ from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.finance.budgets import budgets
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
 from thinkmeter_analysis.known_names import known_names, suggestion
+from thinkmeter_analysis.policies.versions import in_order
 from thinkmeter_analysis.words import counted, dollars, duration, figure, named, span_of
-from thinkmeter_schema.query.dimensions import version_order
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight
@@ -108,18 +110,17 @@ def _last_week(query: Query, answers: Answers, now: datetime) -> Baselines:
 
 
 def _previous_version(query: Query, answers: Answers, now: datetime) -> Baselines:
-    """Versions are in the order of their first day, and within a day in the order of their numbers."""
+    """Numbered versions go by their numbers, and others by their first day."""
     recent = _whole_days(query, answers, now, 14)
-    first_days: dict[str, dict[str, str]] = {}
+    by_first_day: dict[str, list[str]] = defaultdict(list)
     for row in answers.rows(recent.ask("calls", by=("day", "policy", "policy_version"))):
-        first_days.setdefault(row["policy"], {}).setdefault(row["policy_version"] or "", row["day"])
+        by_first_day[row["policy"]].append(row["policy_version"] or "")
+    successors = {policy: dict(pairwise(in_order(versions))) for policy, versions in by_first_day.items()}
     baselines = {}
     for row in answers.rows(recent):
-        days = first_days.get(row["policy"], {})
-        order = sorted(days, key=lambda version: (days[version], version_order(version)))
-        if (version := row["policy_version"] or "") in order[:-1]:
-            successor = row | {"policy_version": order[order.index(version) + 1]}
-            baselines[_key(query, successor)] = _Baseline(row, f"version {named(version)}")
+        if successor := successors.get(row["policy"], {}).get(row["policy_version"] or ""):
+            key = _key(query, row | {"policy_version": successor})
+            baselines[key] = _Baseline(row, f"version {named(row['policy_version'])}")
     return baselines
 
 

@@ -66,7 +66,7 @@ class Rule(Section):
     forecast: bool = False
     """For `budget`: judge the month-end forecast instead of what is spent."""
     severity: str = "warning"
-    """`critical`, `error`, `warning` or `info`. Another word is `critical`, except as a label for Alertmanager."""
+    """`critical`, `error`, `warning` or `info`, for on-call services. Alertmanager gets any word as a label."""
     notify: list[str] | None = Field(None, repr=False)
     """Apprise URLs, in which `${NAME}` is an environment variable. Default: those of `[alerting]`."""
 

@@ -13,6 +13,7 @@ from thinkmeter_analysis.alerts.settings import Rule
 
 MAX_ALERTS_PER_RULE = 500
 SEVERITIES = ("critical", "error", "warning", "info")
+_MILD_SEVERITIES = ("warn", "low", "minor", "ticket")
 # After a longer outage we cannot say that a pending alert stayed true.
 _PENDING_SURVIVES = timedelta(hours=1)
 
@@ -35,7 +36,8 @@ class Alert(msgspec.Struct):
     @property
     def known_severity(self) -> str:
         """One of SEVERITIES. Another word, such as "page", must still wake someone."""
-        return given if (given := self.severity.lower()) in SEVERITIES else "critical"
+        given = self.severity.lower()
+        return given if given in SEVERITIES else "warning" if given in _MILD_SEVERITIES else "critical"
 
 
 def alert_key(rule_name: str, labels: Labels) -> str:

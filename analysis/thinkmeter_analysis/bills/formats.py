@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 
-from thinkmeter_analysis.bills.names import listed
 from thinkmeter_analysis.tabular.currencies import other_currency
 from thinkmeter_analysis.tabular.tables import TableError
+from thinkmeter_analysis.words import listed
 
 _CENT = Decimal("0.01")
 
@@ -204,7 +204,7 @@ class HeaderSearch:
             )
         needed = {"date": PLAIN.day + PLAIN.month, "amount": PLAIN.amount}
         missing = [name for name, spellings in needed.items() if set(spellings).isdisjoint(columns)]
-        message = f"The header has no column named {listed(missing, 'or')}. Its columns are {listed(columns)}"
+        message = f"The header has no column named {listed(missing, last_word='or')}. Its columns are {listed(columns)}"
         if "amount" in missing and (currency := other_currency(" ".join(columns).upper().replace("_", " "))):
             message += f". Bills are compared in USD, not in {currency}"
         return TableError(message)

@@ -8,10 +8,9 @@ from decimal import Decimal
 import msgspec
 
 from thinkmeter.pricing import to_usd
-from thinkmeter_analysis.bills.names import listed
 from thinkmeter_analysis.bills.periods import days_in_words
 from thinkmeter_analysis.bills.standing import Replacement, Standing
-from thinkmeter_analysis.words import dollars
+from thinkmeter_analysis.words import dollars, listed
 
 
 class ReplacedPart(msgspec.Struct):
@@ -79,10 +78,10 @@ def _part(standing: Standing, other: str, part: Replacement) -> ReplacedPart:
 
 def _beside(standing: Standing, import_id: str) -> Iterator[str]:
     """A bill that names no account, beside one that does, may be the same spend twice."""
-    if others := standing.beside_unnamed[import_id]:
+    if others := sorted(standing.bills[other].name for other in standing.beside_unnamed[import_id]):
         yield (
-            f"It is added to {listed({standing.bills[other].name for other in others})}, as another account's bill "
-            "for the same days. If they are one account's, remove one."
+            f"It is added to {listed(others)}, as another account's bill for the same days. "
+            "If they are one account's, remove one."
         )
 
 

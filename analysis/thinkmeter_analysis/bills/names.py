@@ -6,11 +6,11 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from thinkmeter.providers import PUBLIC_PROVIDERS, provider_name
+from thinkmeter_analysis.words import listed
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.query import Query
 
 _COMPANY_FORMS = ("inc", "llc", "ltd", "pbc", "gmbh", "sas")
-_MOST_LISTED = 10
 
 
 @lru_cache(maxsize=4096)
@@ -52,20 +52,17 @@ class Names:
         return self.account(provider, spelling) in self.of_calls.get(provider, ())
 
     def known_providers(self) -> str:
-        return f"Calls have gone to {listed(self.of_calls)}" if self.of_calls else "No call is stored yet"
+        return f"Calls have gone to {listed(sorted(self.of_calls))}" if self.of_calls else "No call is stored yet"
 
     def unmatched(self, provider: str, accounts: Collection[str]) -> str:
         """What to tell someone whose bill for these accounts meets no call."""
         if provider not in self.of_calls:
             return f"No call has the provider {provider!r}. {self.known_providers()}."
         return (
-            f"No call to {provider} has the account {listed([repr(name) for name in accounts], 'or')}. "
-            f"Its calls have {listed(self.of_calls[provider] - {''})}."
+            f"No call to {provider} has the account {listed(sorted(map(repr, accounts)), last_word='or')}. "
+            f"Its calls have {accounts_in_words(self.of_calls[provider])}."
         )
 
 
-def listed(names: Collection[str], last_word: str = "and") -> str:
-    shown = [name or "(no account)" for name in sorted(names)[:_MOST_LISTED]]
-    if len(names) > _MOST_LISTED:
-        shown.append(f"{len(names) - _MOST_LISTED:,} more")
-    return f" {last_word} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+def accounts_in_words(names: Collection[str]) -> str:
+    return listed([name or "(no account)" for name in sorted(names)])

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import NamedTuple
 
+from thinkmeter_analysis.words import days_from_to, listed
 from thinkmeter_schema.times import next_month
 
 _DAY = timedelta(1)
-_MOST_NAMED = 4
 
 
 class Period(NamedTuple):
@@ -38,21 +38,6 @@ def joined(periods: Iterable[Period], *, touching: bool = False) -> list[Period]
     return made
 
 
-def runs_of(days: Iterable[date]) -> list[Period]:
-    return joined((Period(day, day) for day in days), touching=True)
-
-
 def days_in_words(days: Iterable[date]) -> str:
-    runs = runs_of(days)
-    named = [in_words(run) for run in runs[:_MOST_NAMED]]
-    if rest := sum(len(run.days()) for run in runs[_MOST_NAMED:]):
-        named.append(f"{rest:,} more {'day' if rest == 1 else 'days'}")
-    return " and ".join(filter(None, [", ".join(named[:-1]), named[-1]]))
-
-
-def in_words(period: Period) -> str:
-    first, last = period
-    end = f"{last.day} {last:%b %Y}"
-    if first == last:
-        return end
-    return f"{first.day} to {end}" if month_of(first) == month_of(last) else f"{first.day} {first:%b %Y} to {end}"
+    runs = joined((Period(day, day) for day in days), touching=True)
+    return listed([days_from_to(*run) for run in runs], most=4)

@@ -9,7 +9,7 @@ from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.bills.causes import CAUSES, causes
 from thinkmeter_analysis.bills.matching import Matches, Measured, Place, Pool, match
 from thinkmeter_analysis.bills.models import model_key
-from thinkmeter_analysis.bills.names import listed
+from thinkmeter_analysis.bills.names import accounts_in_words
 from thinkmeter_analysis.bills.periods import Period, month_of
 from thinkmeter_analysis.bills.standing import Account, Standing
 from thinkmeter_analysis.bills.summary import Status, summarise
@@ -130,7 +130,7 @@ def reconcile(workspace: Workspace, standing: Standing, first: date | None, last
 
 def _payer(pool: Pool) -> Account:
     one = min(pool)
-    return one if len(pool) == 1 else Account(one.provider, listed([account.name for account in pool]))
+    return one if len(pool) == 1 else Account(one.provider, accounts_in_words([account.name for account in pool]))
 
 
 def _may_be_short(standing: Standing, found: Matches) -> set[tuple[Pool, date]]:

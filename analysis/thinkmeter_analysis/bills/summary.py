@@ -6,7 +6,7 @@ from typing import Literal
 
 from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.bills.matching import Matches, Place
-from thinkmeter_analysis.bills.names import Names, listed
+from thinkmeter_analysis.bills.names import Names, accounts_in_words
 from thinkmeter_analysis.bills.periods import Period, days_in_words
 from thinkmeter_analysis.words import counted, dollars
 
@@ -60,7 +60,7 @@ def _accounts(found: Matches, names: Names) -> Iterator[str]:
     for pool in sorted(found.covered, key=min):
         provider = min(pool).provider
         if len(pool) > 1:
-            together = listed([account.name for account in pool])
+            together = accounts_in_words([account.name for account in pool])
             yield f"Some calls to {provider} do not say whose they are, so {together} are compared together."
         elif pool not in with_calls and not min(pool).is_among(names.of_calls.get(provider, ())):
             without_calls[provider].add(min(pool).name)

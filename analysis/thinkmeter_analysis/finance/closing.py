@@ -19,7 +19,7 @@ from thinkmeter_analysis.finance.statements import (
     present_lines,
     total_of,
 )
-from thinkmeter_analysis.words import counted, named
+from thinkmeter_analysis.words import counted, listed, named
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.query.query import Query
@@ -29,7 +29,6 @@ from thinkmeter_schema.store.records import audit_changes, commit
 from thinkmeter_schema.times import month_range
 
 _READ_ATTEMPTS = 5
-_MODELS_NAMED = 5
 _LinesByPayer = dict[str, list[Line]]
 
 
@@ -121,10 +120,8 @@ def _warnings(total: Charge, lines: list[Line], progress: Progress) -> list[str]
     warnings = []
     if unpriced := total.sums.unpriced_calls:
         models = sorted({named(line.model) for line in lines if line.sums.unpriced_calls})
-        more = f" and {len(models) - _MODELS_NAMED:,} more" if len(models) > _MODELS_NAMED else ""
-        listed = ", ".join(models[:_MODELS_NAMED]) + more
         warnings.append(
-            f"The total leaves out {counted(unpriced, 'unpriced call')} (models: {listed}). "
+            f"The total leaves out {counted(unpriced, 'unpriced call')} (models: {listed(models, most=5)}). "
             "The Cost page has the lines that give them a price. After closing, their cost is an adjustment."
         )
     if unknown := total.sums.unknown_usage_calls:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from thinkmeter_analysis.words import counted
+from thinkmeter_analysis.words import counted, day_in_words, days_from_to
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
@@ -36,7 +36,7 @@ class Periods:
     def sentence(self) -> str:
         if not self.has_earlier:
             return f"There is no earlier data to compare with {self.after_days}."
-        late_start = f", which has data only from {_day(self.recorded_from)}" if self.recorded_from else ""
+        late_start = f", which has data only from {day_in_words(self.recorded_from)}" if self.recorded_from else ""
         cut = " That is cut at midnight, because its single calls have expired." if self.is_cut_at_midnight else ""
         return f"This compares {self.after_days} with {self.before_days}{late_start}.{cut}"
 
@@ -131,12 +131,9 @@ def name_range(start: datetime, end: datetime, zone: ZoneInfo) -> str:
     """Whole days by the first and the last of them, and any other range by its two times."""
     since, until = start.astimezone(zone), end.astimezone(zone)
     if start == end or (start, end) != (midnight(since.date(), zone), midnight(until.date(), zone)):
-        until_day = "" if until.date() == since.date() else f"{_day(until)} "
-        return f"{_day(since)} {since:%H:%M} to {until_day}{until:%H:%M}"
-    first, last = since.date(), until.date() - _DAY
-    if first == last:
-        return _day(first)
-    return f"{first.day if first.replace(day=1) == last.replace(day=1) else _day(first)} to {_day(last)}"
+        until_day = "" if until.date() == since.date() else f"{day_in_words(until)} "
+        return f"{day_in_words(since)} {since:%H:%M} to {until_day}{until:%H:%M}"
+    return days_from_to(since.date(), until.date() - _DAY)
 
 
 def _name_so_far(start: datetime, end: datetime, now: datetime, zone: ZoneInfo) -> str:
@@ -158,10 +155,6 @@ def _difference(old: float, new: float, unit: str) -> str:
     else:
         size = f"{abs((new - old) / old):.0%}" if old else "from 0"
     return "no change" if new == old or size in ("0.0 points", "0%") else f"{'▲' if new > old else '▼'} {size}"
-
-
-def _day(day: date) -> str:
-    return f"{day.day} {day:%b %Y}"
 
 
 def _uncosted(row: Row) -> int:

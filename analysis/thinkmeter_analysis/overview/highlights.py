@@ -131,7 +131,8 @@ def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     wasted = f", wasting {dollars(row['wasted_cost_usd'])}" if row["wasted_cost_usd"] else ""
     sentence = f"{row['policy'] or 'Traffic with no policy'}{version} {fault}{wasted}."
     if row["task_type"]:
-        chosen = {"task_type": row["task_type"], "second": named(row["policy_version"])}
+        side = {"second": named(row["policy_version"]), "second_policy": named(row["policy"])}
+        chosen = {"task_type": row["task_type"], **side}
         yield Highlight(sentence, "Compare its versions", "policies", chosen)
     else:
         yield Highlight(sentence, "See the calls", "calls", {"task_type": "", "policy": row["policy"] or ""})

@@ -23,7 +23,7 @@ from thinkmeter_analysis.policies.comparison import (
     verdict_among,
 )
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_analysis.words import counted, figure
+from thinkmeter_analysis.words import counted, figure, listed
 from thinkmeter_schema.query.metrics import METRICS
 
 BETTER, WORSE, MIXED = "better", "worse", "mixed"
@@ -172,13 +172,8 @@ def _values(measure: Measure) -> str:
 
 
 def _differences(measures: Sequence[Measure]) -> str:
-    return _listed([f"its {_name(one)} is {one.verdict} {_values(one)}" for one in measures])
+    return listed([f"its {_name(one)} is {one.verdict} {_values(one)}" for one in measures])
 
 
 def _figures(measures: Sequence[Measure]) -> str:
-    return _listed([f"{_name(one)} {_values(one)}" for one in measures])
-
-
-def _listed(parts: Sequence[str]) -> str:
-    *others, last = parts
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed([f"{_name(one)} {_values(one)}" for one in measures])

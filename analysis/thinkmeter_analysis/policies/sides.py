@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from thinkmeter_analysis.words import named
+from thinkmeter_analysis.words import listed, named
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.dimensions import level_order
 
 By = Literal["policy_version", "level"]
-_NAMED_IN_ERRORS = 10
 
 
 class Side(NamedTuple):
@@ -122,11 +121,10 @@ def _matching(tasks: Tasks, name: str, policy: str, task_type: str) -> list[Side
     """The busiest policy that has several versions comes first."""
     found = [side for side in tasks if name in ("", named(side.name)) and policy in ("", named(side.policy))]
     if not found:
-        known = [side.label(task_type) for side in sorted(tasks, key=lambda side: -tasks[side])[:_NAMED_IN_ERRORS]]
-        more = f" and {len(tasks) - len(known):,} more" if len(tasks) > len(known) else ""
+        known = [side.label(task_type) for side in sorted(tasks, key=lambda side: -tasks[side])]
         kind = "level" if next(iter(tasks)).policy is None else "version"
         asked = " of ".join(filter(None, [name and f"{kind} {name!r}", policy and f"the policy {policy!r}"]))
-        raise NotFound(f"{task_type} has no tasks with {asked} in this range. It has {', '.join(known)}{more}.")
+        raise NotFound(f"{task_type} has no tasks with {asked} in this range. It has {listed(known)}.")
     versions, tasks_of = Counter(side.policy for side in tasks), Counter[str | None]()
     for side, count in tasks.items():
         tasks_of[side.policy] += count

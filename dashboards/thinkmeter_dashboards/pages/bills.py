@@ -6,10 +6,11 @@ from typing import TypeVar
 from dash import dcc, html
 
 from thinkmeter_analysis.bills.listing import ListedBill, listed_bills
-from thinkmeter_analysis.bills.names import Names, listed
-from thinkmeter_analysis.bills.periods import Period, in_words, month_of
+from thinkmeter_analysis.bills.names import Names
+from thinkmeter_analysis.bills.periods import month_of
 from thinkmeter_analysis.bills.reconcile import AccountTotal, BillGap, DifferingCall, ReconciledDay, reconcile
 from thinkmeter_analysis.bills.standing import Standing
+from thinkmeter_analysis.words import days_from_to, listed
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
@@ -87,7 +88,7 @@ def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
     return [
         Column("provider", lambda row: row.provider),
         Column("account", lambda row: row.account),
-        Column("day", lambda row: row.day, "Days (UTC)", show=lambda row: in_words(Period(row.day, row.last_day))),
+        Column("day", lambda row: row.day, "Days (UTC)", show=lambda row: days_from_to(row.day, row.last_day)),
         Column("model", lambda row: row.model),
         Column("billed_usd", lambda row: row.billed_usd, "Billed", "usd"),
         Column("measured_usd", lambda row: row.measured_usd, "Measured", "usd"),
