@@ -66,6 +66,14 @@ def test_a_workbook_reads_the_same():
         ("start_time,num_model_requests\n1,2", "usage export"),
         ("hello", "No header row"),
         ("Bill\nDate;Model;Price\n2026-11-02;m;1", "no column named amount. Its columns are date, model and price"),
+        ("date,model,amount\n2026-11,Subtotal,300\n2026-11,VAT,60\n2026-11,Total,360", "Row 2 is a total"),
+        ("date,amount,Currency (ISO)\n2026-11-02,1,EUR", "in EUR"),
+        ("date,amount,unit\n2026-11-02,1,€", "speaks of €"),
+        ("date,amount,note\n2026-11-02,1,\n,,All amounts in EUR", "speaks of EUR"),
+        (
+            "".join(f'{{"data": [{{"starting_at": "2026-11-02", "results": [{{"amount": {n}}}]}}]}}' for n in (4, 10)),
+            "Buckets 1 and 2 give other amounts",
+        ),
         ("when,model,amount\n2026-11-02,m,1", "no column named date"),
         ("date,model,cost,amount\n2026-11-02,m,1,5000", "Either amount or cost"),
         ("date,model,Amount (€)\n2026-11-02,m,1", "not in EUR"),
@@ -188,6 +196,8 @@ def test_an_end_at_which_the_next_line_starts_is_not_a_day_of_its_own_line():
         ("2026-11-02", "2026-11-02"),
         ("2026-11-03", "2026-11-03"),
     ]
+    with_tax = "from,to,model,amount\n2026-11-01,2026-11-30,m,300\n2026-11-30,2026-11-30,VAT,60"
+    assert periods(with_tax)[0] == ("2026-11-01", "2026-11-30")
 
 
 @given(st.dates(date(2020, 1, 1), date(2098, 1, 1)), st.integers(0, 360), st.sampled_from([" to ", " - ", "–", ".."]))
@@ -199,13 +209,30 @@ def test_a_range_of_days_reads_back(first, more_days, between):
 
 def test_totals_are_not_added_and_words_in_a_models_name_do_not_make_a_tax():
     tuned = "ft:gpt-4.1:acme:tax:x1"
-    rows = [f"2026-11-02,{tuned},,1", "2026-11-02,gpt-5.5,credit checks,2", "2026-11-02,Total,,3", "2026-11-02,,VAT,1"]
+    rows = [f"2026-11-02,{tuned},,1", "2026-11-02,gpt-5.5,,2", "2026-11-02,Total,,3", "2026-11-02,gpt-5.5,VAT,1"]
     assert [line[1:] for line in lines("\n".join(["date,model,description,amount", *rows]))] == [
         ("usage", tuned, 1),
         ("usage", "gpt-5.5", 2),
         ("tax", "", 1),
     ]
     assert lines("date,model,amount\n2026-11-30,Total,3") == [("2026-11-30", "usage", "", 3)]
+    two_providers = "date,provider,model,amount\n2026-11-10,openai,m,100\n2026-11-10,anthropic,Total,700"
+    assert [line[3] for line in lines(two_providers + "\n2026-11-30,,Total,800")] == [100, 700]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"),
+    [
+        ("month", "2026-11"),
+        ("month", "November"),
+        ("period_start,period_end", "2026-11-01,2026-11-30"),
+        ("from,start", "OpenAI,00:00"),
+        ("amount_currency,num_model_requests", "USD,7"),
+    ],
+)
+def test_a_helper_column_does_not_change_a_sheet(columns, cells):
+    title = "The PHP team's costs in USD"
+    assert periods(f"{title}\ndate,amount,{columns}\n2026-11-10,1,{cells}") == [("2026-11-10", "2026-11-10")]
 
 
 DAY = {"timestamp": 1793577600.0, "name": "GPT-4o mini"}

@@ -14,6 +14,7 @@ from thinkmeter_analysis.bills.periods import Period
 from thinkmeter_analysis.bills.records import imports
 from thinkmeter_analysis.bills.standing import Account
 from thinkmeter_dashboards.app import render
+from thinkmeter_schema.upkeep.retention import expire
 
 OPENAI_HEADER = (
     "start_time,end_time,start_time_iso,end_time_iso,amount_value,amount_currency,line_item,project_id,user_email\n"
@@ -117,6 +118,10 @@ def test_openrouter_is_matched_call_by_call(service):
         ("gen-4", "not on the bill"),
     ]
     assert_has(found["accounts"][0], billed_usd="4.35", measured_usd="3.225")
+    slip = upload(service, header + rows[0].replace("0.5,", "1000,"))
+    assert ("counts once" in slip["notes"][0], totals(service)[0][1]) == (True, Decimal("1003.85"))
+    upload(service, header + "".join(rows[:3]))
+    assert totals(service)[0][1] == Decimal("4.35")
 
 
 def test_a_refused_file_imports_nothing(service):
@@ -153,6 +158,41 @@ def test_the_later_import_replaces_the_days_that_it_covers_and_says_so(service):
     assert totals(service) == [(None, 20, 20)]
 
 
+def test_tax_and_credits_go_with_their_bill_and_count_once(service):
+    def november():
+        (account,) = service.get("reconciliation", first_day="2026-11-01", last_day="2026-11-30")["accounts"]
+        return pick(account, "billed_usd", "tax_usd", "credits_usd")
+
+    for content, expected in [
+        (sheet({2: 100, 27: 100}) + "2026-12-01,VAT,40", ("200", "40", "0")),
+        ("date,model,amount\n2026-12,m,9\n2026-12,VAT,1", ("200", "40", "0")),
+        ("date,model,amount\n2026-11,m,260\n2026-11,VAT,52", ("260", "52", "0")),
+        ("date,model,amount\n2026-11,Credit,5", ("260", "52", "-5")),
+        ("date,model,amount\n2026-11-30,VAT,50", ("260", "50", "-5")),
+    ]:
+        upload(service, content, provider="openai")
+        assert november() == expected
+
+
+def test_accounts_with_bills_for_other_days_do_not_disturb_each_other(service):
+    days = [(11, 29), (11, 30), (12, 1), (12, 2)]
+    service.send(*(spend(day, 10, month, account=name) for month, day in days for name in ("a", "b", "c")))
+    upload(service, "from,to,amount\n2026-11-29,2026-12-02,40")
+    header = "date,account,amount\n"
+    upload(service, header + "".join(f"2026-{month}-{day:02},{name},10\n" for month, day in days for name in "bc"))
+    upload(service, header + "2026-11-29,b,11\n2026-11-30,c,12")
+    assert totals(service, last_day="2026-11-30") == [(None, 40, 40), ("b", 21, 20), ("c", 22, 20)]
+
+
+def test_a_bill_whose_calls_have_expired_is_not_said_to_be_missing(serve):
+    service = serve(prices=TEST_PRICES, timezone="America/New_York")
+    service.send(spend(10, 10), spend(29, 10))
+    upload(service, "date,model,amount\n2026-11,house-model,20\n2026-11,VAT,4")
+    expire(service.store, service.service.settler, 1, datetime(2026, 11, 20, tzinfo=UTC))
+    said = "The $20.00 billed for 1 to 30 Nov 2026 cannot be compared, because calls of that time have expired."
+    assert_has(service.get("reconciliation"), status="not compared", summary=[said], accounts=[], unbilled=[])
+
+
 def test_a_mistyped_year_does_not_replace_the_months_between(service):
     upload(service, sheet({10: 5, 11: 5}, month=10), provider="openai")
     assert upload(service, sheet({10: 1, 11: 1}) + "2025-11-12,house-model,1", provider="openai")["replaces"] == []
@@ -160,12 +200,12 @@ def test_a_mistyped_year_does_not_replace_the_months_between(service):
 
 
 def test_a_second_bill_is_added_as_another_accounts(service):
-    service.send(spend(10, 10), spend(10, 4, account="Labs"))
+    service.send(spend(10, 10), spend(10, 4, account="proj_b"))
     upload(service, sheet({10: 10}))
     assert "name that account" in " ".join(upload(service, sheet({10: 4}))["notes"])
     assert (totals(service), service.get("reconciliation")["status"]) == ([(None, 4, 14)], "gaps")
-    assert "counts once" in upload(service, sheet({10: 4}), account="labs")["notes"][0]
-    assert totals(service) == [(None, 10, 10), ("Labs", 4, 4)]
+    assert "counts once" in upload(service, sheet({10: 4}), account="Proj B")["notes"][0]
+    assert totals(service) == [(None, 10, 10), ("proj_b", 4, 4)]
 
 
 def test_names_match_however_they_are_typed_and_one_that_matches_nothing_is_told(service):

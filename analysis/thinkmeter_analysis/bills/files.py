@@ -43,8 +43,8 @@ class BillFile:
     format: Format
     records: list[Record]
     separator: str = ""
-    title: str = ""
-    """The text above the header."""
+    remarks: str = ""
+    """Where a sheet may name its currency: above the header, in rows with no amount, and as a unit."""
 
 
 def open_bill(content: bytes) -> BillFile:
@@ -55,8 +55,11 @@ def open_bill(content: bytes) -> BillFile:
     table = read_xlsx(content, search.is_header) if content.startswith(b"PK") else read_csv(content, search.is_header)
     if table is None:
         raise search.failure()
-    records = [_record(search.format, f"Row {number}", cells) for number, cells in table.rows]
-    return BillFile(search.format, records, table.separator, table.title)
+    form, records, remarks = search.format, [], {table.title}
+    for number, cells in table.rows:
+        records.append(record := _record(form, f"Row {number}", cells))
+        remarks.update(map(str, [cells.get("unit", "")] if record.column(form.amount) else cells.values()))
+    return BillFile(form, records, table.separator, " ".join(sorted(remarks)))
 
 
 def _record(form: Format, where: str, cells: Mapping[str, Any]) -> Record:
@@ -105,7 +108,8 @@ def _documents(text: str) -> Iterator[Any]:
 def _rows(pages: Iterator[Any]) -> Iterator[tuple[str, dict[str, Any], bool]]:
     """Each with where it is, and whether it is a day with nothing in it. A bucket is a row, or holds several."""
     buckets = (bucket for page in pages for bucket in page.get("data", page.get("daily_costs", [page])))
-    seen = set()
+    seen: set[str] = set()
+    first_buckets: dict[str, int] = {}
     for number, bucket in enumerate(buckets, 1):
         # Pages that were saved on different days may overlap.
         if (text := repr(bucket)) in seen:
@@ -113,7 +117,14 @@ def _rows(pages: Iterator[Any]) -> Iterator[tuple[str, dict[str, Any], bool]]:
         seen.add(text)
         results = bucket.get("results", bucket.get("line_items", [{}]))
         for result in results or [{}]:
-            yield f"Bucket {number}", _flat(bucket) | _flat(result), not results
+            cells = _flat(bucket) | _flat(result)
+            what = repr([item for item in cells.items() if not item[0].startswith(("amount", "quantity", "results"))])
+            if "results" in bucket and results and first_buckets.setdefault(what, number) != number:
+                raise TableError(
+                    f"Buckets {first_buckets[what]} and {number} give other amounts for the same day. "
+                    "Import the pages one at a time, the oldest first"
+                )
+            yield f"Bucket {number}", cells, not results
 
 
 def _flat(document: dict[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ class Format:
     amount: tuple[str, ...]
     model: tuple[str, ...]
     end: tuple[str, ...] = ()
-    month: tuple[str, ...] = ()
+    start: tuple[str, ...] = ()
+    """Of a period that a sheet gives instead of a date, or beside one."""
     biller: tuple[str, ...] = ()
     account: tuple[str, ...] = ()
     organisation: tuple[str, ...] = ()
@@ -38,7 +39,7 @@ class Format:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """All that are read."""
-        when = (*self.day, *self.end, *self.month)
+        when = (*self.day, *self.end, *self.start)
         whose = (*self.biller, *self.account, *self.organisation)
         what = (*self.model, *self.kind, *self.description, *self.call_id)
         return (*when, *whose, *what, *self.amount, *self.extra_amount, *self.currency)
@@ -47,7 +48,7 @@ class Format:
 _OPENAI = Format(
     "OpenAI costs",
     "openai",
-    signs=("amount_value", "amount_currency", "start_time_iso", "start_time line_item"),
+    signs=("amount_value", "start_time_iso", "start_time line_item"),
     day=("start_time_iso", "start_time"),
     end=("end_time_iso", "end_time"),
     amount=("amount_value",),
@@ -59,7 +60,7 @@ _OPENAI = Format(
 _OPENAI_2024 = replace(
     _OPENAI,
     name="OpenAI costs of 2024",
-    signs=("cost_in_major", "timestamp name cost", "name cost project_id", "name cost organization_id"),
+    signs=("cost_in_major", "timestamp name cost", "name cost currency project_id"),
     day=("timestamp", "date"),
     end=(),
     # Its `cost` is the same in cents.
@@ -119,16 +120,15 @@ PLAIN = Format(
     "Plain sheet",
     "",
     signs=(),
-    day=("period_start", "start_date", "from", "start", "date", "day", "usage_date"),
+    day=("date", "day", "usage_date"),
     end=("period_end", "end_date", "to", "end"),
-    month=("month", "billing_month", "period", "billing_period"),
+    start=("period_start", "start_date", "from", "start", "month", "billing_month", "period", "billing_period"),
     amount=("amount_usd", "cost_usd", "amount", "cost"),
     model=("model", "model_name", "item", "line_item"),
-    biller=("provider", "vendor"),
+    biller=("provider",),
     account=("account",),
     kind=("type", "kind"),
     description=("description",),
-    currency=("currency", "currency_code", "billing_currency", "ccy"),
 )
 _USAGE_SIGNS = (
     *("num_model_requests", "n_context_tokens_total", "usage_output_tokens", "uncached_input_tokens"),
@@ -153,14 +153,16 @@ def _has_sign(signs: tuple[str, ...], columns: Collection[str]) -> bool:
 
 def export_format(columns: Collection[str]) -> Format | None:
     """A provider's file that cannot be read as such is refused, since its amounts may be in any unit."""
-    if _has_sign(_USAGE_SIGNS, columns):
+    if _has_sign(_USAGE_SIGNS, columns) and not _has_sign(PLAIN.amount, columns):
         raise TableError("This is a usage export, with counts of tokens. Export costs instead")
     for maker, signs in _NOT_READ.items():
         if _has_sign(signs, columns):
             raise TableError(f"This looks like an export of {maker}, which is not read. {_USE_A_SHEET}")
     form = next((form for form in _EXPORTS if _has_sign(form.signs, columns)), None)
-    for names in (form.day, form.amount, form.call_id) if form else ():
-        if form and names and not any(name in columns for name in names):
+    if form is None:
+        return None
+    for names in (form.day, form.amount, form.call_id):
+        if names and not _has_sign(names, columns):
             raise TableError(
                 f"This looks like a provider's file ({form.name}), but it has no column {names[0]}. "
                 f"Import it as it was downloaded. Or: {_USE_A_SHEET}"
@@ -185,14 +187,15 @@ class HeaderSearch:
             return True
         if _known(names) > _known(self._nearest):
             self._nearest = columns
-        if names.isdisjoint(PLAIN.amount) or names.isdisjoint(PLAIN.day + PLAIN.month):
+        if names.isdisjoint(PLAIN.amount) or names.isdisjoint(PLAIN.day + PLAIN.start):
             return False
         amounts = [name for name in PLAIN.amount if name in names]
         best = [name for name in amounts if name.endswith("_usd")] or amounts
         if len(best) > 1:
             raise TableError(f"Either {best[0]} or {best[1]} could be what was billed. Rename or remove the other")
         # Beside an amount and the same in dollars, the currency is that of the first.
-        self.format = replace(PLAIN, amount=(best[0],), currency=PLAIN.currency if best == amounts else ())
+        currency = tuple(name for name in columns if "currency" in name or name == "ccy") if best == amounts else ()
+        self.format = replace(PLAIN, amount=(best[0],), currency=currency)
         return True
 
     def failure(self) -> TableError:
@@ -202,7 +205,7 @@ class HeaderSearch:
                 "No header row was found. Expected OpenAI's or Anthropic's cost export, OpenRouter's activity export, "
                 "or columns named date, model and amount"
             )
-        needed = {"date": PLAIN.day + PLAIN.month, "amount": PLAIN.amount}
+        needed = {"date": PLAIN.day + PLAIN.start, "amount": PLAIN.amount}
         missing = [name for name, spellings in needed.items() if set(spellings).isdisjoint(columns)]
         message = f"The header has no column named {listed(missing, last_word='or')}. Its columns are {listed(columns)}"
         if "amount" in missing and (currency := other_currency(" ".join(columns).upper().replace("_", " "))):

@@ -58,7 +58,7 @@ def import_bill(workspace: Workspace, content: bytes, name: str, by: str, option
     periods = _longer_periods(lines)
     as_in_the_file = _amounts(lines, periods, "")
     amounts = _amounts(lines, periods, account) if account else as_in_the_file
-    empty_days = joined((period for period in bill.empty_days if period.last <= now.date()), touching=True)
+    empty_days = joined((period for period in bill.empty_days if period.last <= now.date()), within_days=1)
     days = joined([*(line.period for line in lines), *empty_days])
     if len({key.account for key in amounts}) * (days[-1].last - days[0].first).days > MAX_ACCOUNT_DAYS:
         raise Invalid(f"This bill's accounts times its days is more than {MAX_ACCOUNT_DAYS:,}. Split the file")
@@ -126,8 +126,11 @@ def _id_of(amounts: Counter[_Key]) -> str:
 def _adds_nothing(standing: Standing, bill: Import) -> bool:
     """To import a replaced bill again makes it the later one."""
     known = standing.bills.get(bill.id)
-    is_replaced = any(earlier == bill.id for earlier, _ in standing.replacements)
-    return bool(known and not is_replaced and (known.periods, known.empty_days) == (bill.periods, bill.empty_days))
+    if known is None or standing.replaced_by.get(bill.id):
+        return False
+    if any(standing.bills[other].imported_at > known.imported_at for other in standing.shares_calls_with(bill.id)):
+        return False
+    return (known.periods, known.empty_days) == (bill.periods, bill.empty_days)
 
 
 def _is_renamed(names: Names, lines: list[BillLine], earlier: Import, later: Import) -> bool:

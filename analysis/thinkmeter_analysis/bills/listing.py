@@ -1,6 +1,5 @@
 """An imported bill as people see it: whose it is, what it replaced, and how much of it still counts."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
@@ -9,7 +8,7 @@ import msgspec
 
 from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.bills.periods import days_in_words
-from thinkmeter_analysis.bills.standing import Replacement, Standing
+from thinkmeter_analysis.bills.standing import Replacement, Standing, unmatched
 from thinkmeter_analysis.words import dollars, listed
 
 
@@ -47,8 +46,7 @@ def listed_bills(standing: Standing) -> list[ListedBill]:
 
 def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> ListedBill:
     bill, accounts = standing.bills[import_id], standing.accounts[import_id].values()
-    replaces = {earlier: part for (earlier, later), part in standing.replacements.items() if later == import_id}
-    replaced_by = {later: part for (earlier, later), part in standing.replacements.items() if earlier == import_id}
+    replaces, replaced_by = standing.replaces[import_id], standing.replaced_by.get(import_id, {})
     notes = list(first_notes)
     if days := [day for period in bill.periods for day in period.days()]:
         notes.append(f"Its amounts for {days_in_words(days)} are totals, and are compared with all of those days.")
@@ -56,15 +54,25 @@ def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> Listed
         notes.append(f"It replaces {_in_words(part)} of {standing.bills[other].name}.")
     if replaces:
         notes.append("If it is another account's bill, import it again and name that account.")
+    if others := [standing.bills[other].name for other in standing.shares_calls_with(import_id)]:
+        notes.append(f"It shares days with {listed(others)}. A call in both counts once, as the later import has it.")
     for other, part in replaced_by.items():
         notes.append(f"{standing.bills[other].name} replaces {_in_words(part)} of it.")
     return ListedBill(
-        **{name: getattr(bill, name) for name in bill.__struct_fields__ if name in ListedBill.__struct_fields__},
+        id=bill.id,
+        name=bill.name,
+        format=bill.format,
         providers=sorted({account.provider for account in accounts} - {""}),
         accounts=sorted({account.name for account in accounts} - {""}),
+        first_day=bill.first_day,
+        last_day=bill.last_day,
+        lines=bill.lines,
+        total_usd=bill.total_usd,
+        imported_at=bill.imported_at,
+        imported_by=bill.imported_by,
         replaces=[_part(standing, *item) for item in replaces.items()],
         replaced_by=[_part(standing, *item) for item in replaced_by.items()],
-        notes=[*notes, *_beside(standing, import_id), *_unmatched(standing, import_id)],
+        notes=[*notes, *_beside(standing, import_id), *unmatched(standing.names, accounts)],
     )
 
 
@@ -83,12 +91,3 @@ def _beside(standing: Standing, import_id: str) -> Iterator[str]:
             f"It is added to {listed(others)}, as another account's bill for the same days. "
             "If they are one account's, remove one."
         )
-
-
-def _unmatched(standing: Standing, import_id: str) -> Iterator[str]:
-    names, unmatched = standing.names, defaultdict(set)
-    for account in standing.accounts[import_id].values():
-        if account.provider and not account.is_among(names.of_calls.get(account.provider, ())):
-            unmatched[account.provider].add(account.name)
-    for provider, accounts in unmatched.items():
-        yield names.unmatched(provider, accounts)

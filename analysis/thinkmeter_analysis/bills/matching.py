@@ -4,17 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cache, partial
 from typing import NamedTuple
 
 from thinkmeter_analysis.bills.models import billed_as, model_key
 from thinkmeter_analysis.bills.periods import Period, joined
 from thinkmeter_analysis.bills.standing import Account, Standing
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.reads.bills import CHARGES, Spend, billed_amounts, has_total, spend_by_day
+from thinkmeter_schema.reads.bills import Spend, billed_amounts, has_total, spend_by_day
 
 ANY_MODEL, FEES = "(all models)", "(tools and fees)"
 Pool = frozenset[Account]
 """Accounts of one provider that are compared as one. Nearly always it is one account."""
+Pools = dict[Account, Pool]
 
 
 class Place(NamedTuple):
@@ -52,19 +54,20 @@ class Matches:
     """The period that each day is compared in."""
     unbilled: dict[Account, list[Spend]] = field(default_factory=lambda: defaultdict(list))
     """Spend that no bill covers, by the calls' own account."""
+    expired_days: set[date] = field(default_factory=set)
+    """Billed days that cannot be compared, because their calls have expired."""
+    expired_pico: int = 0
     model_names: dict[str, str] = field(default_factory=dict)
 
 
 def match(workspace: Workspace, standing: Standing, days: Period) -> Matches:
     """A line for several days is taken whole if one of them is asked for."""
     reader, names = workspace.reader, standing.names
-    covers = [cover for cover in standing.covers if cover.period.overlaps(days)]
-    periods = {cover.period for cover in covers}
-    expired = {period for period in periods if not all(has_total(reader, day) for day in period.days())}
-    (whole,) = joined([days, *periods])
+    (whole,) = (one for one in joined([days, *(cover.period for cover in standing.covers)]) if one.overlaps(days))
+    covers = [cover for cover in standing.covers if cover.period.overlaps(whole)]
     billed_on: dict[tuple[str, date], dict[str, Account]] = defaultdict(dict)
     for cover in covers:
-        for day in () if cover.period in expired else cover.period.days():
+        for day in cover.period.days():
             billed_on[cover.account.provider, day][cover.account.name] = cover.account
 
     found = Matches()
@@ -81,14 +84,23 @@ def match(workspace: Workspace, standing: Standing, days: Period) -> Matches:
             found.unbilled[own].append(spend)
 
     # A call that failed often names no account. It has no amount, so the accounts can still be compared apart.
-    pools = _pools({among for spend, among in spent if spend.cost or spend.unpriced})
+    shared = {among for spend, among in spent if spend.cost or spend.unpriced}
+    pools = _pools({cover.account for cover in covers}, shared)
     by_pool: dict[Pool, list[Period]] = defaultdict(list)
     for cover in covers:
-        if cover.period not in expired:
-            by_pool[pools[cover.account]].append(cover.period)
-    for pool, own_periods in by_pool.items():
-        found.covered[pool] = {day: period for period in joined(own_periods) for day in period.days()}
-    _add_billed(found, workspace, standing, pools, days, whole)
+        by_pool[pools[cover.account]].append(cover.period)
+    is_known = cache(partial(has_total, reader))
+    for pool, periods in by_pool.items():
+        for period in filter(days.overlaps, joined(periods)):
+            if all(map(is_known, period.days())):
+                found.covered.setdefault(pool, {}).update(dict.fromkeys(period.days(), period))
+            else:
+                found.expired_days.update(period.days())
+    _add_billed(found, workspace, standing, pools, whole)
+    for account, day, kind, amount_pico in standing.extras:
+        pool = pools.get(account, Pool([account]))
+        if day in found.covered.get(pool, ()) or (days.first <= day <= days.last and day not in found.expired_days):
+            found.extras_pico[pool][kind] += amount_pico
     _add_measured(found, workspace, spent, pools)
     return found
 
@@ -104,39 +116,31 @@ def _payers(account: str, billed: dict[str, Account], of_calls: Collection[str])
     return Pool(one for one in possible if not ("" in billed and one.name and one.name in of_calls))
 
 
-class _Pools(dict[Account, Pool]):
-    def __missing__(self, account: Account) -> Pool:
-        return self.setdefault(account, Pool([account]))
-
-
-def _pools(shared: Iterable[Pool]) -> _Pools:
+def _pools(accounts: Iterable[Account], shared: Iterable[Pool]) -> Pools:
     """Accounts between which a call cannot be placed are compared together."""
-    pools = _Pools()
+    pools = {account: Pool([account]) for account in accounts}
     for among in shared:
         pool = Pool().union(*{pools[account] for account in among})
         pools.update(dict.fromkeys(pool, pool))
     return pools
 
 
-def _add_billed(
-    found: Matches, workspace: Workspace, standing: Standing, pools: _Pools, days: Period, whole: Period
-) -> None:
-    covers = {(cover.import_id, cover.account, cover.period.first) for cover in standing.covers}
-    for line in billed_amounts(workspace.reader, list(standing.bills), standing.call_lists, whole.first, whole.last):
+def _add_billed(found: Matches, workspace: Workspace, standing: Standing, pools: Pools, days: Period) -> None:
+    counted = {(cover.import_id, cover.account, cover.period.first) for cover in standing.covers}
+    import_ids = {import_id for import_id, _, _ in counted}
+    for line in billed_amounts(workspace.reader, import_ids, standing.call_lists, days.first, days.last):
         account = standing.accounts[line.import_id][line.provider, line.account]
-        pool = pools[account]
-        period = found.covered.get(pool, {}).get(line.day)
-        if line.kind not in CHARGES:
-            is_asked_for = period or days.first <= line.day <= days.last
-            if is_asked_for and (line.import_id, account, line.day) not in standing.replaced_extras:
-                found.extras_pico[pool][line.kind] += line.amount_pico
-        elif period and (line.import_id, account, line.day) in covers:
+        if (line.import_id, account, line.day) not in counted:
+            continue
+        if period := found.covered.get(pools[account], {}).get(line.day):
             key = FEES if line.kind == "fee" else model_key(line.model) or ANY_MODEL
             found.model_names.setdefault(key, line.model or key)
-            found.billed_pico[Place(pool, period, key)] += line.amount_pico
+            found.billed_pico[Place(pools[account], period, key)] += line.amount_pico
+        elif line.day in found.expired_days:
+            found.expired_pico += line.amount_pico
 
 
-def _add_measured(found: Matches, workspace: Workspace, spent: list[tuple[Spend, Pool]], pools: _Pools) -> None:
+def _add_measured(found: Matches, workspace: Workspace, spent: list[tuple[Spend, Pool]], pools: Pools) -> None:
     aliases = {(alias.provider, alias.name): alias.model for alias in workspace.settings.aliases}
     lines: dict[tuple[Pool, Period], set[str]] = defaultdict(set)
     for place in found.billed_pico:
@@ -147,10 +151,12 @@ def _add_measured(found: Matches, workspace: Workspace, spent: list[tuple[Spend,
         model = aliases.get((spend.provider, name)) or aliases.get((None, name), spend.model)
         places = []
         for pool in distinct[among]:
-            period = found.covered[pool][spend.day]
-            keys = lines[pool, period]
-            key = billed_as(name, keys) or billed_as(model, keys) or (ANY_MODEL if ANY_MODEL in keys else None)
-            places.append(Place(pool, period, key or model_key(model)))
+            if period := found.covered.get(pool, {}).get(spend.day):
+                keys = lines[pool, period]
+                key = billed_as(name, keys) or billed_as(model, keys) or (ANY_MODEL if ANY_MODEL in keys else None)
+                places.append(Place(pool, period, key or model_key(model)))
+        if not places:
+            continue
         # Only a call with no amount can still be in several. It is likeliest on the largest line for its model.
         place = max(places, key=lambda one: (found.billed_pico.get(one, 0), min(one.pool)))
         found.model_names.setdefault(place.model, spend.model)

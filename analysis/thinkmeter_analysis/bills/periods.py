@@ -27,11 +27,11 @@ def month_of(day: date) -> Period:
     return Period(day.replace(day=1), next_month(day) - _DAY)
 
 
-def joined(periods: Iterable[Period], *, touching: bool = False) -> list[Period]:
-    """In order, with those that overlap made one. With `touching`, also those that follow each other."""
+def joined(periods: Iterable[Period], *, within_days: int = 0) -> list[Period]:
+    """In order. One that starts at most so many days after another ends is made one with it."""
     made: list[Period] = []
     for period in sorted(set(periods)):
-        if made and (period.first - made[-1].last).days <= touching:
+        if made and (period.first - made[-1].last).days <= within_days:
             made[-1] = Period(made[-1].first, max(made[-1].last, period.last))
         else:
             made.append(period)
@@ -39,5 +39,5 @@ def joined(periods: Iterable[Period], *, touching: bool = False) -> list[Period]
 
 
 def days_in_words(days: Iterable[date]) -> str:
-    runs = joined((Period(day, day) for day in days), touching=True)
+    runs = joined((Period(day, day) for day in days), within_days=1)
     return listed([days_from_to(*run) for run in runs], most=4)

@@ -1,10 +1,12 @@
 """Read a bill into lines. All of it is read, or none."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from decimal import Decimal
+from itertools import product
 from typing import Any, TypeVar
 
 from thinkmeter_analysis.bills.files import BillFile, Record, open_bill
@@ -18,6 +20,7 @@ from thinkmeter_schema.errors import Invalid
 
 MAX_DAYS_IN_A_LINE = 366
 _TOTAL = re.compile(r"((grand |sub|sub-|daily |monthly )?total( due| amount| cost)?|sum):?", re.IGNORECASE)
+_IN_DOLLARS = re.compile(r"\bin (USD|US dollars)\b", re.IGNORECASE)
 _NO_ONE_MODEL = ("all", "all models", "other", "other models", "api usage", "usage")
 Value = TypeVar("Value")
 
@@ -36,28 +39,48 @@ def read_bill(content: bytes, date_order: DateOrder | None, decimal: Separator |
         file = open_bill(content)
     except TableError as error:
         raise Invalid(str(error)) from None
-    form, reader = file.format, _Reader(file, date_order, decimal)
     _check_currency(file)
-    lines: list[BillLine] = []
-    totals: list[BillLine] = []
-    empty_days = []
+    form = _with_its_dates(file, date_order)
+    reader = _Reader(form, file, date_order, decimal)
+    lines, totals, empty_days = [], {}, []
     for record in file.records:
-        model, is_dated = record.text(form.model), record.column(reader.when)
-        is_total = any(_TOTAL.fullmatch(record.text(names)) for names in (form.model, form.call_id, form.kind))
-        is_total = is_total or (not model and bool(_TOTAL.fullmatch(record.text(form.description))))
-        if _TOTAL.fullmatch(record.text(reader.when)) or (is_total and not is_dated):
-            continue
+        model, date_text = record.text(form.model), record.text(form.day)
+        if _is_total(form, record):
+            if date_text and not _TOTAL.fullmatch(date_text) and record.column(form.amount):
+                totals[record.where] = reader.line(record, "")
         # The providers leave the amount blank for an empty day or a free call. In a typed sheet it is a slip.
-        if record.column(form.amount + form.extra_amount + form.call_id) or (model and not form.provider):
-            (totals if is_total else lines).append(reader.line(record, "" if is_total else model))
-        elif form.provider and is_dated:
+        elif record.column(form.amount + form.extra_amount + form.call_id) or (model and not form.provider):
+            lines.append(reader.line(record, model))
+        elif form.provider and date_text:
             empty_days.append(reader.period(record))
-    # A dated total repeats the lines of its month, unless there are none.
-    itemised = {month_of(day) for day in {line.period.first for line in lines if line.kind == "usage"}}
-    lines += [total for total in totals if month_of(total.period.first) not in itemised]
-    if not lines:
+    if not (lines := lines + _totals_without_lines(totals, lines)):
         raise Invalid(f"This file ({form.name}) has no amounts")
     return Bill(form, lines, empty_days)
+
+
+def _is_total(form: Format, record: Record) -> bool:
+    what = record.text(form.model) or record.text(form.kind) or record.text(form.description)
+    return any(map(_TOTAL.fullmatch, (record.text(form.day), record.text(form.call_id), what)))
+
+
+def _totals_without_lines(totals: dict[str, BillLine], lines: list[BillLine]) -> list[BillLine]:
+    """A dated total repeats the lines of its provider, account and month. If there are none, it is the bill."""
+    kinds: dict[tuple[str, str, Period], set[str]] = defaultdict(set)
+    for line in lines if totals else ():
+        for payer in product({line.provider.casefold(), ""}, {line.account.casefold(), ""}):
+            kinds[(*payer, month_of(line.period.first))].add(line.kind)
+    kept: dict[tuple[str, str, Period], BillLine] = {}
+    for where, total in totals.items():
+        payer = total.provider.casefold(), total.account.casefold()
+        others = kinds[(*payer, month_of(total.period.first))]
+        if "usage" in others:
+            continue
+        if others or kept.setdefault((*payer, total.period), total) is not total:
+            raise Invalid(
+                f"{where} is a total, and may have other rows in it. Remove it, and give the amount before tax "
+                'the model "all models"'
+            )
+    return list(kept.values())
 
 
 def _check_currency(file: BillFile) -> None:
@@ -65,33 +88,41 @@ def _check_currency(file: BillFile) -> None:
     for record in file.records:
         if (currency := record.text(form.currency)) and not is_dollars(currency):
             raise Invalid(f"{record.where}: the amount is in {currency}. Bills are compared in USD")
-    if form.provider or form.amount[0].endswith("_usd") or any(one.column(form.currency) for one in file.records):
-        return
-    remarks = [file.title, *(str(one.cells) for one in file.records if not one.column(form.amount))]
-    if named := other_currency(" ".join(remarks)):
+    says_dollars = form.amount[0].endswith("_usd") or form.currency or _IN_DOLLARS.search(file.remarks)
+    if not form.provider and not says_dollars and (named := other_currency(file.remarks)):
         raise Invalid(
             f"The sheet speaks of {named}, and bills are compared in USD. If its amounts are in US dollars, "
             "name their column amount_usd"
         )
 
 
+def _with_its_dates(file: BillFile, date_order: DateOrder | None) -> Format:
+    """A sheet's dates stand, unless each is at or after the end of a period beside it, as an invoice's date is."""
+    if not file.format.start:
+        return file.format
+    by_date, by_period = replace(file.format, end=()), replace(file.format, day=file.format.start)
+    dated = [record for record in file.records if record.column(by_date.day) and not _is_total(by_date, record)]
+    if not any(record.column(by_period.day) for record in file.records):
+        return by_date
+    if not dated:
+        return by_period
+    dates, periods = (_Reader(form, file, date_order, None) for form in (by_date, by_period))
+    try:
+        return by_period if all(periods.period(one).last <= dates.period(one).first for one in dated) else by_date
+    except Invalid:
+        return by_date
+
+
 class _Reader:
-    def __init__(self, file: BillFile, date_order: DateOrder | None, decimal: Separator | None) -> None:
-        form, records = file.format, file.records
+    def __init__(self, form: Format, file: BillFile, date_order: DateOrder | None, decimal: Separator | None) -> None:
         self._form = form
-        # Beside a month, one date is when the invoice was made, and many are the days of its lines.
-        dates, months = ({record.cell(names) for record in records} - {""} for names in (form.day, form.month))
-        self._is_by_month = len(months) >= max(1, len(dates)) and not any(one.column(form.end) for one in records)
-        self.when = form.month if self._is_by_month else form.day
-        """The columns that say when."""
-        ends = {record.cell(form.end) for record in records} - {""}
-        self._read_days = days_reader(months if self._is_by_month else dates | ends, date_order)
-        amounts = (record.cell(names) for record in records for names in (form.amount, form.extra_amount))
+        ends = {(record.cell(form.day), record.cell(form.end)) for record in file.records}
+        self._read_days = days_reader({cell for pair in ends for cell in pair}, date_order)
+        amounts = (record.cell(names) for record in file.records for names in (form.amount, form.extra_amount))
         self._read_amount = amount_reader(amounts, file.separator, decimal)
-        # An end is the day after the last if a provider wrote it, or if the next line starts with it.
-        self._ends_are_after = bool(form.provider) or any(
-            record.cell(form.end) in dates and record.cell(form.end) != record.cell(form.day) for record in records
-        )
+        # An end is the day after the last if a provider wrote it, or if the next period starts with it.
+        longer = {start: end for start, end in ends if end not in ("", start)}
+        self._ends_are_after = bool(form.provider) or any(end in longer for end in longer.values())
 
     def line(self, record: Record, model: str) -> BillLine:
         form = self._form
@@ -100,8 +131,8 @@ class _Reader:
         if not given and not call_id:
             given = [form.amount]
         amount = sum((_read(self._read_amount, record, names) for names in given), Decimal())
-        about = "" if call_id or is_model_id(model) else f"{model} {record.text(form.description)}"
-        kind = kind_of(f"{record.text(form.kind)} {about}", amount)
+        item = "" if call_id or is_model_id(model) else model
+        kind = kind_of(f"{record.text(form.kind)} {record.text(form.description)} {item}", amount)
         if form.provider == "openai":
             # Such as "batch api | gpt-image-1 image, input".
             model = re.sub(r" (text|image|audio)$", "", model.rpartition("|")[2].partition(",")[0].strip())
@@ -117,8 +148,8 @@ class _Reader:
         )
 
     def period(self, record: Record) -> Period:
-        first, last = _read(self._read_days, record, self.when)
-        if (record.column(self.when) or "").endswith("month"):
+        first, last = _read(self._read_days, record, self._form.day)
+        if (record.column(self._form.day) or "").endswith("month"):
             return month_of(first)
         if record.column(self._form.end):
             last = self._last_day(first, _read(self._read_days, record, self._form.end)[1])

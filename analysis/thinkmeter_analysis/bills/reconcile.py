@@ -98,7 +98,7 @@ def reconcile(workspace: Workspace, standing: Standing, first: date | None, last
     if first and last and first > last:
         raise Invalid("first_day must not be after last_day")
     if not standing.bills:
-        return Reconciliation("no bill", ["No bill has been imported."], [], [], [], [], [], None)
+        return Reconciliation("not compared", ["No bill has been imported."], [], [], [], [], [], None)
     first = first or month_of(min(last or date.max, *(bill.first_day for bill in standing.bills.values()))).first
     last = last or month_of(max(first, *(bill.last_day for bill in standing.bills.values()))).last
     days = Period(first, last)

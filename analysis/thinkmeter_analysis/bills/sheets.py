@@ -1,7 +1,7 @@
 """What a plain sheet leaves unsaid: who billed it, and whether a date stands for a whole month."""
 
 from collections import defaultdict
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Literal
 
@@ -65,10 +65,11 @@ def find_months(
 def _are_months(workspace: Workspace, names: Names, dated: list[BillLine], account: str) -> bool:
     charges = [line for line in dated if line.is_charge]
     days = {line.period.first for line in charges}
-    if not days or len(set(map(month_of, days))) < len(days):
+    months = set(map(month_of, days))
+    if not days or len(months) < len(days):
         return False
     fits = [_fits_month(workspace, names, [one for one in charges if one.period.first == day], account) for day in days]
-    are_at_one_end = len(days) > 1 and any(all(day == month_of(day)[end] for day in days) for end in (0, 1))
+    are_at_one_end = len(days) > 1 and days in ({month.first for month in months}, {month.last for month in months})
     return are_at_one_end or any(fits)
 
 
@@ -100,4 +101,4 @@ def _fits_month(workspace: Workspace, names: Names, lines: list[BillLine], accou
             f"of its day or month. Write its month as its date, such as {month_before.first:%Y-%m}, or give the "
             "period (day or month)"
         )
-    return True
+    return month.last < datetime.now(UTC).date()

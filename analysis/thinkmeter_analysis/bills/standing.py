@@ -1,12 +1,14 @@
 """Which parts of the imported bills count. A later import replaces the days that it covers, account by account."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
+from thinkmeter_analysis.bills.formats import PLAIN
 from thinkmeter_analysis.bills.names import Names
 from thinkmeter_analysis.bills.periods import Period, month_of
 from thinkmeter_analysis.bills.records import Import, imports
@@ -22,6 +24,8 @@ class Account:
     name: str
     """Empty for a bill that names none."""
     organisation: str = field(default="", compare=False)
+    is_chosen: bool = field(default=False, compare=False)
+    """Whether a person gave its name, and not a provider's file."""
 
     @property
     def is_organisation(self) -> bool:
@@ -38,6 +42,8 @@ class Account:
 
     def holds(self, other: "Account") -> bool:
         """Whether its bill has the other's spend in it. A name that a person chose is always an account apart."""
+        if other.is_chosen or self.is_chosen:
+            return False
         if self.is_organisation:
             return other.is_project and other.organisation in ("", self.name)
         return not self.name and (other.is_project or other.is_organisation)
@@ -51,9 +57,6 @@ class Account:
         # Where OpenAI's answer names no project, it names the organisation, by a name that is on no bill.
         return self._has_id("proj_") and not call_account.startswith(("proj_", "org-"))
 
-    def is_among(self, call_accounts: Collection[str]) -> bool:
-        return self.name in call_accounts or any(map(self.may_have, call_accounts))
-
     def _has_id(self, prefix: str) -> bool:
         return self.provider == "openai" and self.name.startswith(prefix)
 
@@ -64,6 +67,15 @@ class Cover(NamedTuple):
     import_id: str
     account: Account
     period: Period
+
+
+class Extra(NamedTuple):
+    """Tax or credits, on the nearest day that their bill covers. An invoice is often dated after its last."""
+
+    account: Account
+    day: date
+    kind: str
+    amount_pico: int
 
 
 @dataclass
@@ -106,13 +118,14 @@ class Standing:
         """For each import, by the provider and account as they are stored."""
         self.covers: list[Cover] = []
         """Those that count."""
-        self.replacements: dict[tuple[str, str], Replacement] = defaultdict(Replacement)
-        """By the ids of the earlier import and the later."""
+        self.extras: list[Extra] = []
+        """Those that count."""
+        self.replaced_by: dict[str, dict[str, Replacement]] = defaultdict(lambda: defaultdict(Replacement))
+        """By the id of the earlier import, and then of the later."""
         self.call_lists: dict[str, set[date]] = {}
         """The days that count, of each import that lists single calls. The latest is first."""
-        self.replaced_extras: set[tuple[str, Account, date]] = set()
-        """The import, account and day of the tax and credits that do not count."""
-        self._totals, self._calls, self._extras = _Claims(), _Claims(), _Claims()
+        self._claims: dict[str, _Claims] = defaultdict(_Claims)
+        """Apart for totals, lists of calls, tax and credits."""
         days: dict[str, list[BilledDay]] = defaultdict(list)
         for one in billed_days(workspace.reader, list(self.bills)):
             days[one.import_id].append(one)
@@ -138,66 +151,101 @@ class Standing:
                 others[import_id] |= sharing.get((provider, day, not is_named), set()) - {import_id}
         return others
 
+    @cached_property
+    def replaces(self) -> dict[str, dict[str, Replacement]]:
+        """By the id of the later import, and then of the earlier."""
+        turned: dict[str, dict[str, Replacement]] = defaultdict(dict)
+        for earlier, parts in self.replaced_by.items():
+            for later, part in parts.items():
+                turned[later][earlier] = part
+        return turned
+
+    def shares_calls_with(self, import_id: str) -> list[str]:
+        days = self.call_lists.get(import_id, set())
+        return [other for other, own in self.call_lists.items() if other != import_id and not own.isdisjoint(days)]
+
     def _add(self, bill: Import, days: list[BilledDay]) -> None:
         """What later imports have left of it."""
-        self.accounts[bill.id] = {
+        accounts = self.accounts[bill.id] = {
             stored: self._account(bill, *stored) for stored in sorted({(one.provider, one.account) for one in days})
         }
-        amounts: Counter[tuple[Account, date, bool]] = Counter()
-        for one in days:
-            amounts[self.accounts[bill.id][one.provider, one.account], one.day, one.is_charge] += one.amount_pico
+        covers = list(_covers(bill, {(accounts[one.provider, one.account], one.day) for one in days if not one.extra}))
         # An export of single calls may begin or end in mid-day. Its calls have ids, so two such exports add up.
         lists_calls = any(one.lists_calls for one in days)
-        kept: list[Cover] = []
+        layer, rivals = ("calls", ["totals"]) if lists_calls else ("totals", ["totals", "calls"])
+        claimed: list[tuple[str, Cover]] = []
         lost: dict[tuple[Account, date], str] = {}
-        for cover in _covers(bill, {(account, day) for account, day, is_charge in amounts if is_charge}):
-            later = self._totals.holder(cover.account, cover.period)
-            if later := later or (None if lists_calls else self._calls.holder(cover.account, cover.period)):
-                self.replacements[bill.id, later].days.update(cover.period.days())
-                lost |= {(cover.account, day): later for day in cover.period.days()}
+        for cover in covers:
+            if later := self._holder(rivals, cover):
+                self.replaced_by[bill.id][later].days.update(cover.period.days())
+                lost[cover.account, cover.period.first] = later
             else:
-                kept.append(cover)
-        extras = []
-        for (account, day, is_charge), amount_pico in amounts.items():
-            # A sheet with only tax or a credit leaves the day's charges alone.
-            later = lost.get((account, day)) or (None if is_charge else self._extras.holder(account, Period(day, day)))
-            if later:
-                if not is_charge:
-                    self.replaced_extras.add((bill.id, account, day))
-                self.replacements[bill.id, later].days.add(day)
-                self.replacements[bill.id, later].amount_pico += amount_pico
-            elif not is_charge:
-                extras.append(Cover(bill.id, account, Period(day, day)))
-        for cover in extras:
-            self._extras.add(cover)
-        for cover in kept:
-            (self._calls if lists_calls else self._totals).add(cover)
-        self.covers += kept
+                claimed.append((layer, cover))
+                self.covers.append(cover)
         if lists_calls:
-            self.call_lists[bill.id] = {cover.period.first for cover in kept}
+            self.call_lists[bill.id] = {cover.period.first for _, cover in claimed}
+
+        periods = sorted({cover.period for cover in covers})
+        for one in days:
+            account = accounts[one.provider, one.account]
+            period = _nearest(periods, one.day) if one.extra else Period(one.day, one.day)
+            # Tax and credits go with the charges beside them, or give way to later ones of their kind.
+            cover = Cover(bill.id, account, period)
+            if later := lost.get((account, period.first)) or (one.extra and self._holder([one.extra], cover)):
+                self.replaced_by[bill.id][later].days.update(period.days())
+                self.replaced_by[bill.id][later].amount_pico += one.amount_pico
+            elif one.extra:
+                claimed.append((one.extra, cover))
+                self.extras.append(Extra(account, period.first, one.extra, one.amount_pico))
+        for own_layer, cover in claimed:
+            self._claims[own_layer].add(cover)
+
+    def _holder(self, layers: list[str], cover: Cover) -> str | None:
+        return next(filter(None, (self._claims[layer].holder(cover.account, cover.period) for layer in layers)), None)
 
     def _account(self, bill: Import, stored_provider: str, stored_account: str) -> Account:
         provider = self.names.provider(stored_provider)
         organisation = self.names.account(provider, bill.organisations.get(stored_account, ""))
-        return Account(provider, self.names.account(provider, stored_account), organisation)
+        is_chosen = bool(stored_account and (bill.account or bill.format == PLAIN.name))
+        return Account(provider, self.names.account(provider, stored_account), organisation, is_chosen)
 
 
-def _covers(bill: Import, charged: set[tuple[Account, date]]) -> Iterable[Cover]:
-    """All the accounts of one provider are covered for the same days."""
+def _covers(bill: Import, charged: set[tuple[Account, date]]) -> Iterator[Cover]:
+    """An export covers all its accounts for the same days. A sheet may correct other days of each."""
     longer = {day: period for period in bill.periods for day in period.days()}
-    empty = {day for period in bill.empty_days for day in period.days()}
-    accounts: dict[str, set[Account]] = defaultdict(set)
-    listed: dict[str, set[date]] = defaultdict(lambda: set(empty))
+    listed: dict[Account, set[date]] = defaultdict(set)
     for account, day in charged:
-        accounts[account.provider].add(account)
-        listed[account.provider].update(longer[day].days() if day in longer else [day])
-    for provider, days in listed.items():
-        periods = sorted({longer.get(day, Period(day, day)) for day in _with_days_between(days)})
-        for account in sorted(accounts[provider]):
-            yield from (Cover(bill.id, account, period) for period in periods)
+        listed[account].update(longer[day].days() if day in longer else [day])
+    of_all = {day for days in listed.values() for day in days}.union(*(period.days() for period in bill.empty_days))
+    for account in sorted(listed):
+        days = _with_days_between(listed[account] if bill.format == PLAIN.name else of_all)
+        for period in sorted({longer.get(day, Period(day, day)) for day in days}):
+            yield Cover(bill.id, account, period)
+
+
+def _nearest(periods: list[Period], day: date) -> Period:
+    """The last that has started by then, or else the first. They are in order."""
+    if not periods:
+        return Period(day, day)
+    return periods[max(0, bisect_right(periods, day, key=lambda period: period.first) - 1)]
 
 
 def _with_days_between(days: set[date]) -> list[date]:
     """A day with no line cost nothing. A whole month with none is left out, or a mistyped year would replace twelve."""
     first, last = min(days), max(days)
-    return [day for month in set(map(month_of, days)) for day in month.days() if first <= day <= last]
+    return [
+        day
+        for month in map(month_of, {day.replace(day=1) for day in days})
+        for day in month.days()
+        if first <= day <= last
+    ]
+
+
+def unmatched(names: Names, accounts: Iterable[Account]) -> list[str]:
+    """Sentences on those that no stored call can belong to."""
+    by_provider = defaultdict(set)
+    for account in accounts:
+        known = names.of_calls.get(account.provider, ())
+        if account.provider and account.name not in known and not any(map(account.may_have, known)):
+            by_provider[account.provider].add(account.name)
+    return [names.unmatched(provider, own) for provider, own in sorted(by_provider.items())]

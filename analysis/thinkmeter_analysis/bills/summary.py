@@ -1,6 +1,5 @@
 """A reconciliation in a few sentences, which say what was compared and what was not."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,9 +7,10 @@ from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.bills.matching import Matches, Place
 from thinkmeter_analysis.bills.names import Names, accounts_in_words
 from thinkmeter_analysis.bills.periods import Period, days_in_words
+from thinkmeter_analysis.bills.standing import unmatched
 from thinkmeter_analysis.words import counted, dollars
 
-Status = Literal["matches", "partly compared", "gaps", "no bill"]
+Status = Literal["matches", "partly compared", "gaps", "not compared"]
 _MOST_NAMED = 5
 
 
@@ -19,11 +19,14 @@ def summarise(
 ) -> tuple[Status, list[str]]:
     """The status is `matches` only if bills cover all of the days and all of the calls, and every cost is known."""
     covered = {day for own in found.covered.values() for day in own}
-    if not covered:
-        return "no bill", [f"No bill can be compared for {days_in_words(days.days())}.", *_unbilled(found)]
     left_out = list(_unbilled(found))
-    if open_days := set(days.days()) - covered:
+    if open_days := set(days.days()) - covered - found.expired_days:
         left_out.insert(0, f"No bill covers {days_in_words(open_days)}.")
+    if found.expired_days:
+        expired = f"{dollars(to_usd(found.expired_pico))} billed for {days_in_words(found.expired_days)}"
+        left_out.insert(0, f"The {expired} cannot be compared, because calls of that time have expired.")
+    if not covered:
+        return "not compared", left_out
     if unknown := sum(one.unknown_usage_calls for one in found.measured.values()):
         left_out.append(f"The measured amount leaves out {counted(unknown, 'call')} with unknown usage.")
     if unpriced := sum(one.unpriced_calls for one in found.measured.values()):
@@ -55,14 +58,8 @@ def _unbilled(found: Matches) -> Iterator[str]:
 
 
 def _accounts(found: Matches, names: Names) -> Iterator[str]:
-    without_calls = defaultdict(set)
-    with_calls = {place.pool for place in found.measured}
     for pool in sorted(found.covered, key=min):
-        provider = min(pool).provider
         if len(pool) > 1:
             together = accounts_in_words([account.name for account in pool])
-            yield f"Some calls to {provider} do not say whose they are, so {together} are compared together."
-        elif pool not in with_calls and not min(pool).is_among(names.of_calls.get(provider, ())):
-            without_calls[provider].add(min(pool).name)
-    for provider, accounts in without_calls.items():
-        yield names.unmatched(provider, accounts)
+            yield f"Some calls to {min(pool).provider} do not say whose they are, so {together} are compared together."
+    yield from unmatched(names, (account for pool in found.covered for account in pool))

@@ -33,7 +33,7 @@ class Steps:
 @dataclass(frozen=True)
 class Waterfall:
     before_usd: Decimal | None
-    """None if the period has calls and none of them has a cost."""
+    """None if the period has calls and none of them has a cost, or if nothing was recorded yet."""
     changes_usd: dict[str, Decimal]
     """Empty if the cost of either period is unknown."""
     after_usd: Decimal | None
@@ -70,7 +70,7 @@ def waterfall(workspace: Workspace, periods: Periods) -> Waterfall:
         *(totals(workspace.reader, query.ask(by=("provider", "model")), "calls", MEASURES) for query in queries)
     )
     before, after = (workspace.total(query, "cost_usd", *UNCOSTED) for query in queries)
-    before_usd = None if before["cost_usd"] is None else steps.before_usd
+    before_usd = None if before["cost_usd"] is None or not periods.has_earlier else steps.before_usd
     after_usd = None if after["cost_usd"] is None else steps.after_usd
     sentences = periods.sentence, left_out(periods.before_days, before), left_out(periods.after_days, after)
     return Waterfall(

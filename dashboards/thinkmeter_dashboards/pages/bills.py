@@ -80,8 +80,10 @@ def _suggestions(list_id: str, names: Iterable[str]) -> Node:
     return html.Datalist([html.Option(value=name) for name in sorted(names)[:_MOST_SUGGESTED]], id=list_id)
 
 
-def _cause_badge(cause: str | None) -> Node:
-    return badge(cause or "matches", "bad" if cause else "good")
+def _cause_badge(row: ReconciledDay) -> Node:
+    if row.cause:
+        return badge(row.cause, "bad")
+    return badge("no gap, but some usage is unknown") if row.unknown_usage_calls else badge("matches", "good")
 
 
 def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
@@ -93,7 +95,7 @@ def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
         Column("billed_usd", lambda row: row.billed_usd, "Billed", "usd"),
         Column("measured_usd", lambda row: row.measured_usd, "Measured", "usd"),
         Column("gap_usd", lambda row: row.gap_usd, "Gap", "usd", _GAP_HELP),
-        Column("cause", lambda row: row.cause, "Likely cause", show=lambda row: _cause_badge(row.cause)),
+        Column("cause", lambda row: row.cause, "Likely cause", show=_cause_badge),
     ]
 
 
@@ -120,7 +122,7 @@ def _reconciliation(view: View, standing: Standing) -> list[Node]:
         Column("model", lambda call: call.model),
         Column("billed_usd", lambda call: call.billed_usd, "Billed", "usd"),
         Column("measured_usd", lambda call: call.measured_usd, "Measured", "usd"),
-        Column("cause", lambda call: call.cause, "Likely cause", show=lambda call: _cause_badge(call.cause)),
+        Column("cause", lambda call: call.cause, "Likely cause", show=lambda call: badge(call.cause, "bad")),
     ]
     by_call = None
     if since := found.calls_compared_from:

@@ -115,7 +115,7 @@ def _statement_link(month: str, by: str, row: Row) -> str:
 @notes_expiry
 def _waterfall(view: View) -> Node:
     found = waterfall(view.workspace, view.periods)
-    if not view.periods.has_earlier or found.before_usd is None or found.after_usd is None:
+    if found.before_usd is None or found.after_usd is None:
         return card("Why it changed", empty(found.note))
     amounts = [found.before_usd, *found.changes_usd.values(), found.after_usd]
     trace = {

@@ -32,7 +32,8 @@ class BilledDay(msgspec.Struct):
     provider: str
     account: str
     day: date
-    is_charge: bool
+    extra: str
+    """`tax` or `credit`. Empty for the sum of the charges."""
     lists_calls: bool
     amount_pico: int
 
@@ -74,18 +75,18 @@ class CallMismatch(msgspec.Struct):
 
 def billed_days(reader: Reader, import_ids: Collection[str]) -> list[BilledDay]:
     sql = f"""
-        SELECT import_id, provider, account, day, toBool(kind IN {literal(CHARGES)}) AS is_charge,
+        SELECT import_id, provider, account, day, if(kind IN {literal(CHARGES)}, '', toString(kind)) AS extra,
             toBool(max(call_id != '')) AS lists_calls, sum(bill_lines.amount_pico) AS amount_pico
         FROM bill_lines FINAL
         WHERE import_id IN {literal(import_ids)}
-        GROUP BY import_id, provider, account, day, is_charge"""
+        GROUP BY import_id, provider, account, day, extra"""
     return reader.select(BilledDay, sql)
 
 
 def billed_amounts(
     reader: Reader, import_ids: Collection[str], call_lists: CallLists, first: date, last: date
 ) -> list[BilledAmount]:
-    """Single calls are added up, and each counts once however many imports list it."""
+    """The charges. Single calls are added up, and each counts once however many imports list it."""
     in_range = f"day BETWEEN {literal(first)} AND {literal(last)}"
     sql = f"""
         SELECT import_id, provider, account, day, kind, model, sum(lines.amount_pico) AS amount_pico
@@ -96,6 +97,7 @@ def billed_amounts(
 
             SELECT * FROM ({_call_lines(call_lists, first - _DAY, last + _DAY)}) WHERE {in_range}
         ) AS lines
+        WHERE kind IN {literal(CHARGES)}
         GROUP BY import_id, provider, account, day, kind, model"""
     return reader.select(BilledAmount, sql)
 
@@ -120,8 +122,10 @@ def has_total(reader: Reader, day: date) -> bool:
 
 def spend_by_day(reader: Reader, first: date, last: date) -> Iterator[Spend]:
     """Replay traffic is billed too. It is read a month at a time, which bounds the groups of one read."""
-    days = [first + timedelta(ahead) for ahead in range((last - first).days + 1)]
-    runs = groupby(days, key=lambda day: (has_total(reader, day), _is_local_day(reader, day), day.month))
+    local_days = totals(reader, Query(group_by=["day"], with_replay=True), "calls", ())
+    near = {date.fromisoformat(str(day)) + shift * _DAY for (day,) in local_days for shift in (-1, 0, 1)}
+    days = sorted(day for day in near if first <= day <= last)
+    runs = groupby(days, key=lambda day: (has_total(reader, day), _is_local_day(reader, day), day.replace(day=1)))
     for (is_known, is_local, _), grouped in runs:
         run = list(grouped)
         query = Query((), ("day", *_SPEND_BY), start=_start_of(run[0]), end=_start_of(run[-1] + _DAY), with_replay=True)
