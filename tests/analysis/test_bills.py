@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from thinkmeter_analysis.bills.lines import kind_of
 from thinkmeter_analysis.bills.models import billed_as, model_key
 from thinkmeter_analysis.bills.reading import read_bill
 from thinkmeter_analysis.tabular.cells import amount_reader
@@ -74,6 +75,8 @@ def test_a_workbook_reads_the_same():
             "".join(f'{{"data": [{{"starting_at": "2026-11-02", "results": [{{"amount": {n}}}]}}]}}' for n in (4, 10)),
             "Buckets 1 and 2 give other amounts",
         ),
+        ("month;amount;Währung\n2026-10;434,00;EUR", "speaks of EUR"),
+        ("date,amount\n2026-11-02,620\nTotal,1620", r"Row 3 has a total of \$1,620.00, but the lines come to \$620.00"),
         ("when,model,amount\n2026-11-02,m,1", "no column named date"),
         ("date,model,cost,amount\n2026-11-02,m,1,5000", "Either amount or cost"),
         ("date,model,Amount (€)\n2026-11-02,m,1", "not in EUR"),
@@ -174,7 +177,16 @@ def periods(content):
         *(
             f'date,amount\n"{november}",1'
             for november in (
-                *("2026-11", "11/2026", "Nov 2026", "November, 2026", "2026年11月", "1-30 Nov 2026", "Nov 1–30, 2026"),
+                *(
+                    "2026-11",
+                    "11/2026",
+                    "Nov 2026",
+                    "Nov-26",
+                    "November, 2026",
+                    "2026年11月",
+                    "1-30 Nov 2026",
+                    "Nov 1–30, 2026",
+                ),
                 *("2026-11-01 to 2026-11-30", "Nov 1 - Nov 30, 2026", "01.11.2026 – 30.11.2026"),
             )
         ),
@@ -233,6 +245,31 @@ def test_totals_are_not_added_and_words_in_a_models_name_do_not_make_a_tax():
 def test_a_helper_column_does_not_change_a_sheet(columns, cells):
     title = "The PHP team's costs in USD"
     assert periods(f"{title}\ndate,amount,{columns}\n2026-11-10,1,{cells}") == [("2026-11-10", "2026-11-10")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"),
+    [
+        ("tax", ["VAT 20%", "US sales tax (8.875%)", "VAT - United Kingdom", "Tax on usage"]),
+        ("credit", ["Promotional credit", "Credit note 7", "Credits applied", "Refund for outage"]),
+        ("fee", ["Credit card surcharge", "web search tool calls | gpt-4o", "Platform fee incl. VAT"]),
+        ("usage", ["Usage (excl. VAT)", "Tax team usage", "Usage paid with prepaid credits", "Credit purchase", ""]),
+    ],
+)
+def test_a_line_is_what_its_label_is_and_not_what_it_mentions(kind, labels):
+    assert [kind_of([label], Decimal(1)) for label in labels] == [kind] * len(labels)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "date,amount,tax,total\n2026-11-02,434,86.80,520.80",
+        "date,subtotal,vat,amount\n2026-11-02T00:00:00+09:00,434,86.80,520.80",
+        "date,model,amount\n2026-11-02,all,434\n,Subtotal,434\n2026-11-02,VAT,86.80\n2026-11-02,Amount due,520.80",
+    ],
+)
+def test_an_invoices_tax_is_kept_apart_however_it_is_laid_out(content):
+    assert lines(content) == [("2026-11-02", "usage", "", 434), ("2026-11-02", "tax", "", Decimal("86.8"))]
 
 
 DAY = {"timestamp": 1793577600.0, "name": "GPT-4o mini"}

@@ -188,7 +188,7 @@ def test_the_command_shows_the_budgets_of_the_api(serve):
 
 def test_known_names_are_offered():
     assert suggestion("team", "legl", ["support", "Legal"]) == 'Did you mean team "Legal"?'
-    assert suggestion("team", "hr", ["support", "legal"]) == "The known names for team are support, legal."
+    assert suggestion("team", "hr", ["support", "legal"]) == "The known names for team are support and legal."
     assert suggestion("task_type", "chat", []) == "No call names any task type."
     assert suggestion("team", "legal", ["legal"]) == ""
 

@@ -89,6 +89,7 @@ def test_a_different_rate_with_tax_and_credits_shown_apart(service):
     )
     found = service.get("reconciliation")
     assert {row["cause"] for row in found["rows"]} == {"different rate"}
+    assert bill["notes"] == ["It has -$2.00 as credit and $1.32 as tax, which is not compared with calls."]
     assert_has(
         found["accounts"][0], provider="openai", billed_usd="6.6", tax_usd="1.32", credits_usd="-2", invoice_usd="5.92"
     )
@@ -188,9 +189,10 @@ def test_a_bill_whose_calls_have_expired_is_not_said_to_be_missing(serve):
     service = serve(prices=TEST_PRICES, timezone="America/New_York")
     service.send(spend(10, 10), spend(29, 10))
     upload(service, "date,model,amount\n2026-11,house-model,20\n2026-11,VAT,4")
-    expire(service.store, service.service.settler, 1, datetime(2026, 11, 20, tzinfo=UTC))
+    expire(service.store, service.service.settler, 1, datetime(2027, 1, 2, tzinfo=UTC))
     said = "The $20.00 billed for 1 to 30 Nov 2026 cannot be compared, because calls of that time have expired."
-    assert_has(service.get("reconciliation"), status="not compared", summary=[said], accounts=[], unbilled=[])
+    found = service.get("reconciliation")
+    assert pick(found, "status", "summary", "accounts", "unbilled") == ("not compared", [said], [], [])
 
 
 def test_a_mistyped_year_does_not_replace_the_months_between(service):
@@ -280,7 +282,7 @@ def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serv
             ("2026-11-01", "2026-11-30", "300")
         ]
         assert found["summary"] == [
-            "For 1 to 30 Nov 2026, $300.00 was billed and $300.00 was measured. Every day and model matches."
+            "For 1 to 30 Nov 2026, $300.00 was billed and $300.00 was measured. Every amount matches."
         ]
     invoice = service.http.post("/api/v1/bills", content=sheet({3: 300}, month=12))
     assert "nearer to the spend of all November" in invoice.json()["detail"]
@@ -297,7 +299,8 @@ def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serv
     rest = "1 to 5 Dec 2026 and 26 to 31 Dec 2026"
     assert december["status"] == "partly compared"
     assert december["summary"] == [
-        "For 6 to 25 Dec 2026, $40.00 was billed and $40.00 was measured. No gap was found in that part.",
+        "For 6 to 25 Dec 2026, $40.00 was billed and $40.00 was measured. No gap was found, but not everything was "
+        "compared.",
         f"No bill covers {rest}.",
         f"These have no bill, and are not compared: 11 calls to openai on {rest} ($22.00).",
     ]

@@ -58,7 +58,7 @@ def test_every_read_of_a_page_or_an_export_has_the_limits(two_tenants, monkeypat
     statements, raw = [], Session.raw
     two_tenants.calls()
     monkeypatch.setattr(Settler, "catch_up", lambda *_: None)
-    monkeypatch.setattr(Settler, "settle_if_quick", lambda _: Progress(datetime.now(UTC)))
+    monkeypatch.setattr(Settler, "progress", lambda _: Progress(datetime.now(UTC)))
     monkeypatch.setattr(Session, "raw", lambda self, sql, *form: statements.append(sql) or raw(self, sql, *form))
     for page in PAGES:
         assert "cannot be shown" not in str(render(two_tenants.workspace, page, "?range=all&id=acme-1"))

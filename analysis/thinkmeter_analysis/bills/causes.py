@@ -12,7 +12,8 @@ CAUSES = {
     "unpriced": "We saw calls that have no price. Add [[prices]] or [[aliases]].",
     "usage unknown": "We saw calls without token counts, such as timeouts and abandoned streams.",
     "traffic we did not see": "Something uses this account without reporting to Thinkmeter.",
-    "different rate": "The provider's rate differs from ours. Correct [[prices]], then reprice.",
+    "different rate": "The bill differs by a steady factor. If the provider's rate differs from ours, correct "
+    "[[prices]] and reprice. If not, the bill may be for a part of this traffic, or for more.",
     "estimated price": "A part of these calls has no exact price. Data quality says which.",
     "not on the bill": "We measured calls that this bill does not have. They may be another account's.",
     "less than measured": "Nothing shows that the rate is the cause. The bill may be mistyped or incomplete, or some "
@@ -27,6 +28,7 @@ CAUSES = {
 _TOLERANCE_PICO, _TOLERANCE_SHARE = 2 * 10**10, 0.005
 _ALIKE_SHARE = 0.005
 _VARYING_FACTOR = 1.15
+_MOST_RATE_FACTOR = 5
 _LEAST_ALIKE = 3
 _NONE = Measured()
 
@@ -54,6 +56,9 @@ def causes(found: Matches, may_be_short: Container[tuple[Pool, date]]) -> dict[P
         known |= dict.fromkeys(figures.moved_between_days(together), "billed on another day")
     for together in periods.values():
         known |= dict.fromkeys(figures.renamed(together), "other model name")
+        if any(figures.measured(place).unpriced_calls for place in together if place not in found.billed_pico):
+            # Such as an Azure deployment, which the bill has under its model's name.
+            known |= {place: "unpriced" for place in together if place not in found.measured}
     without_calls = found.covered.keys() - {place.pool for place in found.measured}
     unbilled_days = {(own.provider, spend.day) for own, spent in found.unbilled.items() for spend in spent}
     for place in places:
@@ -107,6 +112,7 @@ class _Figures:
         """A wrong rate is wrong by the same factor on most days, or on every day since it changed."""
         amounts = {place: self._amounts(place) for place in places}
         ratios = {place: billed / measured for place, (billed, measured) in amounts.items() if billed and measured}
+        ratios = {place: ratio for place, ratio in ratios.items() if 1 / _MOST_RATE_FACTOR < ratio < _MOST_RATE_FACTOR}
         ordered, latest = sorted(ratios.values()), list(ratios.values())[-_LEAST_ALIKE:]
         # Unseen calls cannot make a bill lower. The factor varies a little if only one kind of token is cheaper.
         if len(ordered) >= _LEAST_ALIKE and ordered[-1] < min(1 - _TOLERANCE_SHARE, ordered[0] * _VARYING_FACTOR):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -16,6 +16,7 @@ MAX_CELL_LENGTH = 1000
 """Of the columns that are read."""
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _NOT_APPLICABLE = (None, "", "--")
+_LONGEST_UNIT = len("euros")
 _NO_PAGE = "Expected a page of OpenAI's, Anthropic's or OpenRouter's cost API, with its rows in \"data\""
 
 
@@ -44,7 +45,8 @@ class BillFile:
     records: list[Record]
     separator: str = ""
     remarks: str = ""
-    """Where a sheet may name its currency: above the header, in rows with no amount, and as a unit."""
+    """Where a sheet may name its currency: above the header, in rows with no amount, and in any short cell."""
+    unread_columns: list[str] = field(default_factory=list)
 
 
 def open_bill(content: bytes) -> BillFile:
@@ -56,10 +58,14 @@ def open_bill(content: bytes) -> BillFile:
     if table is None:
         raise search.failure()
     form, records, remarks = search.format, [], {table.title}
+    unread = [] if form.provider else [name for name in table.columns if name and name not in form.columns]
     for number, cells in table.rows:
         records.append(record := _record(form, f"Row {number}", cells))
-        remarks.update(map(str, [cells.get("unit", "")] if record.column(form.amount) else cells.values()))
-    return BillFile(form, records, table.separator, " ".join(sorted(remarks)))
+        if record.column(form.amount):
+            remarks.update(text for name in unread if len(text := str(cells[name])) <= _LONGEST_UNIT)
+        else:
+            remarks.update(map(str, cells.values()))
+    return BillFile(form, records, table.separator, " ".join(sorted(remarks)), unread)
 
 
 def _record(form: Format, where: str, cells: Mapping[str, Any]) -> Record:

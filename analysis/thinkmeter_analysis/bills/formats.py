@@ -34,6 +34,7 @@ class Format:
     currency: tuple[str, ...] = ()
     call_id: tuple[str, ...] = ()
     extra_amount: tuple[str, ...] = ()
+    tax: tuple[str, ...] = ()
     usd_per_unit: Decimal = Decimal(1)
 
     @cached_property
@@ -42,7 +43,7 @@ class Format:
         when = (*self.day, *self.end, *self.start)
         whose = (*self.biller, *self.account, *self.organisation)
         what = (*self.model, *self.kind, *self.description, *self.call_id)
-        return (*when, *whose, *what, *self.amount, *self.extra_amount, *self.currency)
+        return (*when, *whose, *what, *self.amount, *self.extra_amount, *self.tax, *self.currency)
 
 
 _OPENAI = Format(
@@ -123,12 +124,13 @@ PLAIN = Format(
     day=("date", "day", "usage_date"),
     end=("period_end", "end_date", "to", "end"),
     start=("period_start", "start_date", "from", "start", "month", "billing_month", "period", "billing_period"),
-    amount=("amount_usd", "cost_usd", "amount", "cost"),
+    amount=("amount_usd", "cost_usd", "subtotal", "amount", "cost"),
     model=("model", "model_name", "item", "line_item"),
     biller=("provider",),
     account=("account",),
     kind=("type", "kind"),
     description=("description",),
+    tax=("tax", "vat"),
 )
 _USAGE_SIGNS = (
     *("num_model_requests", "n_context_tokens_total", "usage_output_tokens", "uncached_input_tokens"),
@@ -190,12 +192,17 @@ class HeaderSearch:
         if names.isdisjoint(PLAIN.amount) or names.isdisjoint(PLAIN.day + PLAIN.start):
             return False
         amounts = [name for name in PLAIN.amount if name in names]
-        best = [name for name in amounts if name.endswith("_usd")] or amounts
+        in_dollars = [name for name in amounts if name.endswith("_usd")]
+        # Beside a subtotal, the amount has the tax in it.
+        best = in_dollars or (["subtotal"] if "subtotal" in names else amounts)
         if len(best) > 1:
             raise TableError(f"Either {best[0]} or {best[1]} could be what was billed. Rename or remove the other")
-        # Beside an amount and the same in dollars, the currency is that of the first.
-        currency = tuple(name for name in columns if "currency" in name or name == "ccy") if best == amounts else ()
-        self.format = replace(PLAIN, amount=(best[0],), currency=currency)
+        # Beside an amount and the same in dollars, the currency and the tax are those of the first.
+        if in_dollars and in_dollars != amounts:
+            self.format = replace(PLAIN, amount=(best[0],), tax=())
+        else:
+            currency = tuple(name for name in columns if "currency" in name)
+            self.format = replace(PLAIN, amount=(best[0],), currency=currency)
         return True
 
     def failure(self) -> TableError:

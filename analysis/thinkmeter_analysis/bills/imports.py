@@ -77,6 +77,7 @@ def import_bill(workspace: Workspace, content: bytes, name: str, by: str, option
         periods=periods,
         empty_days=empty_days,
         organisations={} if account else {line.account: line.organisation for line in lines if line.organisation},
+        unread_columns=bill.unread_columns,
     )
     store, before = workspace.store, Standing(workspace)
     if _adds_nothing(before, made):

@@ -1,17 +1,25 @@
 """A line of a bill, whatever file it came from."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Literal
 
 from thinkmeter_analysis.bills.periods import Period
 from thinkmeter_schema.reads.bills import CHARGES
 
 Kind = Literal["usage", "fee", "tax", "credit"]
-_TAX = re.compile(r"\b(tax(es)?|vat|gst)\b", re.IGNORECASE)
-_CREDIT = re.compile(r"\b(credits?|refunds?|rebates?)\b", re.IGNORECASE)
-_FEE = re.compile(r"web.?search|file.?search|code.?(execution|interpreter)|tool calls|storage|\bfees?\b", re.IGNORECASE)
+_TAXES = ("tax", "taxes", "vat", "gst", "hst")
+_CREDITS = ("credit", "credits", "refund", "refunds", "rebate", "rebates")
+# What follows says more about a label, and not what it is: "VAT on usage", "Usage (excl. VAT)", "Credit note".
+_QUALIFIER = re.compile(
+    r"[(\[,:;@]| [-–] |\b(on|at|for|of|with|without|before|after|plus|ex|excl\w*|incl\w*|paid|applied|used|note|memo)\b"
+)
+_FEE = re.compile(
+    r"web.?search|file.?search|code.?(execution|interpreter)|tool calls|storage|surcharge|\bfees?\b", re.IGNORECASE
+)
 
 
 @dataclass(slots=True)
@@ -31,12 +39,22 @@ class BillLine:
         return self.kind in CHARGES
 
 
-def kind_of(description: str, amount_usd: Decimal) -> Kind:
-    if _TAX.search(description):
+def kind_of(labels: Iterable[str], amount_usd: Decimal) -> Kind:
+    kinds = set(map(_kind_named, labels))
+    if "tax" in kinds:
         return "tax"
-    if amount_usd < 0 or _CREDIT.search(description):
+    if amount_usd < 0 or "credit" in kinds:
         return "credit"
-    return "fee" if _FEE.search(description) else "usage"
+    return "fee" if "fee" in kinds else "usage"
+
+
+@lru_cache(maxsize=4096)
+def _kind_named(label: str) -> Kind:
+    """A label is what its last word is: "Sales tax" is a tax, and "Tax team usage" is not."""
+    last_word = ["", *re.findall(r"[^\W\d_]+", _QUALIFIER.split(label.lower())[0])][-1]
+    if last_word in _TAXES:
+        return "tax"
+    return "credit" if last_word in _CREDITS else "fee" if _FEE.search(label) else "usage"
 
 
 def is_model_id(text: str) -> bool:

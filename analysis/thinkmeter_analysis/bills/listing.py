@@ -50,6 +50,11 @@ def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> Listed
     notes = list(first_notes)
     if days := [day for period in bill.periods for day in period.days()]:
         notes.append(f"Its amounts for {days_in_words(days)} are totals, and are compared with all of those days.")
+    if bill.unread_columns:
+        notes.append(f"These columns were not read: {listed(bill.unread_columns)}.")
+    if extras := standing.extras_pico[import_id]:
+        parts = [f"{dollars(to_usd(amount_pico))} as {kind}" for kind, amount_pico in sorted(extras.items())]
+        notes.append(f"It has {listed(parts)}, which is not compared with calls.")
     for other, part in replaces.items():
         notes.append(f"It replaces {_in_words(part)} of {standing.bills[other].name}.")
     if replaces:

@@ -16,10 +16,11 @@ from thinkmeter_analysis.bills.periods import Period, month_of
 from thinkmeter_analysis.tabular.cells import CellError, DateOrder, Separator, amount_reader, days_reader
 from thinkmeter_analysis.tabular.currencies import is_dollars, other_currency
 from thinkmeter_analysis.tabular.tables import TableError
+from thinkmeter_analysis.words import dollars
 from thinkmeter_schema.errors import Invalid
 
 MAX_DAYS_IN_A_LINE = 366
-_TOTAL = re.compile(r"((grand |sub|sub-|daily |monthly )?total( due| amount| cost)?|sum):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(\w+ |sub-?)?total\b.*|(sum|(amount|balance) due):?", re.IGNORECASE)
 _IN_DOLLARS = re.compile(r"\bin (USD|US dollars)\b", re.IGNORECASE)
 _NO_ONE_MODEL = ("all", "all models", "other", "other models", "api usage", "usage")
 Value = TypeVar("Value")
@@ -32,6 +33,8 @@ class Bill:
     """A plain sheet's may have no provider."""
     empty_days: list[Period]
     """A provider's export lists the days with no spend too."""
+    unread_columns: list[str]
+    """Of a plain sheet."""
 
 
 def read_bill(content: bytes, date_order: DateOrder | None, decimal: Separator | None) -> Bill:
@@ -42,20 +45,24 @@ def read_bill(content: bytes, date_order: DateOrder | None, decimal: Separator |
     _check_currency(file)
     form = _with_its_dates(file, date_order)
     reader = _Reader(form, file, date_order, decimal)
-    lines, totals, empty_days = [], {}, []
+    lines, totals, empty_days = [], [], []
     for record in file.records:
         model, date_text = record.text(form.model), record.text(form.day)
         if _is_total(form, record):
-            if date_text and not _TOTAL.fullmatch(date_text) and record.column(form.amount):
-                totals[record.where] = reader.line(record, "")
+            totals.append(record)
         # The providers leave the amount blank for an empty day or a free call. In a typed sheet it is a slip.
         elif record.column(form.amount + form.extra_amount + form.call_id) or (model and not form.provider):
-            lines.append(reader.line(record, model))
+            lines.append(line := reader.line(record, model))
+            if record.column(form.tax):
+                lines.append(replace(line, kind="tax", model="", amount_usd=reader.amount(record, form.tax)))
         elif form.provider and date_text:
             empty_days.append(reader.period(record))
-    if not (lines := lines + _totals_without_lines(totals, lines)):
+    totals = [record for record in totals if record.column(form.amount)]
+    dated = {one.where: reader.line(one, "") for one in totals if any(map(str.isdigit, one.text(form.day)))}
+    if not (lines := lines + _totals_without_lines(dated, lines)):
         raise Invalid(f"This file ({form.name}) has no amounts")
-    return Bill(form, lines, empty_days)
+    _check_totals({record.where: reader.amount(record, form.amount) for record in totals}, lines)
+    return Bill(form, lines, empty_days, file.unread_columns)
 
 
 def _is_total(form: Format, record: Record) -> bool:
@@ -81,6 +88,14 @@ def _totals_without_lines(totals: dict[str, BillLine], lines: list[BillLine]) ->
                 'the model "all models"'
             )
     return list(kept.values())
+
+
+def _check_totals(totals_usd: dict[str, Decimal], lines: list[BillLine]) -> None:
+    """A total may be of some of the lines, but never of more. Each line may have been rounded to the cent."""
+    most_usd = sum((abs(line.amount_usd) for line in lines if totals_usd), Decimal())
+    for where, total_usd in totals_usd.items():
+        if total_usd > most_usd + len(lines) * Decimal("0.005"):
+            raise Invalid(f"{where} has a total of {dollars(total_usd)}, but the lines come to {dollars(most_usd)}")
 
 
 def _check_currency(file: BillFile) -> None:
@@ -118,7 +133,9 @@ class _Reader:
         self._form = form
         ends = {(record.cell(form.day), record.cell(form.end)) for record in file.records}
         self._read_days = days_reader({cell for pair in ends for cell in pair}, date_order)
-        amounts = (record.cell(names) for record in file.records for names in (form.amount, form.extra_amount))
+        amounts = (
+            record.cell(names) for record in file.records for names in (form.amount, form.extra_amount, form.tax)
+        )
         self._read_amount = amount_reader(amounts, file.separator, decimal)
         # An end is the day after the last if a provider wrote it, or if the next period starts with it.
         longer = {start: end for start, end in ends if end not in ("", start)}
@@ -130,9 +147,9 @@ class _Reader:
         given = [names for names in (form.amount, form.extra_amount) if record.column(names)]
         if not given and not call_id:
             given = [form.amount]
-        amount = sum((_read(self._read_amount, record, names) for names in given), Decimal())
+        amount = sum((self.amount(record, names) for names in given), Decimal())
         item = "" if call_id or is_model_id(model) else model
-        kind = kind_of(f"{record.text(form.kind)} {record.text(form.description)} {item}", amount)
+        kind = kind_of((record.text(form.kind), record.text(form.description), item), amount)
         if form.provider == "openai":
             # Such as "batch api | gpt-image-1 image, input".
             model = re.sub(r" (text|image|audio)$", "", model.rpartition("|")[2].partition(",")[0].strip())
@@ -144,8 +161,11 @@ class _Reader:
             kind=kind,
             model=model if kind == "usage" and model.lower() not in _NO_ONE_MODEL else "",
             call_id=call_id,
-            amount_usd=(-abs(amount) if kind == "credit" else amount) * form.usd_per_unit,
+            amount_usd=-abs(amount) if kind == "credit" else amount,
         )
+
+    def amount(self, record: Record, names: tuple[str, ...]) -> Decimal:
+        return _read(self._read_amount, record, names) * self._form.usd_per_unit
 
     def period(self, record: Record) -> Period:
         first, last = _read(self._read_days, record, self._form.day)

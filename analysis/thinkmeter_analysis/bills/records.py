@@ -30,6 +30,7 @@ class Import(msgspec.Struct):
     """The days that a provider's export lists with no amount."""
     organisations: dict[str, str] = {}
     """The organisation of each account, where the file names it."""
+    unread_columns: list[str] = []
 
 
 def imports(store: Store) -> Records[Import]:

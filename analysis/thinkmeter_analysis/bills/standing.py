@@ -1,7 +1,7 @@
 """Which parts of the imported bills count. A later import replaces the days that it covers, account by account."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
@@ -120,6 +120,8 @@ class Standing:
         """Those that count."""
         self.extras: list[Extra] = []
         """Those that count."""
+        self.extras_pico: dict[str, Counter[str]] = defaultdict(Counter)
+        """Of each import by kind, whether they count or not."""
         self.replaced_by: dict[str, dict[str, Replacement]] = defaultdict(lambda: defaultdict(Replacement))
         """By the id of the earlier import, and then of the later."""
         self.call_lists: dict[str, set[date]] = {}
@@ -188,6 +190,8 @@ class Standing:
         periods = sorted({cover.period for cover in covers})
         for one in days:
             account = accounts[one.provider, one.account]
+            if one.extra:
+                self.extras_pico[bill.id][one.extra] += one.amount_pico
             period = _nearest(periods, one.day) if one.extra else Period(one.day, one.day)
             # Tax and credits go with the charges beside them, or give way to later ones of their kind.
             cover = Cover(bill.id, account, period)

@@ -77,4 +77,5 @@ def _state(outlook: Outlook, monthly_usd: Decimal) -> BudgetState:
         return "heading over"
     if outlook.is_lower_bound:
         return "cost unknown"
-    return "too early to tell" if outlook.forecast_usd is None else "on track"
+    is_safe = outlook.forecast_high_usd is not None and outlook.forecast_high_usd <= monthly_usd
+    return "on track" if is_safe else "too early to tell"

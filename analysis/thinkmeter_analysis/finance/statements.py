@@ -10,6 +10,7 @@ from typing import Literal, Self
 import msgspec
 
 from thinkmeter.pricing import to_pico
+from thinkmeter_analysis.known_names import suggestion
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.answers import totals
@@ -226,11 +227,12 @@ def statement(workspace: Workspace, month: str, by: str, name: str | None = None
     unattributed_name = _unattributed_name(by, [*present, *(closing.lines if closing else ())])
     only_payer = "" if name == unattributed_name else name
     if only_payer is not None:
+        known = sorted({line.payer for line in (*lines, *adjustments)} - {""})
         lines = [line for line in lines if line.payer == only_payer]
         adjustments = [line for line in adjustments if line.payer == only_payer]
         if not lines and not adjustments:
             whose = f"of {by} {only_payer!r}" if only_payer else f"without a {by}"
-            raise NotFound(f"No calls {whose} are in {month}")
+            raise NotFound(f"No calls {whose} are in {month}. {suggestion(by, only_payer, known)}".strip())
     by_payer: dict[str, list[Charge]] = defaultdict(list)
     for line in lines:
         by_payer[line.payer].append(line)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal, InvalidOperation
 from functools import cache
 from typing import Any, Literal
@@ -94,12 +94,15 @@ def _ends(text: str) -> list[str]:
 
 
 def _days(text: str, order: DateOrder | None) -> tuple[date, date]:
+    # Excel saves November 2026 as Nov-26.
+    text = re.sub(r"^([A-Za-z]{3})-(\d\d)$", r"\1 20\2", text)
     try:
         if month := _MONTH.fullmatch(text):
             first = _moment(f"{month['year'] or month['late_year']}-{month['month'] or month['early_month']}-01", None)
         else:
             first = _moment(text, order)
-        day = (first.astimezone(UTC) if first.tzinfo else first).date()
+        # A local midnight stands for its own day, most of which is the same in UTC.
+        day = (first.astimezone(UTC) if first.tzinfo and first.time() != time() else first).date()
     except OverflowError:
         day = date.max
     except CellError:

@@ -33,7 +33,7 @@ def read_xlsx(content: bytes, is_header: Callable[[list[str]], bool]) -> Table |
         if "[Content_Types].xml" not in archive.namelist():
             raise TableError("This is a ZIP file, or a workbook that is not XLSX. Unpack it, or save it as XLSX or CSV")
         _check_size(archive)
-        tables = [table for rows in _sheets(content) if (table := _find_table(rows, is_header))]
+        tables = [table for name, rows in _sheets(content) if (table := _find_table(name, rows, is_header))]
     if len(tables) > 1:
         raise TableError("Several sheets of this workbook hold a table to import. Import them one at a time")
     return tables[0] if tables else None
@@ -81,8 +81,8 @@ def _check_size(archive: zipfile.ZipFile) -> None:
             count.add_part(part)
 
 
-def _sheets(content: bytes) -> Iterator[Iterator[tuple[int, Cells]]]:
-    """For each sheet, the rows that have a value."""
+def _sheets(content: bytes) -> Iterator[tuple[str, Iterator[tuple[int, Cells]]]]:
+    """Each sheet's name, and the rows that have a value."""
     # openpyxl is slow to import, and seldom needed.
     from openpyxl.reader.excel import ExcelReader
     from openpyxl.styles.stylesheet import apply_stylesheet
@@ -95,8 +95,8 @@ def _sheets(content: bytes) -> Iterator[Iterator[tuple[int, Cells]]]:
     book = reader.wb
     apply_stylesheet(reader.archive, book)
     formats = [_number_format(book, style.numFmtId) for style in book._cell_styles]
-    paths = {link.target for _, link in reader.parser.find_sheets()}
-    for path in sorted(paths.intersection(reader.valid_files)):
+    names = {link.target: sheet.name for sheet, link in reader.parser.find_sheets()}
+    for path in sorted(names.keys() & reader.valid_files):
         parser = WorkSheetParser(
             reader.archive.open(path),
             reader.shared_strings,
@@ -105,7 +105,7 @@ def _sheets(content: bytes) -> Iterator[Iterator[tuple[int, Cells]]]:
             date_formats=book._date_formats,
             timedelta_formats=book._timedelta_formats,
         )
-        yield _filled_rows(parser.parse(), formats)
+        yield names[path], _filled_rows(parser.parse(), formats)
 
 
 def _number_format(book: Any, number: int) -> str:
@@ -132,8 +132,8 @@ def _filled_rows(rows: Iterator[tuple[int, list[Any]]], formats: list[str]) -> I
                 yield number, {cell["column"]: _as_shown(cell["value"], formats[cell["style_id"]]) for cell in filled}
 
 
-def _find_table(rows: Iterator[tuple[int, Cells]], is_header: Callable[[list[str]], bool]) -> Table | None:
-    above: list[Any] = []
+def _find_table(name: str, rows: Iterator[tuple[int, Cells]], is_header: Callable[[list[str]], bool]) -> Table | None:
+    above: list[Any] = [name]
     for _, header in islice(rows, MAX_TITLE_ROWS):
         if is_header(columns := [column_name(cell) for cell in header.values()]):
             # A cell with no heading above it is a note beside the table.

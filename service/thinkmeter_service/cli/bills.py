@@ -1,15 +1,13 @@
 """The command for providers' bills."""
 
-from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 import typer
 
-from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.times import month_range
-from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, Format, Output, fail, read_file, show
+from thinkmeter_analysis.words import dollars
+from thinkmeter_service.cli.common import ENDPOINT, Client, Endpoint, Format, Output, month_days, read_file, show
 
 app = typer.Typer()
 _GAP_COLUMNS = ("provider", "account", "day", "last_day", "model", "billed_usd", "measured_usd", "gap_usd", "cause")
@@ -28,17 +26,17 @@ def reconcile(
     endpoint: Endpoint = ENDPOINT,
 ) -> None:
     """Import bills, and show where they differ from what was measured."""
-    client, days = Client(endpoint), _days_of(month) if month else {}
+    client, days = Client(endpoint), month_days(month) if month else None
     options = {"provider": provider, "account": account, "period": period, "date_order": date_order, "decimal": decimal}
     imported = []
     for file in files or ():
         imported.append(bill := client.post("bills", params=options | {"name": file.name}, content=read_file(file)))
-        about = f"{file.name}: {bill['format']}, {bill['first_day']} to {bill['last_day']}, ${bill['total_usd']}"
+        total = dollars(Decimal(bill["total_usd"]))
+        about = f"{file.name}: {bill['format']}, {bill['first_day']} to {bill['last_day']}, {total}"
         typer.echo("\n  ".join([about, *bill["notes"]]), err=True)
     if imported and not days:
-        days["first_day"] = min(bill["first_day"] for bill in imported)
-        days["last_day"] = max(bill["last_day"] for bill in imported)
-    found = client.get("reconciliation", days)
+        days = min(bill["first_day"] for bill in imported), max(bill["last_day"] for bill in imported)
+    found = client.get("reconciliation", {"first_day": days[0], "last_day": days[1]} if days else {})
     if output is Output.table:
         show(found["accounts"], title="Accounts")
         if found["gaps"]:
@@ -47,12 +45,4 @@ def reconcile(
             show(found["calls"], title="OpenRouter calls that differ")
     else:
         show(found["rows"], output=output)
-    typer.echo("\n".join(found["summary"]), err=output is not Output.table)
-
-
-def _days_of(month: str) -> dict[str, str]:
-    try:
-        start, end = month_range(month, ZoneInfo("UTC"))
-    except Invalid as error:
-        fail(str(error))
-    return {"first_day": f"{start:%Y-%m-%d}", "last_day": f"{end - timedelta(1):%Y-%m-%d}"}
+    typer.echo("\n".join([f"Status: {found['status']}", *found["summary"]]), err=output is not Output.table)

@@ -6,12 +6,13 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import httpx2
 import typer
@@ -20,6 +21,8 @@ from rich.table import Table
 from rich.text import Text
 
 from thinkmeter.delivery import DEFAULT_ENDPOINT
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.times import month_range
 
 Endpoint = Annotated[
     str, typer.Option(envvar="THINKMETER_ENDPOINT", help="The service. THINKMETER_TOKEN has its token.")
@@ -42,6 +45,15 @@ Format = Annotated[Output, typer.Option("--format", help="How to print it.")]
 def fail(message: str) -> NoReturn:
     typer.echo(f"Error: {message}", err=True)
     raise typer.Exit(1)
+
+
+def month_days(month: str) -> tuple[date, date]:
+    """The first and the last. A month that is written another way would also make a wrong address."""
+    try:
+        start, end = month_range(month, ZoneInfo("UTC"))
+    except Invalid as error:
+        fail(str(error))
+    return start.date(), end.date() - timedelta(1)
 
 
 def filters(where: list[str] | None) -> list[tuple[str, str]]:

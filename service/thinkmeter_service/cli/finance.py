@@ -12,7 +12,19 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from thinkmeter_service.cli.common import ENDPOINT, Client, End, Endpoint, Start, Where, fail, filters, read_file, show
+from thinkmeter_service.cli.common import (
+    ENDPOINT,
+    Client,
+    End,
+    Endpoint,
+    Start,
+    Where,
+    fail,
+    filters,
+    month_days,
+    read_file,
+    show,
+)
 
 app = typer.Typer()
 prices = typer.Typer(no_args_is_help=True, help="The price list.")
@@ -59,6 +71,7 @@ def report(
         fail(f"Give --output for {form}")
     if calls and part is Part.adjustments:
         fail("--calls gives the calls as they are now. Leave it out to get the adjustments")
+    month_days(month)  # Refuses a month that is written another way.
     client, chosen = Client(endpoint), {"by": by} | ({} if name is None else {"name": name})
     made = client.get(f"statements/{month}", chosen)
     if form is Report.table and not calls and not output:
@@ -105,6 +118,7 @@ def close(
     endpoint: Endpoint = ENDPOINT,
 ) -> None:
     """Show a month's total and what it leaves out, then freeze its statements. Later changes are adjustments."""
+    month_days(month)  # Refuses a month that is written another way.
     client, path = Client(endpoint), f"statements/{month}/close"
     preview = client.get(path)
     typer.echo("\n".join([preview["summary"], *(preview["warnings"] or ["Every call has a cost."])]))
