@@ -87,3 +87,9 @@ def named(value: object) -> str:
     if value is None or value == "":
         return "(none)"
     return f'"{value}"' if str(value).strip('"') == "(none)" else str(value)
+
+
+def toml_text(value: str) -> str:
+    """What cannot be seen is escaped: TOML forbids some of it, and copying from a page may change the rest."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(letter if letter.isprintable() else f"\\U{ord(letter):08X}" for letter in escaped) + '"'

@@ -12,6 +12,7 @@ EARLIEST = datetime(2015, 1, 1, tzinfo=UTC)
 LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 MAX_DURATION = LATEST - EARLIEST
 MINUTE_US, HOUR_US = 60_000_000, 3_600_000_000
+DAY_US = 24 * HOUR_US
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 

@@ -17,8 +17,7 @@ from thinkmeter_schema.query.measures import middle_of
 from thinkmeter_schema.reads.usage import Traffic
 
 MINUTE_US, DAY = 60_000_000, 24 * 60
-# Ingest turns this control character into a space, also inside a definition.
-_NAMES = st.text(st.characters(codec="utf-8", exclude_characters="\x7f"), min_size=1, max_size=30)
+_NAMES = st.text(st.characters(codec="utf-8") | st.just("\x7f"), min_size=1, max_size=30)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.spans import NOON, call
-from thinkmeter_analysis.finance.unpriced import toml_text
+from thinkmeter_analysis.words import toml_text
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_service.config import load_config
 

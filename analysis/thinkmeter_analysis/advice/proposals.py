@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from thinkmeter.policies import Policy
 from thinkmeter.policies.support import EFFORTS
 from thinkmeter_analysis.advice.usage import Usage
-from thinkmeter_analysis.finance.unpriced import toml_text
+from thinkmeter_analysis.words import toml_text
 from thinkmeter_schema.reads.usage import Group, PolicyContent
 
 Keys = dict[str, Any]

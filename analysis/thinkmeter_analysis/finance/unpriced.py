@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from thinkmeter.operations import INPUT_ONLY_OPERATIONS, TEXT_OPERATIONS
 from thinkmeter.pricing.choice import NO_PROVIDER
 from thinkmeter.units import MEASURES, UNITS
+from thinkmeter_analysis.words import toml_text
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import Key, totals
 from thinkmeter_schema.query.query import Query
@@ -34,12 +35,6 @@ class UnpricedModel:
     unpriced_calls: int
     config: str
     """Lines for `thinkmeter.toml`. Each "" in them is to be filled in."""
-
-
-def toml_text(value: str) -> str:
-    """What cannot be seen is escaped: TOML forbids some of it, and copying from a page may change the rest."""
-    escaped = value.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(letter if letter.isprintable() else f"\\U{ord(letter):08X}" for letter in escaped) + '"'
 
 
 def unpriced_models(workspace: Workspace, query: Query) -> list[UnpricedModel]:

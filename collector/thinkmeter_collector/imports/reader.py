@@ -21,13 +21,13 @@ from thinkmeter_collector.limits import MAX_IMPORTED_ROWS
 from thinkmeter_collector.normalise import gather
 from thinkmeter_collector.sources import AttributeMapping, Rules, splits_of
 from thinkmeter_collector.wire import Fields
-from thinkmeter_schema.times import HOUR_US
+from thinkmeter_schema.times import DAY_US
 
 # The first that fits applies.
 _FORMATS = (spend_logs.FORMAT, observations.FORMAT, plain.FORMAT)
 BATCH_ROWS = 20_000
 # Calls that are close in time are stored and counted twice as quickly, so those of a file in no order wait by month.
-_MOST_WAITING_ROWS, _MONTH_US = 160_000, 30 * 24 * HOUR_US
+_MOST_WAITING_ROWS, _MONTH_US = 160_000, 30 * DAY_US
 _encode = msgspec.json.Encoder().encode
 _IDENTITY = ("started_us", "model", "input_tokens", "output_tokens", "tenant", "user", "task_id")
 _UNKNOWN_FORMAT = (

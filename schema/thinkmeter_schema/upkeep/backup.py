@@ -16,7 +16,7 @@ from thinkmeter_schema.store.facts import erased_name_records
 from thinkmeter_schema.store.horizon import Horizon, horizons, load_horizon
 from thinkmeter_schema.store.migrate import migrations
 from thinkmeter_schema.store.pieces import in_pieces
-from thinkmeter_schema.times import HOUR_US, microseconds
+from thinkmeter_schema.times import DAY_US, microseconds
 from thinkmeter_schema.upkeep import erasure
 
 _MANIFEST = "manifest.json"
@@ -82,8 +82,8 @@ def _pieces(store: Store, manifest: Manifest) -> Iterator[tuple[str, str]]:
     with store.session() as session:
         span_pieces = list(in_pieces(session, "spans", "batch"))
     yield from _SMALL_TABLES.items()
-    for (day,) in store.rows(f"SELECT DISTINCT intDiv(at_us, {24 * HOUR_US}) FROM unread"):
-        yield "unread", f"at_us >= {day * 24 * HOUR_US} AND at_us < {(day + 1) * 24 * HOUR_US}"
+    for (day,) in store.rows(f"SELECT DISTINCT intDiv(at_us, {DAY_US}) FROM unread"):
+        yield "unread", f"at_us >= {day * DAY_US} AND at_us < {(day + 1) * DAY_US}"
     for (import_id,) in store.rows("SELECT DISTINCT import_id FROM bill_lines"):
         yield "bill_lines", f"import_id = {literal(import_id)}"
     for table in rollups.TABLES if manifest.horizon else ():

@@ -12,9 +12,7 @@ from thinkmeter_schema.settle.links import SPAN_HASH_SQL, Kind, key_sql
 from thinkmeter_schema.store.connection import Session, Store, literal
 from thinkmeter_schema.store.pieces import in_pieces
 from thinkmeter_schema.store.records import Records, audit_changes, commit
-from thinkmeter_schema.times import HOUR_US, from_microseconds
-
-_DAY_US = 24 * HOUR_US
+from thinkmeter_schema.times import DAY_US, from_microseconds
 
 
 class CallImport(msgspec.Struct):
@@ -117,7 +115,7 @@ def _revisit_other_reports(session: Session, own: str, piece: str) -> None:
     revisits.add(
         session,
         f"""SELECT batch, {SPAN_HASH_SQL} FROM spans
-        WHERE started_us BETWEEN {first_us - _DAY_US} AND {last_us + _DAY_US}
+        WHERE started_us BETWEEN {first_us - DAY_US} AND {last_us + DAY_US}
             AND trace_id IN (SELECT trace_id {imported}) AND NOT {own} AND role IN {REPORT_ROLES}
         UNION ALL
         SELECT batch, span_hash FROM span_index

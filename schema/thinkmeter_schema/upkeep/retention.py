@@ -14,7 +14,7 @@ from thinkmeter_schema.store.connection import Session, Store
 from thinkmeter_schema.store.facts import REPLICAS_NOTICE_S
 from thinkmeter_schema.store.horizon import Horizon, horizons, settled_since
 from thinkmeter_schema.store.records import audit
-from thinkmeter_schema.times import EARLIEST, HOUR_US, MINUTE_US, microseconds, midnight
+from thinkmeter_schema.times import DAY_US, EARLIEST, HOUR_US, MINUTE_US, microseconds, midnight
 
 
 def expire(store: Store, settler: Settler, detail_months: int, now: datetime) -> None:
@@ -76,7 +76,7 @@ def _needed(since_us: int) -> str:
         -- It may be the twin of a later report.
         ended_us >= {since_us}
         -- It may be the ancestor of a later span.
-        OR ((role NOT IN {REPORT_ROLES} OR started_us >= {since_us - 24 * HOUR_US})
+        OR ((role NOT IN {REPORT_ROLES} OR started_us >= {since_us - DAY_US})
             AND trace_id IN (SELECT trace_id FROM spans WHERE {work} GROUP BY trace_id {crosses}))
         -- Its result was fetched later.
         OR job IN (SELECT job FROM spans WHERE job != '' GROUP BY job {crosses})

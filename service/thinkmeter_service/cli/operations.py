@@ -31,7 +31,7 @@ def create(
     ),
 ) -> None:
     """Make a token and print it, once. Only its digest is kept."""
-    from thinkmeter_analysis.finance.unpriced import toml_text
+    from thinkmeter_analysis.words import toml_text
     from thinkmeter_service.access.settings import digest
     from thinkmeter_service.config import load_config
 
