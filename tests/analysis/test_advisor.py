@@ -3,6 +3,7 @@
 import json
 import math
 import tomllib
+from itertools import chain
 from statistics import NormalDist
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from tests.support.needs import DAY_S, MU, PERIOD, SIGMA, advised, needs, truly_cut_off
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick, task
 from thinkmeter import Policy
+from thinkmeter.vocabulary import NAME_OF
 from thinkmeter_analysis.advice import pace, survey
 
 CAP_FOR_20_PERCENT = round(math.exp(MU + SIGMA * NormalDist().inv_cdf(0.8)))
@@ -35,6 +37,14 @@ def traffic(task_type, count, cap, at=NOON, over_s=DAY_S, scale=1, input_follows
             output_tokens=tokens,
             seconds=tokens / 100,
         )
+
+
+def finished(tokens):
+    return {NAME_OF["output_tokens"]: tokens, NAME_OF["finish_word"]: ["stop"]}
+
+
+def call_usd(output_tokens):
+    return 0.002 + output_tokens / 100_000
 
 
 def two_levels(task_type, count, over_s, low=None, high=None):
@@ -84,6 +94,8 @@ def test_the_monthly_figure_is_the_same_for_any_range_and_unrelated_filter(share
         {"to": "2026-11-11"},
         {"from_": "2026-11-11T03:00Z", "to": "2026-11-11T09:00Z"},
         {"from_": "2026-11-11T12:00Z", "to": "2099-01-01"},
+        PERIOD | {"level": "high"},
+        PERIOD | {"effort": "high", "policy": "steady"},
         {"day": "2026-11-11"},
     ):
         (advice,) = [one for one in shared.get("advice", **options)["advice"] if one["task_type"] == "steady"]
@@ -101,10 +113,24 @@ def test_the_monthly_figure_of_a_cap_is_for_the_calls_that_have_it(shared):
     (advice,) = advised(shared, "trial", target=0.05)["advice"]
 
     def answer_usd(cap):
-        return sum(0.002 + min(need, cap) / 100_000 for need in needs(400)) / sum(need <= cap for need in needs(400))
+        return sum(call_usd(min(need, cap)) for need in needs(400)) / sum(need <= cap for need in needs(400))
 
     expected_usd = 30 * 200 * (answer_usd(advice["proposal"]["changes"]["max_generated_tokens"]) - answer_usd(1000))
     assert float(advice["monthly_change_usd"]) == pytest.approx(expected_usd, rel=0.03)
+
+    cap = advice["proposal"]["changes"]["max_generated_tokens"]
+    more_usd = 30 * sum(call_usd(min(need, cap)) - call_usd(min(need, 1000)) for need in needs(400))
+    assert float(advice["monthly_bill_change_usd"]) == pytest.approx(more_usd, rel=0.03)
+    assert f"the bill rises by about ${advice['monthly_bill_change_usd']} a month" in advice["evidence"]
+
+
+def test_a_single_job_that_has_stopped_has_a_monthly_figure_only_in_a_past_range(shared):
+    shared.send(*two_levels("backfill", 156, 13 * 3600))
+    (advice,) = advised(shared, "backfill", to="2099-01-01")["advice"]
+    assert pick(advice, "monthly_change_usd", "monthly_unknown_because") == (None, "traffic_stopped")
+    (advice,) = advised(shared, "backfill")["advice"]
+    assert advice["monthly_change_usd"] == "-518.40"  # 12 tasks an hour, each $0.06 too costly.
+    assert "13.0 h of traffic (10 to 11 Nov 2026), which has since stopped" in advice["evidence"]
 
 
 def test_a_larger_cap_keeps_the_thinking_budget_and_a_use_for_the_fallback(shared):
@@ -120,21 +146,44 @@ def test_a_larger_cap_keeps_the_thinking_budget_and_a_use_for_the_fallback(share
 
 
 def test_a_burst_or_an_unknown_cost_gives_no_monthly_figure(shared):
-    unpriced = {"call": {"request_model": "unlisted"}}
-    shared.send(*two_levels("burst", 150, 600), *two_levels("unpriced", 150, DAY_S, unpriced, unpriced))
+    shared.send(*two_levels("burst", 150, 600))
     shared.send(*traffic("free", 300, 1000, request_model="unlisted"))
     shared.send(*traffic("free", 300, 20_000, NOON - DAY_S, request_model="unlisted"))
-    for task_type, reason in (("burst", "too_little_traffic"), ("unpriced", "cost_unknown"), ("free", "cost_unknown")):
+    for task_type, reason in (("burst", "too_little_traffic"), ("free", "cost_unknown")):
         (advice,) = advised(shared, task_type, target=0.1)["advice"]
         assert pick(advice, "monthly_change_usd", "monthly_unknown_because") == (None, reason)
 
 
-def test_a_lower_level_is_not_advised_for_other_work_or_at_a_higher_cost_of_reviews(shared):
+def test_a_lower_level_is_advised_only_if_it_is_known_to_be_better_at_the_same_work(shared):
     risky = Policy(id="risky", version="1", risk_level="high", effort="high")
     under_risky = {"task": {"policy": "risky", "policy_version": "1", "policy_definition": risky.definition}}
-    shared.send(*two_levels("risks", 150, DAY_S, high=under_risky))
-    shared.send(*two_levels("reviewed", 150, DAY_S, low={"task": {"review": "needed"}}))
-    assert advised(shared, ["risks", "reviewed"])["advice"] == []
+    staging, production = ({"task": {"environment": name}} for name in ("staging", "production"))
+    reviewed = {"task": {"review": "needed"}}
+    differences = {
+        "risks": {"high": under_risky},
+        "reviewed": {"low": reviewed},
+        "reviewed at no set cost": {"low": reviewed},
+        "staging": {"low": staging, "high": production},
+        "larger inputs": {"high": {"call": {"input_tokens": 50_000}}},
+        "same work": {"low": production, "high": production},
+    }
+    for name, given in differences.items():
+        shared.send(*two_levels(name, 150, DAY_S, **given))
+    timeout = {"error_type": "timeout", "failed": True, "input_tokens": None, "output_tokens": None}
+    more_calls = {
+        "costs more": lambda own, place: call(
+            parent=own, at=own.at + 2, effort="low", **timeout if place < 2 else {"output_tokens": 20_000}
+        ),
+        "unpriced step": lambda own, _: call(parent=own, at=own.at + 2, effort="low", request_model="unlisted"),
+        "no outcome": lambda own, place: call(task_id=f"lost{place}", task_type="no outcome", effort="low"),
+    }
+    for name, another in more_calls.items():
+        spans = list(two_levels(name, 150, DAY_S))
+        shared.send(*spans, *(another(own, place) for place, own in enumerate(spans[2::4])))
+    found = advised(shared, [*differences, *more_calls])
+    (advice,) = [one for one in found["advice"] if one["kind"] == "lower_level"]
+    assert pick(advice, "task_type", "monthly_change_usd") == ("same work", "-270.00")
+    assert "a lower level ran that was not shown" in advised(shared, "staging")["summary"]
 
 
 def test_a_step_a_version_or_a_cap_is_not_hidden_by_a_healthy_one(shared):
@@ -179,10 +228,57 @@ def test_nothing_to_change_is_said_only_when_all_is_known_to_be_well(shared):
         "well": "Nothing to change",
         "few": "There is too little data to give advice",
         "few and bad": "1 change to consider",
-        "mended": "No problem was found in the 1 group that could be judged",
+        "mended": "No problem was found in what is still in use",
         "failing": "1 change to consider",
-        "absent": "There is too little data to give advice",
+        "absent": "No call in this range matches the filters",
     }
+    assert "cut off or failed in mended (version 1)" in advised(shared, "mended")["summary"]
+    assert advised(shared, "Mendde", level="high")["summary"].endswith('Did you mean task type "mended"?')
+
+
+def test_a_problem_does_not_vanish_because_something_else_ran_later(shared):
+    shared.send(
+        *traffic("nightly", 150, 30_000),
+        *traffic("nightly", 40, 1000, NOON + 3600, 1800),
+        *traffic("tried", 100, 1000, over_s=8 * 3600, policy_version="1"),
+        *traffic("tried", 1, 1000, NOON + 10 * 3600, policy_version="2"),
+        *traffic("raised", 40, 1000, NOON - DAY_S),
+        *traffic("raised", 100, 30_000),
+    )
+    found = advised(shared, ["nightly", "tried", "raised"])
+    assert {pick(one, "task_type", "policy_version") for one in found["advice"]} == {("nightly", ""), ("tried", "1")}
+    assert "cut off or failed in raised (an earlier cap)" in found["summary"]
+
+
+def test_a_retry_that_is_not_numbered_does_not_count_as_a_first_attempt(shared):
+    first = list(traffic("unnumbered", 300, 1000))
+    retries = [
+        call(one.attributes | {NAME_OF["max_output_tokens"]: 16_000} | finished(need), at=one.at + 20)
+        for one, need in zip(first, needs(300), strict=True)
+        if need > 1000
+    ]
+    shared.send(*first, *retries)
+    (advice,) = advised(shared, "unnumbered")["advice"]
+    cap = advice["proposal"]["changes"]["max_generated_tokens"]
+    assert truly_cut_off(cap) == pytest.approx(0.02, abs=0.003)
+
+    def month_usd(cap):
+        return 30 * sum(call_usd(min(need, cap)) + (need > cap) * call_usd(need) for need in needs(300))
+
+    for name in ("monthly_change_usd", "monthly_bill_change_usd"):
+        assert float(advice[name]) == pytest.approx(month_usd(cap) - month_usd(1000), rel=0.05)
+
+
+def test_timeouts_get_one_card_from_just_over_two_percent(shared):
+    policy = Policy(id="late", version="1", max_generated_tokens=9000, timeout_ms=5000)
+    timeout = {"error_type": "timeout", "failed": True, "output_tokens": None, "finish_word": None}
+    spans = []
+    for place in range(120):
+        stamp = {"policy": "late", "policy_version": "1", "policy_definition": policy.definition}
+        own = task(f"late{place}", "late", at=NOON + place, **stamp)
+        spans.append((own, call(parent=own, max_output_tokens=9000, **timeout if place < 3 else {})))
+    shared.send(*chain(*spans))
+    assert [one["kind"] for one in advised(shared, "late")["advice"]] == ["raise_timeout"]
 
 
 def test_of_too_many_groups_those_that_matter_most_are_judged(shared, monkeypatch):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from thinkmeter_analysis.policies.comparison import ALIKE, TOO_FEW, verdict
+from thinkmeter_analysis.policies.comparison import ALIKE, TOO_FEW, verdict_among
 from thinkmeter_analysis.stats import intervals
 from thinkmeter_schema.query.measures import BIN_RATIO
 
@@ -50,8 +50,8 @@ def test_coverage(sample, size):
 
 def test_verdicts():
     def judge(first, second, size):
-        return verdict(
-            "task_success_rate", *(intervals.proportion(round(share * size), size) for share in (first, second))
+        return verdict_among(
+            1, "task_success_rate", *(intervals.proportion(round(share * size), size) for share in (first, second))
         )
 
     assert [judge(1, 0, 10), judge(0.9, 0.88, 100), judge(0.9, 0.9, 5000), judge(0.9, 0.7, 200)] == [

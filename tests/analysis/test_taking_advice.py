@@ -36,6 +36,7 @@ class Day:
     policy: Policy
     steps: dict
     is_reported: bool = True
+    cut_offs_have_text: bool = True
     now_s: float = 0
     cost_usd: float = 0
     failures: list = field(default_factory=list)
@@ -92,7 +93,8 @@ class Day:
         self.cost_usd += (1000 * 2 + tokens * 10) / 1e6
         if self._attempt == 1:
             self.cut_off[self._step] = self.cut_off.get(self._step, 0) + (tokens < need) / TASKS
-        return response(status="incomplete" if tokens < need else "completed", tokens=(1000, tokens, 0))
+        text = "ok" if tokens == need or self.cut_offs_have_text else ""
+        return response(text, status="incomplete" if tokens < need else "completed", tokens=(1000, tokens, 0))
 
 
 def pasted(advice, folder):
@@ -130,6 +132,19 @@ def test_the_promised_saving_is_found_where_a_fallback_pays_for_each_cut_off(ser
     assert set(after.failures) == {None}
     assert after.cut_off[""] == pytest.approx(advice["expected_cut_off_rate"], abs=0.005)
     assert float(advice["monthly_change_usd"]) == pytest.approx(30 * (after.cost_usd - before.cost_usd), rel=0.05)
+
+
+def test_no_retry_is_counted_on_where_the_fallback_does_not_run(service, tmp_path):
+    fallback = [{"on": ["incomplete"], "max_generated_tokens": 9000}]
+    policy = Policy(id="p", version="1", task_type="mute", effort="low", max_generated_tokens=1000, fallback=fallback)
+    before = Day(policy, {"": 1}, cut_offs_have_text=False)
+    assert Counter(before.failures) == {None: TASKS / 2, "empty": TASKS / 2}
+    service.send(*before.spans, *Day(policy.changed(version="2", max_generated_tokens=8000), {"": 1}).spans)
+    (advice,) = advised(service, "mute", target=0.03)["advice"]
+
+    after = Day(pasted(advice, tmp_path), {"": 1}, cut_offs_have_text=False)
+    assert after.failures.count("empty") / TASKS == pytest.approx(advice["expected_cut_off_rate"], abs=0.005)
+    assert float(advice["monthly_bill_change_usd"]) == pytest.approx(30 * (after.cost_usd - before.cost_usd), rel=0.05)
 
 
 def test_a_deadline_that_suits_one_call_of_three_is_raised(service, tmp_path):

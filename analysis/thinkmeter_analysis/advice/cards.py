@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
-from thinkmeter_analysis.advice.pace import LEAST_HOURS, Monthly
+from thinkmeter_analysis.advice.monthly import Monthly, WhyUnknown
 from thinkmeter_analysis.advice.proposals import Proposal, policy_lines
-from thinkmeter_analysis.words import duration
 from thinkmeter_schema.reads.usage import Group
 
 Kind = Literal["raise_cap", "cap_unknown", "shorten_input", "set_cap", "lower_level", "raise_timeout", "check_failures"]
@@ -26,13 +25,19 @@ class Advice:
     expected_cut_off_rate: float | None
     monthly_change_usd: Decimal | None
     """For this group, with the same number of usable answers, in 30 days."""
-    monthly_unknown_because: Literal["cost_unknown", "too_little_traffic"] | None
+    monthly_bill_change_usd: Decimal | None
+    """The same in what the provider charges, for the same traffic."""
+    monthly_unknown_because: WhyUnknown | None
     traffic_hours: float | None
     """The time that the group's traffic covered, from which the monthly figure is scaled."""
     subject: str
     advice: str
     evidence: str
     policy_lines: str | None
+
+    @property
+    def group(self) -> Group:
+        return Group(self.task_type, self.policy, self.policy_version, self.step, self.model, self.level)
 
 
 def card(
@@ -51,11 +56,12 @@ def card(
         proposal=proposal,
         expected_cut_off_rate=expected_cut_off_rate,
         monthly_change_usd=monthly.change_usd,
+        monthly_bill_change_usd=monthly.bill_change_usd,
         monthly_unknown_because=monthly.unknown_because,
         traffic_hours=monthly.traffic_hours,
         subject=_subject(group),
         advice=advice,
-        evidence=" ".join(filter(None, [*evidence, _about_month(monthly)])),
+        evidence=" ".join(filter(None, [*evidence, monthly.words])),
         policy_lines=policy_lines(proposal) if proposal else None,
     )
 
@@ -67,14 +73,3 @@ def _subject(group: Group) -> str:
         policy = "No policy" if group.policy == group.task_type else f"Policy {group.policy}"
     step = f", step {group.step}" if group.step else ""
     return f"{policy}{step}: {group.model or 'an unknown model'} at {group.level}"
-
-
-def _about_month(monthly: Monthly) -> str:
-    if monthly.unknown_because == "cost_unknown":
-        return "There is no monthly figure, because the cost of the calls or of their output is not known."
-    if (hours := monthly.traffic_hours) is None:
-        return ""
-    covered = f"{hours / 24:.1f} days" if hours >= 48 else duration(hours * 3_600_000)
-    if monthly.unknown_because:
-        return f"The traffic covers {covered}, which is too little to scale to a month. That takes {LEAST_HOURS} hours."
-    return f"The monthly figure is for the same number of usable answers, scaled from {covered} of traffic."

@@ -1,125 +1,170 @@
 """Whether a lower level of reasoning does as well for less."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from thinkmeter.policies.rules import SELECTORS
 from thinkmeter_analysis.advice.cards import Advice, card
-from thinkmeter_analysis.advice.pace import MOST_WITHOUT_COST, Pace, monthly, read_paces, was_replaced
+from thinkmeter_analysis.advice.monthly import Change, monthly
+from thinkmeter_analysis.advice.pace import Pace, read_paces, successor_among, was_replaced
 from thinkmeter_analysis.advice.proposals import Keys, Proposal, keys_from_calls, keys_of, level_keys
 from thinkmeter_analysis.advice.survey import Survey
 from thinkmeter_analysis.advice.usage import LEAST_CALLS
 from thinkmeter_analysis.advice.versions import Version
-from thinkmeter_analysis.policies.comparison import MARGIN_POINTS, Estimates, estimates, verdict
+from thinkmeter_analysis.policies.comparison import ALL_IN_COST, COST, MARGIN_POINTS, SCORE, SUCCESS, Sample, samples
+from thinkmeter_analysis.policies.conclusion import BETTER, Contender, conclude, shown
 from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_analysis.words import dollars, figure
+from thinkmeter_analysis.words import figure
 from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.answers import totals
 from thinkmeter_schema.query.dimensions import LEVELS, level_order
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.usage import LevelGroup, task_traffic
+from thinkmeter_schema.reads.usage import Group, LevelGroup, task_traffic
 
-_BY = ("task_type", "policy", "policy_version", "model", "level")
-_COST = "cost_per_successful_task"
+_BY = ("task_type", "policy", "policy_version", "model", "level", "environment")
+_MOST_INPUT_RATIO = 1.3
+_MOST_OUTCOME_GAP = 0.01
 
 
 @dataclass(frozen=True)
 class _Level:
     tasks: LevelGroup
     version: Version
-    found: Estimates
+    sample: Sample
     success: Estimate
-    review_usd: float
-    """For each successful task."""
+    input_tokens: float
+    """The mean of its calls."""
 
     @property
     def work(self) -> tuple[str | None, ...]:
         """Policies for different risk levels, user tiers or latency classes get different tasks."""
         conditions = [getattr(self.version.policy, name, None) for name in SELECTORS if name != "task_type"]
-        return self.tasks.group.task_type, self.tasks.group.model, *conditions
+        return self.tasks.group.task_type, self.tasks.group.model, self.tasks.environment, *conditions
 
     @property
-    def success_usd(self) -> float | None:
-        """The cost of a successful task, with reviews."""
-        cost = self.found[_COST]
-        is_known = self.tasks.without_cost <= MOST_WITHOUT_COST * self.tasks.tasks
-        return cost.value + self.review_usd if cost and is_known else None
+    def order(self) -> tuple[int, str]:
+        return level_order(self.tasks.group.level)
+
+    @property
+    def with_outcome(self) -> Estimate | None:
+        finished = self.sample.finished_tasks
+        return intervals.proportion(finished, finished + self.sample.unfinished_tasks)
 
 
 def lower_levels(workspace: Workspace, query: Query, survey: Survey) -> list[Advice]:
-    levels = sorted(_levels(workspace, query, survey), key=lambda level: level_order(level.tasks.group.level))
+    levels = sorted(_levels(workspace, survey), key=lambda level: level.order)
     pairs = []
-    for higher in levels:
-        below = [
-            lower
-            for lower in levels
-            if lower.work == higher.work
-            and level_order(lower.tasks.group.level) < level_order(higher.tasks.group.level)
-        ]
-        if higher.version.is_replaced or was_replaced(higher.tasks, higher.tasks.tasks, (one.tasks for one in below)):
+    for higher in _to_judge(levels, query, survey):
+        below = [lower for lower in levels if lower.order < higher.order and _is_same_work(higher, lower)]
+        if was_replaced(higher.tasks, successor_among(lower.tasks for lower in below)):
             continue
-        if lower := next(
-            (lower for lower in below if _does_as_well(higher, lower) and _costs_less(higher, lower)), None
-        ):
+        if lower := next((lower for lower in below if _is_better(workspace, higher, lower)), None):
             pairs.append((higher, lower))
-    paces = read_paces(workspace, query, task_traffic, [higher.tasks.key for higher, _ in pairs])
-    return [_use_lower(higher, lower, survey, paces[higher.tasks.key]) for higher, lower in pairs]
+    paces = read_paces(workspace, survey.level_query, task_traffic, [higher.tasks.key for higher, _ in pairs])
+    return [_use_lower(higher, lower, survey, paces.get(higher.tasks.key)) for higher, lower in pairs]
 
 
-def _levels(workspace: Workspace, query: Query, survey: Survey) -> Iterator[_Level]:
-    rows = [row for row in survey.levels if row.group.model and row.group.level in LEVELS]
+def has_lower_level(survey: Survey, task_type: str, model: str, level: str) -> bool:
+    others = (row.group for row in survey.levels if (row.group.task_type, row.group.model) == (task_type, model))
+    return level != "default" and any(level_order(other.level) < level_order(level) for other in others)
+
+
+def _levels(workspace: Workspace, survey: Survey) -> Iterator[_Level]:
+    rows = {
+        tuple(row.environment if name == "environment" else getattr(row.group, name) for name in _BY): row
+        for row in survey.levels
+        if row.group.model and row.group.level in LEVELS
+    }
     if not rows:
         return
-    chosen = {name: sorted({getattr(row.group, name) for row in rows}) for name in _BY}
-    found = estimates(workspace, replace(query, filters={**query.filters, **chosen}).ask(by=_BY), latency=False)
-    for row in rows:
-        own = found.get(tuple(getattr(row.group, name) or None for name in _BY), {})
-        success = own.get("task_success_rate")
+    chosen = {name: sorted({names[place] for names in rows}) for place, name in enumerate(_BY)}
+    query = replace(survey.level_query, filters={**survey.level_query.filters, **chosen}).ask(by=_BY)
+    found = samples(workspace, query, latency=False)
+    inputs = totals(workspace.reader, query, "calls", ("input", "with_input"))
+    for names, row in rows.items():
+        key = tuple(name or None for name in names)
+        sample, sums = found.get(key, Sample()), inputs.get(key, {})
+        success = sample.estimates[SUCCESS]
         if success and success.value and success.size >= LEAST_CALLS:
-            each_usd = float(workspace.reader.review_cost_usd.get(row.group.task_type, 0))
-            review_usd = each_usd * row.reviewed / row.tasks / success.value
-            yield _Level(row, survey.version_of(row.group), own, success, review_usd)
+            input_tokens = sums["input"] / sums["with_input"] if sums.get("with_input") else 0
+            yield _Level(row, survey.version_of(row.group), sample, success, input_tokens)
 
 
-def _does_as_well(higher: _Level, lower: _Level) -> bool:
-    """Not merely no worse than can be proved: the whole interval must lie within the margin."""
-    if intervals.difference(higher.success, lower.success).low < -MARGIN_POINTS:
+def _to_judge(levels: Sequence[_Level], query: Query, survey: Survey) -> list[_Level]:
+    """Each group that the filters show, in its main environment: a trial in another must not speak for it."""
+    asked = {usage.keyed.group.of_tasks for usage in survey.groups}
+    main: dict[Group, _Level] = {}
+    for level in sorted(levels, key=lambda level: (level.tasks.environment == "production", level.tasks.count)):
+        if not level.version.is_replaced and (survey.level_query == query or level.tasks.group in asked):
+            main[level.tasks.group] = level
+    return list(main.values())
+
+
+def _is_same_work(higher: _Level, lower: _Level) -> bool:
+    """A level does not change the prompt, so a saving on input would not come from it."""
+    fewer, more = sorted((higher.input_tokens, lower.input_tokens))
+    return higher.work == lower.work and more <= _MOST_INPUT_RATIO * fewer
+
+
+def _is_better(workspace: Workspace, higher: _Level, lower: _Level) -> bool:
+    """Advice asks more than a comparison does: any loss must be known to be small."""
+    task_type = higher.tasks.group.task_type
+    first, second = (Contender(level.tasks.group.level, level.sample) for level in (higher, lower))
+    if (
+        conclude(task_type, first, second, has_review_cost=task_type in workspace.reader.review_cost_usd).verdict
+        != BETTER
+    ):
         return False
-    first, second = higher.found["mean_score"], lower.found["mean_score"]
-    return not (first and second) or intervals.difference(first, second).low >= -MARGIN_POINTS * abs(first.value)
+    # The tasks that never reported an outcome may be the ones that failed.
+    before, after = higher.with_outcome, lower.with_outcome
+    if before and after and intervals.difference(before, after).high < -_MOST_OUTCOME_GAP:
+        return False
+    before, after = higher.sample.estimates[SCORE], lower.sample.estimates[SCORE]
+    if before and after and intervals.difference(before, after).low < -MARGIN_POINTS * abs(before.value):
+        return False
+    return intervals.difference(higher.success, lower.success).low >= -MARGIN_POINTS
 
 
-def _costs_less(higher: _Level, lower: _Level) -> bool:
-    """Where a cost is unknown, less thinking is taken to cost less, unless it needs more reviews."""
-    if higher.success_usd is None or lower.success_usd is None:
-        return lower.review_usd <= higher.review_usd
-    return verdict(_COST, higher.found[_COST], lower.found[_COST]) == "lower" and lower.success_usd < higher.success_usd
-
-
-def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace) -> Advice:
+def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None) -> Advice:
     group, name = higher.tasks.group, lower.tasks.group.level
-    change_each_usd = None
-    if higher.success_usd is not None and lower.success_usd is not None:
-        change_each_usd = (lower.success_usd - higher.success_usd) * higher.success.value
-    sureness = f"With 95% confidence, {name} loses under {MARGIN_POINTS * 100:g} points. Confirm it with a replay."
+    where = f"Both ran in {higher.tasks.environment}." if higher.tasks.environment else ""
+    sureness = (
+        f"With 95% confidence, the success rate at {name} is at most {MARGIN_POINTS * 100:g} percentage points lower. "
+        "Confirm it with a replay."
+    )
     proposal = _propose(higher, lower, survey)
     by_hand = "" if proposal else "No policy is offered, since one would also change calls that were not compared."
     return card(
         "lower_level",
         group,
         f"Use {name} instead of {group.level}.",
-        [_how_it_did(lower), _how_it_did(higher), sureness, by_hand],
+        [_how_it_did(lower), _how_it_did(higher), where, sureness, by_hand],
         proposal,
-        monthly(change_each_usd, pace),
+        monthly(_change_each(higher, lower), pace),
+    )
+
+
+def _change_each(higher: _Level, lower: _Level) -> Change | None:
+    now, then, all_in_now, all_in_then = (
+        level.sample.estimates[metric] for metric in (COST, ALL_IN_COST) for level in (higher, lower)
+    )
+    if not (now and then and all_in_now and all_in_then) or math.isinf(now.high + then.high):
+        return None
+    return Change(
+        (all_in_then.value - all_in_now.value) * higher.success.value,
+        then.value * lower.success.value - now.value * higher.success.value,
     )
 
 
 def _how_it_did(level: _Level) -> str:
-    cost = "" if level.success_usd is None else f", for {dollars(level.success_usd)} each"
-    reviews = " with reviews" if cost and level.review_usd else ""
+    cost, all_in = level.sample.estimates[COST], level.sample.estimates[ALL_IN_COST]
+    each = f", for {shown(ALL_IN_COST, all_in)} each" if all_in else ""
+    reviews = " with reviews" if cost and all_in and all_in.value > cost.value else ""
     return (
-        f"At {level.tasks.group.level}, {figure('task_success_rate', level.success.value)} of "
-        f"{level.success.size:,} tasks succeeded{cost}{reviews}."
+        f"At {level.tasks.group.level}, {figure(SUCCESS, level.success.value)} of "
+        f"{level.success.size:,} tasks succeeded{each}{reviews}."
     )
 
 

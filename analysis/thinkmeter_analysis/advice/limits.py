@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from thinkmeter_analysis.advice.cards import Advice, card
-from thinkmeter_analysis.advice.pace import Pace, monthly
+from thinkmeter_analysis.advice.monthly import monthly
+from thinkmeter_analysis.advice.pace import Pace
 from thinkmeter_analysis.advice.proposals import Contents, Keys, Proposal, keys_from_calls, keys_of
 from thinkmeter_analysis.advice.survey import MOST_FAILED
-from thinkmeter_analysis.advice.usage import LEAST_CALLS, Usage, is_surely_above, round_up
+from thinkmeter_analysis.advice.usage import LEAST_CALLS, Usage, is_above, round_up
 from thinkmeter_analysis.advice.versions import HEADROOM, TIMEOUT_TARGET, Version, cap_for
 from thinkmeter_analysis.words import counted, dollars, duration, in_unit
 
@@ -19,7 +20,7 @@ def needs_another_cap(usage: Usage, version: Version) -> bool:
     return usage.is_cut_off_too_often or (has_none and version.is_whole)
 
 
-def about_cap(usage: Usage, version: Version, contents: Contents, pace: Pace) -> Advice:
+def about_cap(usage: Usage, version: Version, contents: Contents, pace: Pace | None) -> Advice:
     group, seen = usage.keyed.group, _how_many_cut_off(usage)
     if usage.long_inputs:
         long, short = usage.long_inputs
@@ -47,7 +48,7 @@ def about_cap(usage: Usage, version: Version, contents: Contents, pace: Pace) ->
         [seen, promise, *remarks],
         proposal,
         # With no usable answer today, there is no cost of one to compare.
-        monthly(usage.change_each_usd(cap), pace) if usage.cut_off < usage.answered else None,
+        monthly(usage.change_each(cap), pace) if usage.cut_off < usage.answered else None,
         rate,
     )
 
@@ -119,7 +120,10 @@ def _to_go_with(cap: int, usage: Usage, version: Version, before: Keys) -> Itera
         yield {"timeout_ms": timeout_ms}, f"99% of whole tasks should finish well within {duration(timeout_ms)}."
     elif not timeout_ms and old_timeout_ms and old_cap:
         timeout_ms = round_up(old_timeout_ms * cap / old_cap, 2)
-        yield {"timeout_ms": timeout_ms}, "The time of its runs is not known, so the deadline grows with the cap."
+        yield (
+            {"timeout_ms": timeout_ms},
+            "The data cannot tell how long the slowest runs need, so the deadline grows with the cap.",
+        )
 
     if old_cap and "effort" in before and "budget_tokens" not in before and (usage.present.budget or 0) > 0:
         yield {"budget_tokens": usage.present.budget}, "The thinking budget is set, or it would grow with the cap."
@@ -139,14 +143,20 @@ def _scaled(step: Keys, old_cap: int, cap: int) -> Keys:
     return step | {"max_generated_tokens": round_up(own_cap * cap / old_cap, 3)} if own_cap > old_cap else step
 
 
-def about_deadline(usage: Usage, version: Version, contents: Contents) -> Advice | None:
+def about_lost_calls(usage: Usage, version: Version, contents: Contents) -> list[Advice]:
+    """Other than to the cap."""
+    deadline = _about_deadline(usage, version, contents)
+    return list(filter(None, [deadline, _about_failures(usage, with_timeouts=deadline is None)]))
+
+
+def _about_deadline(usage: Usage, version: Version, contents: Contents) -> Advice | None:
     policy, times = version.policy, version.run_times_us.get(usage.keyed.run_key)
     if not (policy and policy.timeout_ms and times):
         return None
-    if not is_surely_above(2 * TIMEOUT_TARGET, times.stopped.total(), times.size):
+    if not is_above(2 * TIMEOUT_TARGET, times.stopped.total(), times.size):
         return None
     timeout_ms = max(2 * policy.timeout_ms, version.timeout_ms(version.cap) or 0)
-    group = usage.keyed.group._replace(step="")
+    group = usage.keyed.group.of_tasks
     share = in_unit(times.stopped.total() / times.size, "ratio")
     return card(
         "raise_timeout",
@@ -157,11 +167,13 @@ def about_deadline(usage: Usage, version: Version, contents: Contents) -> Advice
     )
 
 
-def about_failures(usage: Usage) -> Advice | None:
-    if not is_surely_above(MOST_FAILED, usage.failed, usage.calls):
+def _about_failures(usage: Usage, *, with_timeouts: bool) -> Advice | None:
+    failed = sum(sums.failed - (0 if with_timeouts else sums.timed_out) for sums in usage.first_attempts)
+    if not is_above(MOST_FAILED, failed, usage.calls):
         return None
     evidence = (
-        f"{in_unit(usage.failed / usage.calls, 'ratio')} of {counted(usage.calls, 'call')} failed, timed out, "
-        "came back empty or stopped early, and not because of the cap. The list of calls gives each one's reason."
+        f"{in_unit(failed / usage.calls, 'ratio')} of {counted(usage.calls, 'call')} failed, "
+        f"{'timed out, ' if with_timeouts else ''}came back empty or stopped early, and not because of the cap. "
+        "The list of calls gives each one's reason."
     )
     return card("check_failures", usage.keyed.group, "Find out why calls fail.", [evidence])

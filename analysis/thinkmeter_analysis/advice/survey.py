@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from thinkmeter_analysis.advice.pace import sample_of, was_replaced
+from thinkmeter_analysis.advice.pace import sample_of, successor_among, was_replaced
 from thinkmeter_analysis.advice.proposals import Contents
 from thinkmeter_analysis.advice.usage import LEAST_BAD_CALLS, LEAST_CALLS, Usage, pool_tails, read_usage
 from thinkmeter_analysis.advice.versions import Version
 from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads import usage as reads
 from thinkmeter_schema.reads.usage import Group, LevelGroup, Sample
@@ -16,6 +17,7 @@ from thinkmeter_schema.reads.usage import Group, LevelGroup, Sample
 MOST_GROUPS = 200
 MOST_FAILED = 0.02
 _MOST_LEVEL_GROUPS, _MOST_RELATED_GROUPS, _MOST_VERSIONS_EACH = 100, 800, 100
+_HIDE_OTHER_LEVELS = {"level", "effort", "thinking_level", "policy", "policy_version", "step"}
 
 VersionName = tuple[str, str]
 
@@ -37,6 +39,8 @@ class LeftOut:
 class Survey:
     groups: list[Usage]
     levels: list[LevelGroup]
+    level_query: Query
+    """It also finds the levels that a filter hides."""
     versions: Mapping[VersionName, Version]
     contents: Contents
     left_out: LeftOut
@@ -60,7 +64,9 @@ def read_survey(workspace: Workspace, sample: Sample, target: float) -> Survey:
         limit=MOST_GROUPS,
     )
     ranked = [row for row in rows if row.is_ranked]
-    levels = reads.level_groups(reader, sample, least_tasks=LEAST_CALLS, limit=_MOST_LEVEL_GROUPS)
+    level_query = _with_other_levels(query, ranked)
+    level_sample = sample if level_query is query else sample_of(workspace, level_query)
+    levels = reads.level_groups(reader, level_sample, least_tasks=LEAST_CALLS, limit=_MOST_LEVEL_GROUPS)
     policy_keys = {row.policy_key for row in ranked} | {row.policy_key for row in levels}
 
     # A change to a policy reaches the calls that a filter hides, too.
@@ -83,7 +89,16 @@ def read_survey(workspace: Workspace, sample: Sample, target: float) -> Survey:
         calls_without_task=rows[0].calls_without_task if rows else 0,
         sampled_every_hours=sample.every_hours,
     )
-    return Survey([shown[row.key] for row in ranked if row.key in shown], levels, versions, contents, left_out)
+    return Survey(
+        [shown[row.key] for row in ranked if row.key in shown], levels, level_query, versions, contents, left_out
+    )
+
+
+def _with_other_levels(query: Query, groups: Collection[reads.Keyed]) -> Query:
+    if not query.filters.keys() & _HIDE_OTHER_LEVELS:
+        return query
+    filters = {name: values for name, values in query.filters.items() if name not in _HIDE_OTHER_LEVELS}
+    return replace(query, filters=filters | {"task_type": sorted({row.group.task_type for row in groups})})
 
 
 def _versions(
@@ -102,9 +117,9 @@ def _versions(
             contents.note_used(*name)
         versions[name].groups.append(usage)
     for of_policy in by_policy.values():
-        latest = max(of_policy, key=lambda version: version.last_us)
+        latest = successor_among(of_policy)
         for version in of_policy:
-            version.is_replaced = was_replaced(version, version.calls, [latest])
+            version.is_replaced = was_replaced(version, latest)
     return versions
 
 

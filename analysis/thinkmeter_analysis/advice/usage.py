@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from thinkmeter_analysis.advice.pace import MOST_WITHOUT_COST, was_replaced
+from thinkmeter_analysis.advice.monthly import Change
+from thinkmeter_analysis.advice.pace import successor_among, was_replaced
 from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.stats.survival import Survival
 from thinkmeter_schema.query.measures import BIN_RATIO
@@ -19,6 +20,7 @@ LEAST_BAD_CALLS = 10
 """So many show a problem even in a small group."""
 _LONG_INPUT_RATIO, _LEAST_FOR_INPUTS = 1.5, 20
 _LEAST_FOR_RHYTHM = 10
+_MOST_WITHOUT_COST = 0.01
 
 
 def round_up(value: float, digits: int) -> int:
@@ -26,9 +28,14 @@ def round_up(value: float, digits: int) -> int:
     return math.ceil(value / unit) * unit
 
 
-def is_surely_above(share: float, bad: int, count: int) -> bool:
+def is_above(share: float, bad: int, count: int) -> bool:
+    return bad > share * count and (count >= LEAST_CALLS or bad >= LEAST_BAD_CALLS)
+
+
+def _is_surely_above(share: float, bad: int, count: int) -> bool:
+    """A cap that is set for the target would otherwise be called too low half the time."""
     found = intervals.proportion(bad, count)
-    return found is not None and found.low > share and (count >= LEAST_CALLS or bad >= LEAST_BAD_CALLS)
+    return found is not None and found.low > share and is_above(share, bad, count)
 
 
 class _Retry(NamedTuple):
@@ -54,12 +61,9 @@ class Usage:
     @cached_property
     def in_use(self) -> list[CapUsage]:
         """Without the caps that have given way to another. A rare cap may just not have come up again."""
-        common = [sums for sums in self.first_attempts if sums.calls >= _LEAST_FOR_RHYTHM]
-        latest = sorted(common, key=lambda sums: sums.last_us)[-1:]
+        latest = successor_among(self.first_attempts)
         return [
-            sums
-            for sums in self.first_attempts
-            if sums.calls < _LEAST_FOR_RHYTHM or not was_replaced(sums, sums.calls, latest)
+            sums for sums in self.first_attempts if sums.count < _LEAST_FOR_RHYTHM or not was_replaced(sums, latest)
         ]
 
     @cached_property
@@ -68,7 +72,12 @@ class Usage:
         return [sums for sums in self.in_use if self._is_too_low(sums)] or self.in_use
 
     def _is_too_low(self, sums: CapUsage) -> bool:
-        return sums.cut_off >= LEAST_BAD_CALLS and is_surely_above(self.target, sums.cut_off, sums.answered)
+        return sums.cut_off >= LEAST_BAD_CALLS and _is_surely_above(self.target, sums.cut_off, sums.answered)
+
+    @property
+    def had_too_low_cap(self) -> bool:
+        """Even if another has replaced it."""
+        return self.is_cut_off_too_often or any(map(self._is_too_low, self.first_attempts))
 
     @property
     def first_us(self) -> int:
@@ -80,11 +89,7 @@ class Usage:
 
     @property
     def calls(self) -> int:
-        return sum(sums.calls for sums in self.first_attempts)
-
-    @property
-    def failed(self) -> int:
-        return sum(sums.failed for sums in self.first_attempts)
+        return sum(sums.count for sums in self.first_attempts)
 
     @cached_property
     def answered(self) -> int:
@@ -97,7 +102,7 @@ class Usage:
     @cached_property
     def present(self) -> CapUsage:
         """The calls with the cap that cuts off most."""
-        return max(self.judged, key=lambda sums: (sums.cut_off, sums.calls, sums.last_us))
+        return max(self.judged, key=lambda sums: (sums.cut_off, sums.count, sums.last_us))
 
     @property
     def highest_cap(self) -> int:
@@ -105,7 +110,7 @@ class Usage:
 
     @property
     def is_cut_off_too_often(self) -> bool:
-        return is_surely_above(self.target, self.cut_off, self.answered)
+        return _is_surely_above(self.target, self.cut_off, self.answered)
 
     @cached_property
     def long_inputs(self) -> tuple[float, float] | None:
@@ -174,7 +179,7 @@ class Usage:
         priced = sum(sums.priced for sums in self.judged)
         output_usd = sum(sums.output_usd for sums in self.judged)
         tokens = sum(sums.priced_output_tokens for sums in self.judged)
-        is_known = priced >= (1 - MOST_WITHOUT_COST) * self.answered and output_usd > 0 and tokens > 0
+        is_known = priced >= (1 - _MOST_WITHOUT_COST) * self.answered and output_usd > 0 and tokens > 0
         return output_usd / tokens if is_known else None
 
     def call_usd(self, cap: int | None = None) -> float | None:
@@ -190,15 +195,16 @@ class Usage:
         output_usd = sum(sums.output_usd for sums in self.judged) / sum(sums.priced for sums in self.judged)
         return _mean_usd(self.judged) - output_usd + cap * self.output_token_usd
 
-    def change_each_usd(self, cap: int) -> float | None:
-        """For each judged call, with the same number of usable answers as today."""
+    def change_each(self, cap: int) -> Change | None:
+        """For each judged call."""
         now_usd, then_usd, rate = self.call_usd(), self.call_usd(cap), self.cut_off_rate_at(cap)
         if now_usd is None or then_usd is None or rate >= 1:
             return None
         now_rate = self.cut_off / self.answered
         retry_now, retry_then = self._retry(), self._retry(cap)
         usable_now, usable_then = 1 - now_rate + now_rate * retry_now.usable, 1 - rate + rate * retry_then.usable
-        return (then_usd + rate * retry_then.usd) * usable_now / usable_then - now_usd - now_rate * retry_now.usd
+        now_usd, then_usd = now_usd + now_rate * retry_now.usd, then_usd + rate * retry_then.usd
+        return Change(then_usd * usable_now / usable_then - now_usd, then_usd - now_usd)
 
     def _retry(self, cap: int | None = None) -> _Retry:
         """What follows a cut-off on average: today, or with this cap."""

@@ -53,7 +53,7 @@ class Version:
         return max(usage.last_us for usage in self.groups)
 
     @property
-    def calls(self) -> int:
+    def count(self) -> int:
         return sum(usage.calls for usage in self.groups)
 
     @cached_property

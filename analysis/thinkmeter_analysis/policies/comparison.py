@@ -113,13 +113,8 @@ def _most_unseen(sums: Counter[str], seen_cost: float) -> float:
     return seen_cost * unseen_share * _WORST_UNSEEN_CALL
 
 
-def verdict(metric: str, first: Estimate | None, second: Estimate | None) -> str:
-    """How the second stands to the first."""
-    return verdict_among(1, metric, first, second)
-
-
 def verdict_among(looks: int, metric: str, first: Estimate | None, second: Estimate | None) -> str:
-    """The same for one of several figures. Each needs more evidence, or chance would often show a difference in one."""
+    """How the second stands to the first. Among several figures each needs more evidence, to rule out chance."""
     if first is None or second is None or min(first.size, second.size) < LEAST_SIZE:
         return TOO_FEW
     gap = intervals.widened(intervals.difference(first, second), looks)

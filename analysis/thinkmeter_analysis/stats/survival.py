@@ -7,8 +7,8 @@ from functools import cached_property
 
 from thinkmeter_schema.query.measures import BIN_RATIO, middle_of
 
-# With fewer calls than this still running, the curve says nothing more.
-_LEAST_AT_RISK = 5
+# The curve ends where only a few calls are still running, and each stands for many that were stopped.
+_LEAST_AT_RISK, _MOST_WEIGHT = 5, 3
 # A product of floats can come out just above a share that it equals.
 _ROUNDING = 1e-9
 
@@ -29,7 +29,7 @@ class Survival:
         at_risk, share = self.size, 1.0
         points: list[tuple[float, float]] = []
         for number in sorted(self.finished.keys() | self.stopped.keys()):
-            if at_risk < _LEAST_AT_RISK and points and self.stopped.total():
+            if at_risk < _LEAST_AT_RISK and share * self.size > _MOST_WEIGHT * at_risk:
                 break
             finished = self.finished.get(number, 0)
             share *= 1 - finished / at_risk

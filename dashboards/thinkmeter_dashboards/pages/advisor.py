@@ -70,7 +70,7 @@ def _known(value: int | None, unit: str) -> str:
 
 
 def _advice(view: View, advice: Advice) -> Node:
-    change = advice.monthly_change_usd
+    change = advice.monthly_bill_change_usd
     money = (
         None
         if not change

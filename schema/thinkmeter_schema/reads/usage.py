@@ -24,11 +24,16 @@ class Group(NamedTuple):
     model: str
     level: str
 
+    @property
+    def of_tasks(self) -> "Group":
+        """As tasks are grouped."""
+        return self._replace(step="")
+
 
 class Sample(NamedTuple):
     query: Query
     every_hours: int
-    """The range's last hour is read, and each that is a multiple of so many before it."""
+    """The range's last whole hour is read, and each that is a multiple of so many before it."""
 
 
 _GROUP = ", ".join(Group._fields)
@@ -37,13 +42,16 @@ _KEY = f"cityHash64({_GROUP})"
 _CAP_KEY = f"cityHash64({_KEY}, ifNull({bin_of('max_output_tokens')}, 0))"
 # A task's step is only that of its first call.
 _TASK_GROUP = "task_type, policy, policy_version, '', model, level"
-_TASK_KEY = f"cityHash64({_TASK_GROUP})"
+_TASK_KEY = f"cityHash64({_TASK_GROUP}, environment)"
 _POLICY_KEY = "cityHash64(policy)"
 _RUN_KEY = "cityHash64(task_type, policy, policy_version)"
+_MOST_BUSY_HOURS = 28 * 24
 
 _WAS_CUT_OFF = "incomplete_reason = 'max_tokens'"
 _HAS_FAILED = f"(NOT {_WAS_CUT_OFF} AND (finish IN ('incomplete', 'timeout', 'error') OR waste = 'empty'))"
 _IS_ANSWERED = f"(finish = 'completed' OR {_WAS_CUT_OFF})"
+# Not every application numbers its attempts. This needs `_with_first_cut_off`.
+_IS_RETRY = "toBool(attempt > 1 OR ifNull(started_us > first_cut_off_us AND max_output_tokens > first_cap, false))"
 _IS_PRICED = "cost_source NOT IN ('', 'partial') AND output_tokens IS NOT NULL"
 
 
@@ -113,6 +121,19 @@ def groups_of_policies(reader: Reader, sample: Sample, policy_keys: Collection[i
     return reader.select(RelatedGroup, sql)
 
 
+def _with_first_cut_off(where: str) -> str:
+    """Calls, each with the time and the cap of the first call in its task and group that was cut off."""
+    in_task = f"cityHash64({_KEY}, task_id, tenant, environment)"
+    return f"""{CALLS_TABLE} LEFT JOIN (
+        SELECT {in_task} AS cut_off_in, min(started_us) AS first_cut_off_us,
+            argMin(toNullable(max_output_tokens), started_us) AS first_cap
+        FROM {CALLS_TABLE}
+        WHERE {where} AND {_WAS_CUT_OFF} AND task_id != ''
+        GROUP BY cut_off_in
+        HAVING sum(sign) > 0
+    ) AS cut_offs ON {in_task} = cut_off_in"""
+
+
 class CapUsage(msgspec.Struct):
     """Sums over a group's first attempts, or its later ones, that had about the same cap."""
 
@@ -123,9 +144,10 @@ class CapUsage(msgspec.Struct):
     budget: int | None
     first_us: int
     last_us: int
-    calls: int
+    count: int
     failed: int
     """Calls that gave no answer for another reason than the cap."""
+    timed_out: int
     answered: int
     """Calls that were completed or cut off. The sums below are of these."""
     cut_off: int
@@ -141,14 +163,16 @@ class CapUsage(msgspec.Struct):
 def usage_by_cap(reader: Reader, sample: Sample, keys: Collection[int]) -> list[CapUsage]:
     log_input = "sign * log(1 + ifNull(input_tokens, 0))"
     priced = f"{_IS_ANSWERED} AND {_IS_PRICED}"
+    where = f"{_text_calls(reader, sample)} AND {_KEY} IN {literal(keys)}"
     sql = f"""
-        SELECT {_KEY} AS key, {_CAP_KEY} AS cap_key, toBool(attempt > 1) AS is_retry,
+        SELECT {_KEY} AS key, {_CAP_KEY} AS cap_key, {_IS_RETRY} AS is_retry,
             max(max_output_tokens) AS cap,
             argMax(budget_tokens, started_us) AS budget,
             min(started_us) AS first_us,
             max(started_us) AS last_us,
-            sum(sign) AS calls,
+            sum(sign) AS count,
             sumIf(sign, {_HAS_FAILED}) AS failed,
+            sumIf(sign, finish = 'timeout') AS timed_out,
             sumIf(sign, {_IS_ANSWERED}) AS answered,
             sumIf(sign, {_WAS_CUT_OFF}) AS cut_off,
             sumIf(sign * toInt64(ifNull(output_tokens, 0)), {_WAS_CUT_OFF}) AS cut_off_tokens,
@@ -158,10 +182,10 @@ def usage_by_cap(reader: Reader, sample: Sample, keys: Collection[int]) -> list[
             sumIf(sign * ifNull(cost_pico, 0) / 1e12, {priced}) AS cost_usd,
             sumIf(sign * (reasoning_cost_pico + visible_cost_pico) / 1e12, {priced}) AS output_usd,
             sumIf(sign * toInt64(ifNull(output_tokens, 0)), {priced}) AS priced_output_tokens
-        FROM {CALLS_TABLE}
-        WHERE {_text_calls(reader, sample)} AND key IN {literal(keys)}
+        FROM {_with_first_cut_off(where)}
+        WHERE {where}
         GROUP BY key, cap_key, is_retry
-        HAVING calls > 0"""
+        HAVING count > 0"""
     return reader.select(CapUsage, sql)
 
 
@@ -185,9 +209,9 @@ class RunHistogram(Histogram):
 
 
 def token_histograms(reader: Reader, sample: Sample, keys: Collection[int]) -> list[TokenHistogram]:
-    by = {"key": _KEY, "was_cut_off": f"toBool({_WAS_CUT_OFF})", "is_retry": "toBool(attempt > 1)"}
-    where = f"{_text_calls(reader, sample)} AND key IN {literal(keys)} AND {_IS_ANSWERED}"
-    return reader.select(TokenHistogram, _histograms(CALLS_TABLE, where, by, "output_tokens"))
+    by = {"key": _KEY, "was_cut_off": f"toBool({_WAS_CUT_OFF})", "is_retry": _IS_RETRY}
+    where = f"{_text_calls(reader, sample)} AND {_KEY} IN {literal(keys)} AND {_IS_ANSWERED}"
+    return reader.select(TokenHistogram, _histograms(_with_first_cut_off(where), where, by, "output_tokens"))
 
 
 def run_times(reader: Reader, sample: Sample, run_keys: Collection[int]) -> list[RunHistogram]:
@@ -221,16 +245,15 @@ def _histograms(table: str, where: str, by: dict[str, str], value: str) -> str:
 
 
 class LevelGroup(msgspec.Struct):
-    """Finished tasks. The group has no step."""
+    """Finished tasks in one environment. The group has no step."""
 
     group: Group
+    environment: str
     key: int
     policy_key: int
     first_us: int
     last_us: int
-    tasks: int
-    without_cost: int
-    reviewed: int
+    count: int
     all_groups: int
 
 
@@ -239,63 +262,55 @@ def level_groups(reader: Reader, sample: Sample, *, least_tasks: int, limit: int
     sql = f"""
         SELECT * EXCEPT (levels, total_usd), count() OVER () AS all_groups
         FROM (
-            SELECT tuple({_TASK_GROUP}) AS `group`, {_TASK_KEY} AS key, {_POLICY_KEY} AS policy_key,
+            SELECT tuple({_TASK_GROUP}) AS `group`, environment, {_TASK_KEY} AS key, {_POLICY_KEY} AS policy_key,
                 min(started_us) AS first_us,
                 max(started_us) AS last_us,
-                sum(sign) AS tasks,
-                sumIf(sign, unpriced_calls + unknown_usage_calls > 0 OR cost_source = 'partial') AS without_cost,
-                sumIf(sign, {TASK_COUNTS["reviewed"]}) AS reviewed,
+                sum(sign) AS count,
                 uniqExact(level) OVER (PARTITION BY task_type, model) AS levels,
                 sum(sum(sign * ifNull(cost_pico, 0) / 1e12)) OVER (PARTITION BY task_type, model) AS total_usd
             FROM {TASKS_TABLE}
             WHERE {_rows(reader, sample)} AND {TASK_COUNTS["finished"]} AND level NOT IN ('', 'default')
-            GROUP BY task_type, policy, policy_version, model, level
-            HAVING tasks * {sample.every_hours} >= {least_tasks}
+            GROUP BY task_type, policy, policy_version, model, level, environment
+            HAVING count * {sample.every_hours} >= {least_tasks}
         )
         WHERE levels > 1
-        ORDER BY total_usd DESC, `group`
+        ORDER BY total_usd DESC, `group`, environment
         LIMIT {limit}"""
     return reader.select(LevelGroup, sql)
 
 
-class Traffic(msgspec.Struct):
+class BusyHour(msgspec.Struct, gc=False):
+    """An hour in which a group had any traffic."""
+
     key: int
     count: int
     first_us: int
     last_us: int
-    pauses_us: list[int]
-    """From the last start in each hour that has any, to the next start."""
 
 
-def call_traffic(reader: Reader, sample: Sample, cap_keys: Collection[int]) -> list[Traffic]:
+def call_traffic(reader: Reader, sample: Sample, cap_keys: Collection[int]) -> list[BusyHour]:
     """Of each group's first attempts that had one of these caps and were answered."""
     where = f"{_text_calls(reader, sample)} AND attempt <= 1 AND {_IS_ANSWERED} AND {_CAP_KEY} IN {literal(cap_keys)}"
     return _traffic(reader, CALLS_TABLE, _KEY, where)
 
 
-def task_traffic(reader: Reader, sample: Sample, keys: Collection[int]) -> list[Traffic]:
+def task_traffic(reader: Reader, sample: Sample, keys: Collection[int]) -> list[BusyHour]:
     """Of finished tasks."""
     where = f"{_rows(reader, sample)} AND {TASK_COUNTS['finished']} AND key IN {literal(keys)}"
     return _traffic(reader, TASKS_TABLE, _TASK_KEY, where)
 
 
-def _traffic(reader: Reader, table: str, key: str, where: str) -> list[Traffic]:
+def _traffic(reader: Reader, table: str, key: str, where: str) -> list[BusyHour]:
+    """The latest hours of each group, latest first."""
     sql = f"""
-        SELECT key, sum(in_hour) AS count, min(hour_first_us) AS first_us, max(hour_last_us) AS last_us,
-            arrayMap(
-                (next_us, before_us) -> next_us - before_us,
-                arrayPopFront(arraySort(groupArray(hour_first_us))),
-                arrayPopBack(arraySort(groupArray(hour_last_us)))
-            ) AS pauses_us
-        FROM (
-            SELECT {key} AS key, sum(sign) AS in_hour, min(started_us) AS hour_first_us, max(started_us) AS hour_last_us
-            FROM {table}
-            WHERE {where}
-            GROUP BY key, hour
-            HAVING in_hour > 0
-        )
-        GROUP BY key"""
-    return reader.select(Traffic, sql)
+        SELECT {key} AS key, sum(sign) AS count, min(started_us) AS first_us, max(started_us) AS last_us
+        FROM {table}
+        WHERE {where}
+        GROUP BY key, hour
+        HAVING count > 0
+        ORDER BY hour DESC
+        LIMIT {_MOST_BUSY_HOURS} BY key"""
+    return reader.select(BusyHour, sql)
 
 
 class PolicyContent(msgspec.Struct):
@@ -325,5 +340,5 @@ def _rows(reader: Reader, sample: Sample) -> str:
     if every_hours == 1:
         return reader.where_sql(query)
     first_hour = int(query.start.timestamp()) // 3600
-    last_hour = int(min(query.end, datetime.now(UTC)).timestamp() - 1) // 3600
+    last_hour = max(first_hour, int(min(query.end, datetime.now(UTC)).timestamp()) // 3600 - 1)
     return f"{reader.where_sql(query)} AND hour IN {literal(range(last_hour, first_hour - 1, -every_hours))}"

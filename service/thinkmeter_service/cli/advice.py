@@ -67,7 +67,10 @@ def advise(
     for one in found["advice"] if output is Output.table else ():
         typer.echo(f"{one['task_type']}: {one['advice']}\n{one['subject']}\n{one['evidence']}")
         if one["monthly_change_usd"] is not None:
-            typer.echo(f"Expected change: {one['monthly_change_usd']} USD a month.")
+            typer.echo(
+                f"Expected change: {one['monthly_change_usd']} USD a month for the same usable answers, "
+                f"and {one['monthly_bill_change_usd']} USD in the bill."
+            )
         typer.echo(f"{one['policy_lines']}\n" if one["policy_lines"] else "")
     show(found["limits"], output=output, title="Limits from the tokens really used")
     typer.echo(found["summary"], err=output is not Output.table)
