@@ -13,10 +13,10 @@ from thinkmeter_analysis.advice.survey import Survey
 from thinkmeter_analysis.advice.usage import LEAST_CALLS
 from thinkmeter_analysis.advice.versions import Version
 from thinkmeter_analysis.policies.comparison import ALL_IN_COST, COST, MARGIN_POINTS, SCORE, SUCCESS, Sample, samples
-from thinkmeter_analysis.policies.conclusion import BETTER, Contender, conclude, shown
+from thinkmeter_analysis.policies.conclusion import BETTER, Contender, conclude
 from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_analysis.words import figure
+from thinkmeter_analysis.words import dollars, figure
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import totals
 from thinkmeter_schema.query.dimensions import LEVELS, level_order
@@ -130,6 +130,7 @@ def _is_better(workspace: Workspace, higher: _Level, lower: _Level) -> bool:
 def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None) -> Advice:
     group, name = higher.tasks.group, lower.tasks.group.level
     where = f"Both ran in {higher.tasks.environment}." if higher.tasks.environment else ""
+    caveat = "Two policies may be given different work." if group.policy != lower.tasks.group.policy else ""
     sureness = (
         f"With 95% confidence, the success rate at {name} is at most {MARGIN_POINTS * 100:g} percentage points lower. "
         "Confirm it with a replay."
@@ -140,7 +141,7 @@ def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None)
         "lower_level",
         group,
         f"Use {name} instead of {group.level}.",
-        [_how_it_did(lower), _how_it_did(higher), where, sureness, by_hand],
+        [_how_it_did(lower), _how_it_did(higher), where, caveat, sureness, by_hand],
         proposal,
         monthly(_change_each(higher, lower), pace),
     )
@@ -160,8 +161,8 @@ def _change_each(higher: _Level, lower: _Level) -> Change | None:
 
 def _how_it_did(level: _Level) -> str:
     cost, all_in = level.sample.estimates[COST], level.sample.estimates[ALL_IN_COST]
-    each = f", for {shown(ALL_IN_COST, all_in)} each" if all_in else ""
-    reviews = " with reviews" if cost and all_in and all_in.value > cost.value else ""
+    each = f", for {dollars(all_in.value)} each" if all_in and math.isfinite(all_in.high) else ""
+    reviews = " with reviews" if each and cost and all_in and all_in.value > cost.value else ""
     return (
         f"At {level.tasks.group.level}, {figure(SUCCESS, level.success.value)} of "
         f"{level.success.size:,} tasks succeeded{each}{reviews}."

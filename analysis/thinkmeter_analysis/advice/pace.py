@@ -84,13 +84,15 @@ def recent_traffic(hours: Sequence[BusyHour], end_us: int, every_hours: int = 1)
 
 
 def _filled_in(hours: Sequence[BusyHour], every_hours: int) -> Sequence[BusyHour]:
-    """Each hour of a sample stands for those before it that were not read. One alone may have been a burst."""
+    """Each hour of a sample stands for those around it that were not read. One alone may have been a burst."""
     if every_hours == 1 or len(hours) == 1:
         return hours
+    first, last, reach = hours[0].first_us // HOUR_US, hours[-1].first_us // HOUR_US, every_hours // 2
     return [
         BusyHour(hour.key, hour.count, number * HOUR_US, (number + 1) * HOUR_US)
         for hour in hours
-        for number in range(hour.first_us // HOUR_US - every_hours + 1, hour.first_us // HOUR_US + 1)
+        for number in range(hour.first_us // HOUR_US - reach, hour.first_us // HOUR_US + reach + 1)
+        if first <= number <= last
     ]
 
 
