@@ -7,7 +7,8 @@ from thinkmeter_dashboards.view import RANGES, View
 from thinkmeter_dashboards.widgets import Node, aria, chooser, data, field, form, label_of, select
 from thinkmeter_schema.query.dimensions import DIMENSIONS, level_order
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.policies import Slice, busiest_groups
+from thinkmeter_schema.reads.groups import busiest_groups
+from thinkmeter_schema.reads.paging import Slice
 from thinkmeter_schema.reads.tasks import tag_dimensions
 
 _MENUS = ("task_type", "model", "level")

@@ -13,7 +13,6 @@ from thinkmeter_schema.query.measures import SUMS
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.policies import uncosted_calls_of_tasks
 
 HIGHER, LOWER, TOO_FEW, ALIKE, NOT_KNOWN = "higher", "lower", "too few to tell", "no real difference", "not known"
 LEAST_SIZE = 30
@@ -63,9 +62,10 @@ def samples(workspace: Workspace, query: Query, *, latency: bool = True) -> dict
     ):
         for key, own in found.items():
             sums[key].update(own)
-    for key, own in uncosted_calls_of_tasks(reader, query).items():
-        for name, calls in own.items():
-            sums[key][name] = max(sums[key][name], calls)
+    for counts in sums.values():
+        # A call counts against its own group and against its task's, which may have another level or model.
+        for name in ("unpriced", "unknown_usage"):
+            counts[name] = max(counts[name], counts[f"finished_{name}_calls"])
     if "partial" in query.filters.get("cost_source", ["partial"]):
         for key, own in totals(reader, query.where({"cost_source": "partial"}), "calls", ()).items():
             sums[key]["unknown_usage"] += own["calls"]

@@ -8,7 +8,8 @@ from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import Key
 from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS, VersionOrder, level_order, version_order
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.policies import Slice, busiest_groups
+from thinkmeter_schema.reads.groups import busiest_groups
+from thinkmeter_schema.reads.paging import Slice
 
 
 @dataclass(frozen=True)

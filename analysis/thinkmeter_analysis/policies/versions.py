@@ -13,7 +13,8 @@ from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.dimensions import version_order
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.policies import PolicyUse, Slice, first_uses_us, policy_uses
+from thinkmeter_schema.reads.paging import Slice
+from thinkmeter_schema.reads.policies import PolicyUse, first_uses_us, policy_uses
 from thinkmeter_schema.times import from_microseconds
 
 

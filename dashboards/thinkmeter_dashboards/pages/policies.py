@@ -20,7 +20,7 @@ from thinkmeter_dashboards.widgets import Node, badge, card, chooser, empty, exp
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.policies import slice_at
+from thinkmeter_schema.reads.paging import slice_at
 
 _BY = {"policy_version": "Policy versions", "level": "Levels"}
 _OPTIONS = [field.name for field in fields(Choice)]

@@ -72,6 +72,9 @@ ALTER TABLE call_totals
         instrumentation, step, provider, account, tier, effort, thinking_level, finish, incomplete_reason, waste,
         cost_source, operation
     );
+ALTER TABLE task_totals
+    ADD COLUMN IF NOT EXISTS finished_unpriced_calls Int64 AFTER task_calls,
+    ADD COLUMN IF NOT EXISTS finished_unknown_usage_calls Int64 AFTER finished_unpriced_calls;
 ALTER TABLE distributions
     ADD COLUMN IF NOT EXISTS team LowCardinality(String) AFTER level,
     MODIFY ORDER BY (

@@ -77,13 +77,6 @@ def totals(reader: Reader, query: Query, of: str, measures: Sequence[str]) -> To
     return _grouped(reader, query, {name: f"sum({name})" for name in names}, parts, having=f"sum({of}) != 0")
 
 
-def totals_of_rows(reader: Reader, query: Query, of: str, sums: Mapping[str, str]) -> Totals:
-    """Sums that no rollup keeps, so without what has expired. Groups with nothing but zeros are left out."""
-    parts = _from_rows(reader, query, of, {name: _Sum(sql, "") for name, sql in sums.items()}, [query])
-    values = {name: f"sum({name})" for name in sums}
-    return _grouped(reader, query, values, parts, having=" OR ".join(f"{sql} != 0" for sql in values.values()))
-
-
 def counts_sql(reader: Reader, query: Query, of: str) -> str:
     """For reads that rank groups inside the database. Its columns are `key_0`, `key_1` and so on, and `size`."""
     keys = list(_key_columns(query))

@@ -75,6 +75,8 @@ TASK_COUNTS = {
     "timed_out": "timed_out_calls > 0",
     "finished_priced": "outcome != '' AND cost_pico IS NOT NULL",
     "task_calls": "calls",
+    "finished_unpriced_calls": "if(outcome = '', 0, unpriced_calls)",
+    "finished_unknown_usage_calls": "if(outcome = '', 0, unknown_usage_calls)",
     "scored": "score IS NOT NULL",
 }
 TASK_AMOUNTS = {

@@ -1,4 +1,4 @@
-"""Read calls or tasks a page or a chunk at a time. The other reads build on this; nothing outside them uses it."""
+"""Read calls, tasks or any long list a page or a chunk at a time."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import LATEST, microseconds, started_between
 
 MAX_PAGE_ROWS = 10_000
+MAX_LISTED = 1000
 CHUNK_ROWS = 20_000
 KEYS_PER_STATEMENT = 2500
 """So many fit in a statement of 256 KiB, which is all that some servers allow."""
@@ -32,6 +33,26 @@ class Page(msgspec.Struct, Generic[Item]):
     rows: list[Item]
     next: str | None
     """The cursor of the next page, if there is one."""
+
+
+class Slice(msgspec.Struct):
+    """A part of a long list."""
+
+    offset: int
+    limit: int
+
+    def next_cursor(self, total: int) -> str | None:
+        end = self.offset + self.limit
+        return write_cursor([end]) if end < total else None
+
+
+def slice_at(cursor: str | None, limit: int) -> Slice:
+    (offset,) = read_cursor(cursor, 1) if cursor else (0,)
+    if not 0 <= offset < 2**32:
+        raise Invalid("cursor must be the `next` of an earlier answer")
+    if not 1 <= limit <= MAX_LISTED:
+        raise Invalid(f"limit must be from 1 to {MAX_LISTED:,}")
+    return Slice(offset, limit)
 
 
 class _Candidate(msgspec.Struct):

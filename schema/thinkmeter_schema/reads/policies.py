@@ -1,64 +1,18 @@
 """What there is to compare, and the contents that policy versions were used with."""
 
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 
 from thinkmeter.scope import REPLAY
-from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.answers import Key, Totals, counts_sql, totals_of_rows
+from thinkmeter_schema.query.answers import counts_sql
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.paging import read_cursor, write_cursor
+from thinkmeter_schema.reads.groups import calls_and_tasks_sql
+from thinkmeter_schema.reads.paging import MAX_LISTED, Slice
 from thinkmeter_schema.rows import TASKS_TABLE
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import EARLIEST, LATEST, microseconds
-
-MAX_LISTED = 1000
-
-
-class Slice(msgspec.Struct):
-    """A part of a long list."""
-
-    offset: int
-    limit: int
-
-    def next_cursor(self, total: int) -> str | None:
-        end = self.offset + self.limit
-        return write_cursor([end]) if end < total else None
-
-
-def slice_at(cursor: str | None, limit: int) -> Slice:
-    (offset,) = read_cursor(cursor, 1) if cursor else (0,)
-    if not 0 <= offset < 2**32:
-        raise Invalid("cursor must be the `next` of an earlier answer")
-    if not 1 <= limit <= MAX_LISTED:
-        raise Invalid(f"limit must be from 1 to {MAX_LISTED:,}")
-    return Slice(offset, limit)
-
-
-def _calls_and_tasks(reader: Reader, query: Query) -> str:
-    return " UNION ALL ".join(counts_sql(reader, query, of) for of in ("calls", "tasks"))
-
-
-def busiest_groups(reader: Reader, query: Query, part: Slice) -> tuple[list[Key], int]:
-    """Some of the groups, by their number of calls and tasks, and how many there are in all. Not for groups of time."""
-    keys = ", ".join(f"key_{place}" for place in range(len(query.group_by)))
-    sql = f"""
-        SELECT count() OVER (), {keys}
-        FROM ({_calls_and_tasks(reader, query)})
-        GROUP BY {keys}
-        ORDER BY sum(size) DESC, {keys}
-        LIMIT {part.limit} OFFSET {part.offset}"""
-    rows = reader.select(list[Any], sql)
-    return [tuple(value or None for value in key) for _, *key in rows], rows[0][0] if rows else 0
-
-
-def uncosted_calls_of_tasks(reader: Reader, query: Query) -> Totals:
-    """`unpriced` and `unknown_usage` by the group of their finished task, which may have another level or policy."""
-    sums = {name: f"sumIf(sign * {name}_calls, outcome != '')" for name in ("unpriced", "unknown_usage")}
-    return totals_of_rows(reader, query, "tasks", sums)
 
 
 class BusiestTaskType(msgspec.Struct):
@@ -154,7 +108,7 @@ def policy_uses(reader: Reader, query: Query, part: Slice) -> PolicyUses:
     conditions = ["true"]
     if query.filters or reader.scope or (query.start, query.end) != (EARLIEST, LATEST):
         conditions.append(
-            f"id IN (SELECT key_0 FROM ({_calls_and_tasks(reader, replace(query, group_by=['policy']))}))"
+            f"id IN (SELECT key_0 FROM ({calls_and_tasks_sql(reader, replace(query, group_by=['policy']))}))"
         )
     if not query.with_replay and "environment" not in query.filters:
         # A replay makes a version of its own for each level.

@@ -11,7 +11,7 @@ from thinkmeter_analysis.policies.side_by_side import side_by_side
 from thinkmeter_analysis.policies.sides import Choice, Side
 from thinkmeter_analysis.policies.versions import VersionList, policy_versions
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_schema.reads.policies import MAX_LISTED, slice_at
+from thinkmeter_schema.reads.paging import MAX_LISTED, slice_at
 from thinkmeter_service.api.common import QueryParameters
 from thinkmeter_service.api.schemas import Caveats, answers
 
