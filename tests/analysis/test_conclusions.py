@@ -29,6 +29,8 @@ from thinkmeter_schema.errors import Invalid, NotFound
         ["prompt9", "prompt10"],
         ["draft9", "draft10"],
         ["r9", "r10"],
+        ["20261001", "20261001a", "20261002"],
+        ["1.9+812345a", "1.10+204817f"],
     ],
 )
 def test_numbered_versions_go_by_their_numbers(versions):
@@ -40,6 +42,9 @@ def test_numbered_versions_go_by_their_numbers(versions):
     [
         ["green", "blue"],
         ["f3a91c2", "9b1d0e4", "3c77aa1", "a123456"],
+        ["812345a", "204817f"],
+        ["9120345", "c0ffee1", "3481920"],
+        ["git-812345a-dirty", "git-204817f"],
         ["30.11.2026", "01.12.2026"],
         ["Oct 26", "Nov 26"],
     ],
@@ -120,6 +125,10 @@ def steady(size, successes, usd, reviews=0, review_usd=0, **more):
     return sample([(usd, n < successes, n >= size - reviews, None) for n in range(size)], review_usd, **more)
 
 
+def scored(scores, size, usd=1):
+    return sample([(usd, True, False, scores[n] if n < len(scores) else None) for n in range(size)])
+
+
 def concluded(first, second, has_review_cost=False):
     return conclude("t", Contender("A", first), Contender("B", second), has_review_cost=has_review_cost)
 
@@ -138,14 +147,32 @@ def concluded(first, second, has_review_cost=False):
             "successful task is higher ($2.00 against $1.00).",
         ),
         (
-            *(steady(100, 90, 1.8), steady(100, 90, 0.9, tasks=107), "better"),
+            *(steady(300, 270, 1.8), steady(300, 270, 0.9, tasks=307), "better"),
             "B is better than A: its cost per successful task is lower ($1.00 against $2.00), with no clear difference "
             "in success rate (90.0% against 90.0%); this leaves out 7 tasks of B with no outcome yet.",
         ),
         (
             *(steady(50, 45, 1.8), steady(50, 40, 0.8), "too few to tell"),
-            "there are too few to tell B from A: its cost per successful task is lower ($1.00 against $2.00), but the "
-            "difference in success rate (80.0% against 90.0%) may be real too.",
+            "B is cheaper than A, but the tasks are too few to tell whether it succeeds as often: its cost per "
+            "successful task is lower ($1.00 against $2.00), with no clear difference in success rate (80.0% against "
+            "90.0%).",
+        ),
+        (
+            *(steady(40, 37, 0.925), steady(40, 38, 1.9), "too few to tell"),
+            "B costs more than A, but the tasks are too few to tell whether it succeeds more often: its cost per "
+            "successful task is higher ($2.00 against $1.00), with no clear difference in success rate (95.0% against "
+            "92.5%).",
+        ),
+        (
+            *(scored([0.6, 0.7] * 200, 5000), scored([0.89, 0.9, 0.91], 5000), "no real difference"),
+            "there is no real difference between B and A: they are alike in success rate (100.0% against 100.0%) and "
+            "cost per successful task ($1.00 against $1.00); this leaves out mean score (0.90 against 0.65), as they "
+            "have 3 and 400 scored tasks, and each needs at least 30.",
+        ),
+        (
+            *(scored([0.1, 0.9] * 20, 400, 2), scored([0.1, 0.9] * 20, 400), "too few to tell"),
+            "B is cheaper than A, but the tasks are too few to tell whether it scores as high: its cost per successful "
+            "task is lower ($1.00 against $2.00), with no clear difference in mean score (0.50 against 0.50).",
         ),
         (
             *(steady(100, 90, 1.8), steady(100, 90, 0.9, reviews=40), "mixed"),
@@ -163,7 +190,7 @@ def concluded(first, second, has_review_cost=False):
             "cost of B is not known, as it has 1 call with no price.",
         ),
         (
-            *(steady(100, 90, 0.9), steady(100, 90, 1.8, unknown_usage=30), "worse"),
+            *(steady(300, 270, 0.9), steady(300, 270, 1.8, unknown_usage=30), "worse"),
             "B is worse than A: its cost per successful task is higher (at least $2.00 against $1.00), with no clear "
             "difference in success rate (90.0% against 90.0%); the full cost of B is not known, as it has 30 calls "
             "with no full usage.",
@@ -174,7 +201,7 @@ def concluded(first, second, has_review_cost=False):
         ),
         (
             *(steady(100, 0, 1), steady(29, 29, 1), "too few to tell"),
-            "there are too few to tell B from A: they have 29 and 100 finished tasks, and each needs at least 30.",
+            "the tasks are too few to tell B from A: they have 29 and 100 finished tasks, and each needs at least 30.",
         ),
     ],
 )
@@ -182,9 +209,19 @@ def test_the_sentence(first, second, verdict, sentence):
     assert concluded(first, second)[:2] == (verdict, f"For t, {sentence}")
 
 
+@pytest.mark.parametrize(
+    ("size", "successes", "cheaper_successes", "is_settled"),
+    [(40, 38, 37, False), (400, 380, 368, False), (100, 90, 90, False), (300, 270, 270, True), (100, 88, 93, True)],
+)
+def test_cost_settles_it_only_if_a_loss_of_five_points_is_ruled_out(size, successes, cheaper_successes, is_settled):
+    costly, cheap = steady(size, successes, 2), steady(size, cheaper_successes, 1)
+    verdicts = [concluded(costly, cheap).verdict, concluded(cheap, costly).verdict]
+    assert verdicts == (["better", "worse"] if is_settled else ["too few to tell"] * 2)
+
+
 def test_a_free_model_is_cheaper_but_unrecorded_calls_are_not():
-    assert concluded(steady(100, 90, 1), steady(100, 90, 0, task_calls=0)).verdict == "too few to tell"
-    assert concluded(steady(100, 90, 1), steady(100, 90, 0)).verdict == "better"
+    assert concluded(steady(300, 270, 1), steady(300, 270, 0, task_calls=0)).verdict == "too few to tell"
+    assert concluded(steady(300, 270, 1), steady(300, 270, 0)).verdict == "better"
 
 
 def drawn(draw, size, success, review_if_won, review_if_lost, skew, has_scores):
@@ -225,9 +262,14 @@ def test_a_replay_compares_each_level_with_the_next_higher_one():
         for level, usd, right in (("high", "0.05", 18), ("low", "0.02", 8))
         for case in range(20)
     ]
-    (step,) = summarise(trials, [str(case) for case in range(20)], ["high", "low", "high"])[1]
+    cases = [str(case) for case in range(20)]
+    (step,) = summarise(trials, cases, ["low", "high"])[1]
     assert (step.step, step.verdict) == ("low to high", "better")
     assert step.sentence == (
         "Level high scores better than level low: over 20 cases the mean score changes by +0.5, and a case costs "
         "$0.03 more."
     )
+    trials[0].is_cost_known = False
+    (step,) = summarise(trials, cases, ["low", "high"])[1]
+    assert step.sentence.endswith("+0.5, and the change in cost is not known, as 1 case had a call with no usage.")
+    assert step.gain_per_usd is None

@@ -33,6 +33,8 @@ def test_it_stops_at_the_limit_resumes_and_reports_each_step(service, tmp_path):
         asked.append((number, effort))
         tokens = (100, {"low": 200, "medium": 400, "high": 800}[effort], 0)
         answer = response("right" if number % 2 or effort == "high" else "wrong", tokens=tokens, model="gpt-5.5")
+        if (number, effort) == (1, "low"):
+            del answer["usage"]
         return (
             200,
             JSON,
@@ -66,10 +68,11 @@ def test_it_stops_at_the_limit_resumes_and_reports_each_step(service, tmp_path):
     assert report["levels"][0]["failures"] == {"wrong": 9, "empty": 1}
     flat, better = report["steps"]
     assert (flat["verdict"], better["verdict"], better["gain"]) == ("no gain shown", "better", 0.45)
+    assert flat["sentence"].endswith("the change in cost is not known, as 1 case had a call with no usage.")
     assert better["gain_per_usd"] == pytest.approx(0.45 / 0.012)
     assert better["gain_per_usd_interval"][0] < better["gain_per_usd"] < better["gain_per_usd_interval"][1]
     assert service.total("calls,tasks") == {"calls": 0, "tasks": 0}
-    assert service.rows("cost_usd", group_by="environment") == [{"environment": "replay", "cost_usd": "0.87"}]
+    assert service.rows("cost_usd", group_by="environment") == [{"environment": "replay", "cost_usd": "0.8635"}]
     assert "right" not in (tmp_path / "cases.results.jsonl").read_text()
 
 

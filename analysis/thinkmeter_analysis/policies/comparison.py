@@ -46,6 +46,7 @@ class Sample:
     unfinished_tasks: int = 0
     unpriced_calls: int = 0
     calls_without_full_usage: int = 0
+    scored_tasks: int = 0
 
 
 def estimates(workspace: Workspace, query: Query, *, latency: bool = True) -> dict[Key, Estimates]:
@@ -102,7 +103,7 @@ def sample_of(sums: Counter[str], latency_bins: Mapping[int, int], most_per_revi
         unseen = _most_unseen(sums, cost.high)
         found[COST] = cost._replace(high=cost.high + unseen)
         found[ALL_IN_COST] = all_in_cost._replace(high=all_in_cost.high + unseen)
-    return Sample(found, finished, sums["tasks"] - finished, sums["unpriced"], sums["unknown_usage"])
+    return Sample(found, finished, sums["tasks"] - finished, sums["unpriced"], sums["unknown_usage"], sums["scored"])
 
 
 def _most_unseen(sums: Counter[str], seen_cost: float) -> float:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from thinkmeter_analysis.policies.comparison import (
@@ -22,12 +22,40 @@ from thinkmeter_analysis.policies.comparison import (
     margin,
     verdict_among,
 )
+from thinkmeter_analysis.policies.figures import shown
+from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_analysis.words import counted, figure, listed
+from thinkmeter_analysis.words import counted, listed
 from thinkmeter_schema.query.metrics import METRICS
 
 BETTER, WORSE, MIXED = "better", "worse", "mixed"
 _QUALITY = (SUCCESS, SCORE)
+# How much success a saving may put at risk. At 90%, about 210 tasks a side rule this out. 3 points need 550.
+_SUCCESS_MARGIN = 0.05
+_OPENINGS = {
+    BETTER: "{second} is better than {first}",
+    WORSE: "{second} is worse than {first}",
+    MIXED: "{second} is a trade-off against {first}",
+    ALIKE: "there is no real difference between {second} and {first}",
+    TOO_FEW: "the tasks are too few to tell {second} from {first}",
+    NOT_KNOWN: "we cannot tell {second} from {first}",
+}
+_WORDS = {
+    BETTER: {
+        COST: "is cheaper",
+        ALL_IN_COST: "is cheaper",
+        REVIEWS: "needs fewer reviews",
+        SUCCESS: "succeeds as often",
+        SCORE: "scores as high",
+    },
+    WORSE: {
+        COST: "costs more",
+        ALL_IN_COST: "costs more",
+        REVIEWS: "needs more reviews",
+        SUCCESS: "succeeds more often",
+        SCORE: "scores higher",
+    },
+}
 # The calls of one task are alike, so figures of calls look surer than they are. They are named, but never decide.
 _OF_CALLS = [metric for metric in COMPARED if METRICS[metric].of != "tasks"]
 
@@ -55,35 +83,47 @@ class Conclusion(NamedTuple):
     measures: list[Measure]
 
 
+class _Weighed(NamedTuple):
+    verdict: str
+    reason: str
+    opening: str = ""
+    """If the verdict's usual one will not do."""
+
+
 def conclude(
-    task_type: str, first: Contender, second: Contender, *, has_review_cost: bool, caveats: Sequence[str] = ()
+    task_type: str,
+    first: Contender,
+    second: Contender,
+    *,
+    has_review_cost: bool,
+    caveats: Sequence[str] = (),
+    unlike_work: str = "",
 ) -> Conclusion:
+    """`unlike_work` says why the figures of the two sides cannot be held against each other, if that is so."""
     deciding_metrics = _deciding(first.sample, second.sample, has_review_cost)
     measures = {metric: _measure(metric, first.sample, second.sample, len(deciding_metrics)) for metric in COMPARED}
-    deciding = [measures[metric] for metric in deciding_metrics]
-    if min(first.sample.finished_tasks, second.sample.finished_tasks) < LEAST_SIZE:
-        verdict = TOO_FEW
-        reason = (
-            f"they have {second.sample.finished_tasks:,} and {first.sample.finished_tasks:,} finished tasks, "
-            f"and each needs at least {LEAST_SIZE}"
-        )
+    clauses = []
+    if unlike_work:
+        measures = {metric: replace(one, verdict=NOT_KNOWN, effect=None) for metric, one in measures.items()}
+        weighed = _Weighed(NOT_KNOWN, unlike_work)
+    elif min(first.sample.finished_tasks, second.sample.finished_tasks) < LEAST_SIZE:
+        weighed = _Weighed(TOO_FEW, _short_of("finished", first.sample.finished_tasks, second.sample.finished_tasks))
     else:
-        verdict, reason = _weighed(deciding)
-    clauses = [reason]
-    if against := [measures[metric] for metric in _OF_CALLS if measures[metric].effect not in (None, verdict)]:
+        weighed = _weighed([measures[metric] for metric in deciding_metrics])
+        if SCORE not in deciding_metrics and (first.sample.scored_tasks or second.sample.scored_tasks):
+            shortage = _short_of("scored", first.sample.scored_tasks, second.sample.scored_tasks)
+            clauses.append(f"this leaves out {_figures([measures[SCORE]])}, as {shortage}")
+    if against := [measures[name] for name in _OF_CALLS if measures[name].effect not in (None, weighed.verdict)]:
         clauses.append(f"note that {_differences(against)}")
     if REVIEWS in deciding_metrics and measures[REVIEWS].effect:
         clauses.append("reviews are in no cost until you set review_cost_usd")
-    clauses += [*_left_out(second), *_left_out(first), *caveats]
-    opening = {
-        BETTER: f"{second.label} is better than {first.label}",
-        WORSE: f"{second.label} is worse than {first.label}",
-        MIXED: f"{second.label} is a trade-off against {first.label}",
-        ALIKE: f"there is no real difference between {second.label} and {first.label}",
-        TOO_FEW: f"there are too few to tell {second.label} from {first.label}",
-        NOT_KNOWN: f"we cannot tell {second.label} from {first.label}",
-    }[verdict]
-    return Conclusion(verdict, f"For {task_type}, {opening}: {'; '.join(clauses)}.", list(measures.values()))
+    reasons = "; ".join([weighed.reason, *clauses, *_left_out(second), *_left_out(first), *caveats])
+    opening = (weighed.opening or _OPENINGS[weighed.verdict]).format(first=first.label, second=second.label)
+    return Conclusion(weighed.verdict, f"For {task_type}, {opening}: {reasons}.", list(measures.values()))
+
+
+def _short_of(kind: str, first_tasks: int, second_tasks: int) -> str:
+    return f"they have {second_tasks:,} and {first_tasks:,} {kind} tasks, and each needs at least {LEAST_SIZE}"
 
 
 def _deciding(first: Sample, second: Sample, has_review_cost: bool) -> list[str]:
@@ -113,31 +153,38 @@ def _lacks_cost(sample: Sample) -> bool:
     return math.isinf(cost.high) if cost else bool(sample.unpriced_calls or sample.calls_without_full_usage)
 
 
-def _weighed(deciding: Sequence[Measure]) -> tuple[str, str]:
+def _weighed(deciding: Sequence[Measure]) -> _Weighed:
     gains, losses = ([one for one in deciding if one.effect == effect] for effect in (BETTER, WORSE))
     if gains and losses:
-        return MIXED, f"{_differences(gains)}, but {_differences(losses)}"
+        return _Weighed(MIXED, f"{_differences(gains)}, but {_differences(losses)}")
     clear = gains or losses
     unclear = [one for one in deciding if not one.effect and one.verdict != NOT_KNOWN and one.first and one.second]
-    is_cost_unknown = any(one.verdict == NOT_KNOWN for one in deciding)
     if not clear:
         if all(one.verdict == ALIKE for one in deciding):
-            return ALIKE, f"they are alike in {_figures(unclear)}"
-        return NOT_KNOWN if is_cost_unknown else TOO_FEW, f"there is no clear difference in {_figures(unclear)}"
+            return _Weighed(ALIKE, f"they are alike in {_figures(unclear)}")
+        is_cost_unknown = any(one.verdict == NOT_KNOWN for one in deciding)
+        return _Weighed(
+            NOT_KNOWN if is_cost_unknown else TOO_FEW, f"there is no clear difference in {_figures(unclear)}"
+        )
     verdict = BETTER if gains else WORSE
-    # A saving must not settle it while the quality looks to have gone the other way.
-    doubts = [one for one in unclear if one.metric in _QUALITY and _leaning(one) not in (None, verdict)]
+    # Cost alone must not settle it while the quality may have gone the other way.
+    doubts = [one for one in unclear if one.metric in _QUALITY and _may_go_against(verdict, one)]
     if doubts and not any(one.metric in _QUALITY for one in clear):
-        return TOO_FEW, f"{_differences(clear)}, but the difference in {_figures(doubts)} may be real too"
-    rest = [one for one in unclear if one.metric not in (SCORE, REVIEWS)]
-    return verdict, _differences(clear) + (f", with no clear difference in {_figures(rest)}" if rest else "")
+        known, unknown = (listed([_WORDS[verdict][one.metric] for one in some]) for some in (clear[:1], doubts))
+        opening = f"{{second}} {known} than {{first}}, but the tasks are too few to tell whether it {unknown}"
+        return _Weighed(TOO_FEW, _findings(clear, doubts), opening)
+    return _Weighed(verdict, _findings(clear, [one for one in unclear if one.metric not in (SCORE, REVIEWS)]))
 
 
-def _leaning(quality: Measure) -> str | None:
+def _may_go_against(verdict: str, quality: Measure) -> bool:
     assert quality.first and quality.second
-    gap = quality.second.value - quality.first.value
-    # Rounded, so that a gap of just the margin is within it.
-    return None if round(abs(gap) - margin(quality.metric, quality.first), 9) <= 0 else BETTER if gap > 0 else WORSE
+    gap = intervals.one_sided(intervals.difference(quality.first, quality.second))
+    allowed = _SUCCESS_MARGIN if quality.metric == SUCCESS else margin(quality.metric, quality.first)
+    return (-gap.low if verdict == BETTER else gap.high) > allowed
+
+
+def _findings(clear: Sequence[Measure], unclear: Sequence[Measure]) -> str:
+    return _differences(clear) + (f", with no clear difference in {_figures(unclear)}" if unclear else "")
 
 
 def _left_out(side: Contender) -> list[str]:
@@ -156,11 +203,6 @@ def _left_out(side: Contender) -> list[str]:
     if side.has_other_contents:
         clauses.append(f"{side.label} was used with more than one content, and they are counted together")
     return clauses
-
-
-def shown(metric: str, estimate: Estimate | None) -> str:
-    is_lower_bound = estimate and METRICS[metric].unit == "usd" and math.isinf(estimate.high)
-    return ("at least " if is_lower_bound else "") + figure(metric, estimate.value if estimate else None)
 
 
 def _name(measure: Measure) -> str:

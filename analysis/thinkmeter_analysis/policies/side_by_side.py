@@ -1,21 +1,35 @@
 """Two versions or levels of one task type, compared. The page, the API and the command all show this."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import NamedTuple
 
+from thinkmeter_analysis.known_names import known_names, suggestion
 from thinkmeter_analysis.policies.comparison import COMPARED, TOO_FEW, Estimates, Sample, estimates, samples
-from thinkmeter_analysis.policies.conclusion import Contender, Measure, conclude
-from thinkmeter_analysis.policies.sides import By, Choice, Pair, Side, fitting_kind, pair_of_levels, pair_of_versions
+from thinkmeter_analysis.policies.conclusion import Conclusion, Contender, Measure, conclude
+from thinkmeter_analysis.policies.like_work import Environments, environments, unlike_tenants
+from thinkmeter_analysis.policies.sides import (
+    By,
+    Choice,
+    Pair,
+    Side,
+    by_side,
+    fitting_kind,
+    pair_of_levels,
+    pair_of_versions,
+)
 from thinkmeter_analysis.policies.versions import have_other_contents, ordered_versions
+from thinkmeter_analysis.words import named
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.answers import totals
+from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import LEVELS, level_order, version_order
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.groups import latest_task_groups
 from thinkmeter_schema.reads.policies import busiest_task_type, uses_within
 
 MOST_SIDES = 100
+MOST_CANDIDATES = 500
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,16 @@ class SideBySide:
     sides: list[Side] = field(default_factory=list)
     """Those to choose from."""
     left_out: str | None = None
+    environment: str | None = None
+    """The one that the figures are from. Empty for work that names none."""
+
+
+class _Chosen(NamedTuple):
+    by: By
+    pair: Pair
+    tasks: dict[Side, int]
+    """Of the sides that were considered."""
+    all_sides: int
 
 
 def side_by_side(workspace: Workspace, query: Query, choice: Choice) -> SideBySide:
@@ -37,63 +61,81 @@ def side_by_side(workspace: Workspace, query: Query, choice: Choice) -> SideBySi
     reader = workspace.reader
     busiest = busiest_task_type(reader, query, by_level=choice.by == "level")
     if busiest is None:
-        return SideBySide(TOO_FEW, "There are no tasks in this range, so there is nothing to compare.")
+        return SideBySide(TOO_FEW, _why_no_tasks(workspace, query))
     task_type = busiest.task_type
     query = query.where({"task_type": task_type})
-    by, pair, tasks = _chosen(reader, query, choice, task_type)
+    by, pair, tasks, all_sides = _chosen(reader, query, choice, task_type)
     offered = {*sorted(tasks, key=lambda side: -tasks[side])[:MOST_SIDES], *filter(None, pair)}
     left_out = []
     if busiest.task_types > 1:
         left_out.append(f"This is one of {busiest.task_types:,} task types. To see another, filter by task type.")
-    if len(offered) < len(tasks):
-        left_out.append(f"Only the busiest of its {len(tasks):,} sides are listed. Filter by policy, or name another.")
-    verdict, sentence, measures = _judged(workspace, query, task_type, pair)
+    if len(offered) < all_sides:
+        left_out.append(
+            f"Only {len(offered)} of its {all_sides:,} sides are listed. Filter by policy, or name another."
+        )
+    used = environments(reader, query, [side for side in pair if side])
+    verdict, sentence, measures = _judged(workspace, query, task_type, pair, used)
     sides = sorted(offered, key=lambda side: (side.policy, level_order(side.name)[0], version_order(side.name)))
-    return SideBySide(verdict, sentence, task_type, by, *pair, measures, sides, " ".join(left_out) or None)
+    return SideBySide(verdict, sentence, task_type, by, *pair, measures, sides, " ".join(left_out) or None, used.shared)
 
 
-def _chosen(reader: Reader, query: Query, choice: Choice, task_type: str) -> tuple[By, Pair, dict[Side, int]]:
-    versions = {
-        Side(policy or "", version or ""): sums["tasks"]
-        for (policy, version), sums in totals(reader, query.ask(by=("policy", "policy_version")), "tasks", ()).items()
-    }
-    levels = {
-        Side(None, level or ""): sums["tasks"]
-        for (level,), sums in totals(reader, query.ask(by=["level"]), "tasks", ()).items()
-    }
+def _why_no_tasks(workspace: Workspace, query: Query) -> str:
+    # The rollups can list the names of these over all time.
+    for dimension in ("task_type", "policy", "policy_version", "level", "environment", "service", "tenant", "team"):
+        known = known_names(workspace, Query(), dimension) if dimension in query.filters else []
+        for given in query.filters.get(dimension, ()):
+            if hint := suggestion(dimension, given, known):
+                return f'No task matches {dimension.replace("_", " ")} "{given}". {hint}'
+    matching = " that match the filters" if query.filters else ""
+    return f"There are no tasks in this range{matching}, so there is nothing to compare."
+
+
+def _chosen(reader: Reader, query: Query, choice: Choice, task_type: str) -> _Chosen:
+    given = (choice.first, choice.second, choice.first_policy, choice.second_policy)
+    wanted = {"" if name == named(None) else name for name in given if name}
+    by_version, all_versions = latest_task_groups(
+        reader, query.ask(by=("policy", "policy_version")), wanted, MOST_CANDIDATES
+    )
+    by_level, all_levels = latest_task_groups(reader, query.ask(by=["level"]), {*wanted, *LEVELS}, MOST_CANDIDATES)
+    versions = {Side(policy or "", version or ""): tasks for (policy, version), tasks in by_version.items()}
+    levels = {Side(None, level or ""): tasks for (level,), tasks in by_level.items()}
     if (choice.by or fitting_kind(versions, levels, choice)) == "level":
-        return "level", pair_of_levels(levels, choice, task_type), levels
+        return _Chosen("level", pair_of_levels(levels, choice, task_type), levels, all_levels)
+    if len(versions) < all_versions and bool(choice.first) != bool(choice.second):
+        # The neighbour of the named one may not be among those that were read.
+        raise Invalid(f"{task_type} has {all_versions:,} versions here. Name both sides, or choose a shorter range.")
 
     @cache
     def oldest_first(policy: str) -> list[Side]:
-        names = ordered_versions(reader, policy, (side.name for side in versions if side.policy == policy))
-        return [Side(policy, name) for name in names]
+        names = (side.name for side in versions if side.policy == policy)
+        return [
+            Side(policy, name) for name in ordered_versions(reader, policy, names, near=choice.first or choice.second)
+        ]
 
-    return "policy_version", pair_of_versions(versions, choice, task_type, oldest_first), versions
+    return _Chosen(
+        "policy_version", pair_of_versions(versions, choice, task_type, oldest_first), versions, all_versions
+    )
 
 
-def _judged(workspace: Workspace, query: Query, task_type: str, pair: Pair) -> tuple[str, str, list[Measure]]:
-    sides = [side for side in pair if side]
-    found = _samples(workspace, query, sides)
+def _judged(workspace: Workspace, query: Query, task_type: str, pair: Pair, used: Environments) -> Conclusion:
+    reader, sides, caveats = workspace.reader, [side for side in pair if side], used.caveats()
+    if used.shared is not None:
+        query = query.where({"environment": used.shared})
+    found = samples(workspace, by_side(query, sides))
     if pair.first is None:
-        only = found[pair.second].estimates
-        sentence = (
-            f"For {task_type}, this range has only {pair.second.label(task_type)}, so there is nothing to compare."
-        )
-        return TOO_FEW, sentence, [Measure(metric, None, only[metric], TOO_FEW, None) for metric in COMPARED]
+        only = found.get(pair.second.key, Sample()).estimates
+        reason = f"this range has only {pair.second.label(task_type)}, so there is nothing to compare"
+        measures = [Measure(metric, None, only[metric], TOO_FEW, None) for metric in COMPARED]
+        return Conclusion(TOO_FEW, f"For {task_type}, {'; '.join([reason, *caveats])}.", measures)
     first, second = (
-        Contender(side.label(task_type), found[side], _has_other_contents(workspace.reader, query, side))
+        Contender(side.label(task_type), found.get(side.key, Sample()), _has_other_contents(reader, query, side))
         for side in sides
     )
-    caveats = ["two policies may be given different work"] if pair.first.policy != pair.second.policy else []
-    has_review_cost = task_type in workspace.reader.review_cost_usd
-    return conclude(task_type, first, second, has_review_cost=has_review_cost, caveats=caveats)
-
-
-def _samples(workspace: Workspace, query: Query, sides: Sequence[Side]) -> dict[Side, Sample]:
-    filters = {name: [side.filters[name] for side in sides] for name in sides[0].filters}
-    found = samples(workspace, replace(query, group_by=tuple(filters), filters={**query.filters, **filters}))
-    return {side: found.get(tuple(value or None for value in side.filters.values()), Sample()) for side in sides}
+    if pair.first.policy != pair.second.policy:
+        caveats.append("two policies may be given different work")
+    unlike_work = used.unlike_work(task_type) if used.shared is None else unlike_tenants(reader, query, *sides)
+    has_review_cost = task_type in reader.review_cost_usd
+    return conclude(task_type, first, second, has_review_cost=has_review_cost, caveats=caveats, unlike_work=unlike_work)
 
 
 def _has_other_contents(reader: Reader, query: Query, side: Side) -> bool:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from thinkmeter_analysis.words import listed, named
 from thinkmeter_schema.errors import Invalid, NotFound
+from thinkmeter_schema.query.answers import Key
 from thinkmeter_schema.query.dimensions import level_order
+from thinkmeter_schema.query.query import Query
 
 By = Literal["policy_version", "level"]
 
@@ -27,6 +29,16 @@ class Side(NamedTuple):
     @property
     def filters(self) -> dict[str, str]:
         return {"level": self.name} if self.policy is None else {"policy": self.policy, "policy_version": self.name}
+
+    @property
+    def key(self) -> Key:
+        """Its group in a query that `by_side` made."""
+        return tuple(value or None for value in self.filters.values())
+
+
+def by_side(query: Query, sides: Sequence[Side]) -> Query:
+    filters = {name: [side.filters[name] for side in sides] for name in sides[0].filters}
+    return replace(query, group_by=tuple(filters), filters={**query.filters, **filters})
 
 
 @dataclass(frozen=True)

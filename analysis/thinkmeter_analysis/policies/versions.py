@@ -1,10 +1,10 @@
 """The versions of each policy in order, with what each one changed."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import groupby, islice
+from datetime import date, datetime
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -57,32 +57,50 @@ def in_order(versions_by_first_use: Sequence[str]) -> list[str]:
     return sorted(ordered, key=bool)
 
 
-def ordered_versions(reader: Reader, policy: str, versions: Iterable[str]) -> list[str]:
-    """Oldest first. It reads the times of first use only if the names do not settle the order."""
+def ordered_versions(reader: Reader, policy: str, versions: Iterable[str], *, near: str | None = None) -> list[str]:
+    """Oldest first. It reads the times of first use only if the names do not settle the order.
+
+    Versions that began on one day cost a read of that day's tasks. With `near`, that is done only for the neighbours of
+    that version, or of the latest if there is no such version.
+    """
     orders = {version: version_order(version) for version in versions}
     if len({order.series for version, order in orders.items() if version}) <= 1:
         return sorted(orders, key=orders.__getitem__)
-    first_us = first_uses_us(reader, policy)
-    ever_used = sorted(first_us.keys() | orders.keys(), key=lambda version: (first_us.get(version, 0), version))
-    return [version for version in in_order(ever_used) if version in orders]
+    first_us = first_uses_us(reader, policy, orders, exact_on=())
+    first_days = {name: from_microseconds(at_us).astimezone(reader.zone).date() for name, at_us in first_us.items()}
+    if tied_days := _tied_days(first_days, near):
+        first_us = first_uses_us(reader, policy, orders, exact_on=tied_days)
+    return in_order(sorted(orders, key=lambda version: (first_us.get(version, 0), version)))
+
+
+def _tied_days(first_days: Mapping[str, date], near: str | None) -> list[date]:
+    begun = Counter(day for version, day in first_days.items() if version)
+    days = sorted(begun)
+    if near is not None:
+        place = days.index(first_days[near]) if near and near in first_days else len(days) - 1
+        days = days[max(0, place - 1) : place + 2]
+    return [day for day in days if begun[day] > 1]
 
 
 def policy_versions(workspace: Workspace, query: Query, part: Slice) -> VersionList:
     """Each content that a version was used with, latest first, and how it differs from the one before."""
-    found = policy_uses(workspace.reader, query, part)
-    every = (one for _, uses in groupby(found.uses, lambda use: use.policy) for one in _latest_first(uses))
-    start = max(0, part.offset - found.skipped)
-    rows = [_described(one) for one in islice(every, start, start + part.limit)]
+    # One more, since the last row shows how it differs from the next.
+    uses = policy_uses(workspace.reader, query, Slice(part.offset, part.limit + 1))
+    if not uses:
+        return VersionList([], 0, None, None)
+    every = [one for _, batch in groupby(uses, lambda use: use.before_batch) for one in _latest_first(batch)]
+    listed, total = every[part.offset - uses[0].before_batch :], uses[0].total
+    earlier_uses = [*(one.use for one in listed[1:]), None]
+    rows = list(map(_described, listed[: part.limit], earlier_uses))
     left_out = (
-        f"This shows {part.offset + 1:,} to {part.offset + len(rows):,} of {found.total:,} versions, from the policies "
+        f"This shows {part.offset + 1:,} to {part.offset + len(rows):,} of {total:,} versions, from the policies "
         "that changed last. For the rest, go to the next page or filter by policy or task type."
     )
-    return VersionList(rows, found.total, part.next_cursor(found.total), left_out if len(rows) < found.total else None)
+    return VersionList(rows, total, part.next_cursor(total), left_out if len(rows) < total else None)
 
 
 class _Listed(NamedTuple):
     use: PolicyUse
-    before: PolicyUse | None
     conflict: bool
 
 
@@ -90,10 +108,9 @@ def _latest_first(uses_by_first_use: Iterable[PolicyUse]) -> Iterator[_Listed]:
     by_version = defaultdict(list)
     for use in uses_by_first_use:
         by_version[use.version].append(use)
-    conflicts = {version for version, uses in by_version.items() if have_other_contents(uses)}
-    ordered = [use for version in in_order(list(by_version)) for use in by_version[version]]
-    for place, use in reversed(list(enumerate(ordered))):
-        yield _Listed(use, ordered[place - 1] if place else None, use.version in conflicts)
+    for version in reversed(in_order(list(by_version))):
+        conflict = have_other_contents(by_version[version])
+        yield from (_Listed(use, conflict) for use in reversed(by_version[version]))
 
 
 def have_other_contents(uses: Sequence[PolicyUse]) -> bool:
@@ -101,7 +118,7 @@ def have_other_contents(uses: Sequence[PolicyUse]) -> bool:
     return any(_parsed(use.definition) != _parsed(uses[0].definition) for use in uses[1:])
 
 
-def _described(listed: _Listed) -> PolicyVersion:
+def _described(listed: _Listed, earlier: PolicyUse | None) -> PolicyVersion:
     use, definition = listed.use, _parsed(listed.use.definition)
     return PolicyVersion(
         policy=use.policy,
@@ -109,7 +126,7 @@ def _described(listed: _Listed) -> PolicyVersion:
         definition=definition,
         first_used_at=from_microseconds(use.first_us),
         last_used_at=from_microseconds(use.last_us),
-        changes=_changes(_parsed(listed.before.definition), definition) if listed.before else None,
+        changes=_changes(_parsed(earlier.definition), definition) if earlier and earlier.policy == use.policy else None,
         conflict=listed.conflict,
     )
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from thinkmeter_analysis.replay.run import Trial
 from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.words import counted, dollars
-from thinkmeter_schema.query.dimensions import level_order
 
 LEAST_PAIRS = 10
 _RESAMPLES = 1000
@@ -53,7 +52,7 @@ class StepUp:
 def summarise(
     trials: Sequence[Trial], cases: Collection[str], levels: Sequence[str]
 ) -> tuple[list[LevelResult], list[StepUp]]:
-    levels = sorted(set(levels), key=level_order)
+    """`levels` go from least thinking to most."""
     latest = {
         (trial.level, trial.case): trial for trial in trials if trial.case in cases and trial.failure != "stopped"
     }
@@ -84,7 +83,7 @@ def _step(scored: dict[str, dict[str, Trial]], lower_level: str, higher_level: s
     gain = intervals.mean(sum(gains), sum(gain**2 for gain in gains), len(gains))
     if gain is None or len(pairs) < LEAST_PAIRS:
         sentence = (
-            f"There are too few to tell level {higher_level} from level {lower_level}: both scored "
+            f"The cases are too few to tell level {higher_level} from level {lower_level}: both scored "
             f"{counted(len(pairs), 'case')}, and it takes at least {LEAST_PAIRS}."
         )
         return StepUp(name, len(pairs), "too few to tell", sentence)
@@ -92,12 +91,16 @@ def _step(scored: dict[str, dict[str, Trial]], lower_level: str, higher_level: s
     sure = intervals.widened(gain, looks=len(scored) - 1)
     verdict = "better" if sure.low > 0 else "worse" if sure.high < 0 else _NO_GAIN
     stands = "shows no clear gain over" if verdict == _NO_GAIN else f"scores {verdict} than"
-    extra = fmean(extra_usd)
+    if uncosted := sum(not (low.is_cost_known and high.is_cost_known) for low, high in pairs):
+        cost = f"the change in cost is not known, as {counted(uncosted, 'case')} had a call with no usage"
+    else:
+        extra = fmean(extra_usd)
+        cost = f"a case costs {dollars(abs(extra))} {'less' if extra < 0 else 'more'}"
     sentence = (
         f"Level {higher_level} {stands} level {lower_level}: over {counted(len(pairs), 'case')} the mean score "
-        f"changes by {gain.value:+.3g}, and a case costs {dollars(abs(extra))} {'less' if extra < 0 else 'more'}."
+        f"changes by {gain.value:+.3g}, and {cost}."
     )
-    per_usd, per_second = _gain_per(gains, extra_usd), _gain_per(gains, extra_s)
+    per_usd, per_second = (None, None) if uncosted else _gain_per(gains, extra_usd), _gain_per(gains, extra_s)
     return StepUp(name, len(pairs), verdict, sentence, gain.value, Interval(gain.low, gain.high), *per_usd, *per_second)
 
 

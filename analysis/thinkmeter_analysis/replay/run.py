@@ -40,6 +40,8 @@ class Trial(msgspec.Struct):
     score: float | None = None
     """None if the trial was stopped or broke, and must be run again."""
     failure: str | None = None
+    is_cost_known: bool = True
+    """False if `cost_usd` is only the most that it could be."""
 
 
 def read_trials(path: Path, setup: str) -> list[Trial]:
@@ -141,6 +143,7 @@ class Replay:
         def after_call(call: Call) -> None:
             calls.append(call)
             trial.cost_usd += limit.pay(call)
+            trial.is_cost_known &= cost_usd(call, self.prices) is not None
 
         def after_scoring_call(call: Call) -> None:
             trial.scoring_cost_usd += limit.pay(call)

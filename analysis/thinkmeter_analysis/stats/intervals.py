@@ -128,8 +128,15 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
 
 def widened(estimate: Estimate, looks: int) -> Estimate:
     """So that this many intervals all hold together 95 times in 100, by Bonferroni's rule."""
-    if looks <= 1:
-        return estimate
-    stretch = NormalDist().inv_cdf(1 - 0.025 / looks) / Z
+    return _with_confidence(estimate, 1 - 0.025 / looks) if looks > 1 else estimate
+
+
+def one_sided(estimate: Estimate) -> Estimate:
+    """So that each end by itself holds 95 times in 100, for a question about only one of them."""
+    return _with_confidence(estimate, 0.95)
+
+
+def _with_confidence(estimate: Estimate, each_end: float) -> Estimate:
+    stretch = NormalDist().inv_cdf(each_end) / Z
     value, low, high, size = estimate
     return Estimate(value, value - (value - low) * stretch, value + (high - value) * stretch, size)

@@ -6,12 +6,13 @@ from dataclasses import fields
 from dash import html
 
 from thinkmeter_analysis.policies.comparison import ALL_IN_COST, SUCCESS, Estimates
-from thinkmeter_analysis.policies.conclusion import BETTER, WORSE, Measure, shown
+from thinkmeter_analysis.policies.conclusion import BETTER, WORSE, Measure
+from thinkmeter_analysis.policies.figures import interval_and_size, shown
 from thinkmeter_analysis.policies.side_by_side import SideBySide, estimates_by_level, side_by_side
 from thinkmeter_analysis.policies.sides import Choice, Side
 from thinkmeter_analysis.policies.versions import PolicyVersion, policy_versions
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_analysis.words import UNKNOWN, figure, named
+from thinkmeter_analysis.words import UNKNOWN, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, table
@@ -42,6 +43,7 @@ def render(view: View) -> list[Node]:
     if found.task_type is None:
         return [card("Side by side", empty(found.sentence)), _versions(view, Query())]
     query = query.where({"task_type": found.task_type})
+    compared = query if found.environment is None else query.where({"environment": found.environment})
     return [
         html.P(
             "Production traffic is not a controlled experiment: the two sides may have had different "
@@ -50,7 +52,9 @@ def render(view: View) -> list[Node]:
         ),
         _side_by_side(view, found.task_type, found),
         grid(
-            _cost_against_success(view, estimates_by_level(view.workspace, query)), _versions(view, query), pairs=True
+            _cost_against_success(view, estimates_by_level(view.workspace, compared)),
+            _versions(view, query),
+            pairs=True,
         ),
     ]
 
@@ -58,9 +62,7 @@ def render(view: View) -> list[Node]:
 def _with_interval(metric: str, estimate: Estimate | None) -> Node:
     if estimate is None:
         return UNKNOWN
-    high = "unknown" if math.isinf(estimate.high) else figure(metric, estimate.high)
-    detail = html.Div(f"{figure(metric, estimate.low)} to {high}, n = {estimate.size:,}", className="lines")
-    return [html.Strong(shown(metric, estimate)), detail]
+    return [html.Strong(shown(metric, estimate)), html.Div(interval_and_size(metric, estimate), className="lines")]
 
 
 def _heading(side: Side, task_type: str) -> str:

@@ -56,6 +56,8 @@ _NUMBERED = re.compile(
 )
 # Either the day or the month may come first.
 _YEAR_LAST = re.compile(r"\d\d?[-./]\d\d?[-./]20\d\d")
+# A hash can look like a number with a letter after it, and one short hash in 27 has only digits. A date is no hash.
+_HASH = re.compile(r"\b(?!20\d\d[01]\d[0-3]\d)(?:\d{7,8}|\d{6,}[a-f])\b")
 _PREVIEW = re.compile(r"[-_ .]?(alpha|beta|dev|pre|rc)")
 
 
@@ -70,7 +72,7 @@ class VersionOrder(NamedTuple):
 def version_order(version: str) -> VersionOrder:
     """So that 10 comes after 9, v1.10 after 1.2, and 2.0 after 2.0-rc1. A commit's hash has no numbers to go by."""
     found = _NUMBERED.fullmatch(version.lower())
-    if found is None or _YEAR_LAST.fullmatch(found["numbers"]):
+    if found is None or _YEAR_LAST.fullmatch(found["numbers"]) or _HASH.match(found.string, found.start("numbers")):
         return VersionOrder(f"named {version}")
     numbers = ".".join(re.findall(r"\d+", found["numbers"]))
     series = f"numbered {found['series']}"

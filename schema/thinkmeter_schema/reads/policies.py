@@ -1,6 +1,8 @@
 """What there is to compare, and the contents that policy versions were used with."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from datetime import date, timedelta
 
 import msgspec
 
@@ -12,7 +14,9 @@ from thinkmeter_schema.reads.groups import calls_and_tasks_sql
 from thinkmeter_schema.reads.paging import MAX_LISTED, Slice
 from thinkmeter_schema.rows import TASKS_TABLE
 from thinkmeter_schema.store.connection import literal
-from thinkmeter_schema.times import EARLIEST, LATEST, microseconds
+from thinkmeter_schema.times import EARLIEST, LATEST, microseconds, midnight
+
+_VERSIONS_IN_BATCH = 1000
 
 
 class BusiestTaskType(msgspec.Struct):
@@ -45,22 +49,63 @@ class _FirstUse(msgspec.Struct):
     first_us: int
 
 
-def first_uses_us(reader: Reader, policy: str) -> dict[str, int]:
-    """When each version was first used. If that has expired and it was sent with no content, the end of that day."""
-    query = Query().where({"policy": policy})
-    day_end_us = f"toUnixTimestamp(toDateTime(key_1 + 1, {literal(reader.zone.key)})) * 1000000"
+def first_uses_us(reader: Reader, policy: str, versions: Collection[str], exact_on: Collection[date]) -> dict[str, int]:
+    """When each version was first used, or the last moment of that day if only the rollups tell.
+
+    Single tasks are read only for the days in `exact_on`.
+    """
+    query, zone = Query(filters={"policy": [policy], "policy_version": list(versions)}), reader.zone
+    days = [query.between(midnight(day, zone), midnight(day + timedelta(1), zone)).range_sql() for day in exact_on]
+    day_end_us = f"toUnixTimestamp(toDateTime(key_1 + 1, {literal(zone.key)})) * 1000000 - 1"
     sql = f"""
         SELECT version, min(at_us) AS first_us
         FROM (
-            SELECT version, first_used_us AS at_us FROM llm_reasoning_policy WHERE id = {literal(policy)}
+            SELECT version, first_used_us AS at_us FROM llm_reasoning_policy
+            WHERE id = {literal(policy)} AND version IN {literal(list(versions))}
             UNION ALL
             SELECT policy_version, min(started_us) FROM {TASKS_TABLE}
-            WHERE {reader.filter_sql(query)} GROUP BY policy_version
+            WHERE ({" OR ".join(days) or "false"}) AND {reader.filter_sql(query)} GROUP BY policy_version
             UNION ALL
             SELECT key_0, toInt64({day_end_us})
             FROM ({counts_sql(reader, query.ask(by=("policy_version", "day")), "tasks")}))
         GROUP BY version"""
     return {row.version: row.first_us for row in reader.select(_FirstUse, sql)}
+
+
+class SuccessGap(msgspec.Struct):
+    """The second side's success rate less the first's."""
+
+    overall: float
+    within_tenants: float
+    """The mean of each tenant's own gap, with Mantel and Haenszel's weights."""
+    variance: float
+    """Of `within_tenants`."""
+
+
+def success_gap(
+    reader: Reader, query: Query, first: Mapping[str, str], second: Mapping[str, str], least_tasks: int
+) -> SuccessGap | None:
+    """Between two sets of filters. None if too few tasks are of tenants that both have. It reads single tasks."""
+    is_first, is_second = (reader.filter_sql(query.where(side)) for side in (first, second))
+    sql = f"""
+        WITH first_tasks * second_tasks / (first_tasks + second_tasks) AS weight,
+            second_successes / greatest(second_tasks, 1) - first_successes / greatest(first_tasks, 1) AS gap,
+            -- Pulled towards a half, so that a few tasks that all end alike do not look certain.
+            (first_successes + second_successes + 1) / (first_tasks + second_tasks + 2) AS rate
+        SELECT sum(second_successes) / sum(second_tasks) - sum(first_successes) / sum(first_tasks) AS overall,
+            sum(weight * gap) / sum(weight) AS within_tenants,
+            sum(weight * rate * (1 - rate)) / pow(sum(weight), 2) AS variance
+        FROM (
+            SELECT sumIf(sign, {is_first}) AS first_tasks,
+                sumIf(sign, {is_second}) AS second_tasks,
+                sumIf(sign, {is_first} AND outcome = 'success') AS first_successes,
+                sumIf(sign, {is_second} AND outcome = 'success') AS second_successes
+            FROM {TASKS_TABLE}
+            WHERE {reader.where_sql(query)} AND outcome != ''
+            GROUP BY tenant
+            HAVING first_tasks + second_tasks > 0)
+        HAVING sum(least(first_tasks, second_tasks)) >= {least_tasks}"""
+    return next(iter(reader.select(SuccessGap, sql)), None)
 
 
 class PolicyUse(msgspec.Struct):
@@ -71,15 +116,9 @@ class PolicyUse(msgspec.Struct):
     last_us: int
 
 
-class _ListedUse(PolicyUse):
-    before_policy: int
-    total: int
-
-
-class PolicyUses(msgspec.Struct):
-    uses: list[PolicyUse]
-    skipped: int
-    """How many uses come before these."""
+class ListedUse(PolicyUse):
+    before_batch: int
+    """How many uses come before its batch, which this therefore identifies."""
     total: int
 
 
@@ -100,10 +139,11 @@ def uses_within(reader: Reader, query: Query, policy: str, version: str) -> list
     return reader.select(PolicyUse, sql)
 
 
-def policy_uses(reader: Reader, query: Query, part: Slice) -> PolicyUses:
+def policy_uses(reader: Reader, query: Query, part: Slice) -> list[ListedUse]:
     """Of the policies that the query's calls or tasks used, the one that changed last comes first.
 
-    Each policy that reaches into the slice comes whole, so that its versions can be put in order.
+    A policy's versions come in batches, the latest batch first, and nearly every policy has only one. Each batch that
+    reaches into the slice comes whole and in order of first use, so that its versions can be put in their own order.
     """
     conditions = ["true"]
     if query.filters or reader.scope or (query.start, query.end) != (EARLIEST, LATEST):
@@ -114,14 +154,19 @@ def policy_uses(reader: Reader, query: Query, part: Slice) -> PolicyUses:
         # A replay makes a version of its own for each level.
         conditions.append(f"version NOT LIKE {literal(f'%-{REPLAY}-%')}")
     sql = f"""
-        SELECT policy, version, definition, first_us, last_us, before_policy, total
+        WITH uses AS (
+            SELECT *, max(first_us) OVER (PARTITION BY policy) AS changed_us,
+                min(first_us) OVER (PARTITION BY policy, version) AS version_us
+            FROM ({_uses(" AND ".join(conditions))})),
+        batched AS (
+            SELECT *, intDiv(dense_rank() OVER latest_first - 1, {_VERSIONS_IN_BATCH}) AS batch
+            FROM uses
+            WINDOW latest_first AS (PARTITION BY policy ORDER BY version_us DESC, length(version) DESC, version DESC))
+        SELECT policy, version, definition, first_us, last_us, before_batch, total
         FROM (
-            SELECT *, rank() OVER (ORDER BY changed_us DESC, policy) - 1 AS before_policy, count() OVER () AS total
-            FROM (
-                SELECT *, max(first_us) OVER (PARTITION BY policy) AS changed_us,
-                    count() OVER (PARTITION BY policy) AS of_policy
-                FROM ({_uses(" AND ".join(conditions))})))
-        WHERE before_policy + of_policy > {part.offset} AND before_policy < {part.offset + part.limit}
-        ORDER BY before_policy, first_us, definition"""
-    rows = reader.select(_ListedUse, sql)
-    return PolicyUses(list(rows), rows[0].before_policy, rows[0].total) if rows else PolicyUses([], 0, 0)
+            SELECT *, rank() OVER (ORDER BY changed_us DESC, policy, batch) - 1 AS before_batch,
+                count() OVER (PARTITION BY policy, batch) AS in_batch, count() OVER () AS total
+            FROM batched)
+        WHERE before_batch + in_batch > {part.offset} AND before_batch < {part.offset + part.limit}
+        ORDER BY before_batch, first_us, definition"""
+    return reader.select(ListedUse, sql)

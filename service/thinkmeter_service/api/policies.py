@@ -57,6 +57,7 @@ class Decision(msgspec.Struct):
     """`verdict` is `better`, `worse`, `mixed`, `no real difference`, `too few to tell` or `not known`."""
 
     task_type: str | None
+    environment: str | None
     by: str | None
     first: ComparedSide | None
     second: ComparedSide | None
@@ -115,6 +116,7 @@ def decision(
     found = side_by_side(parameters.workspace(query), query, Choice(by, first, second, first_policy, second_policy))
     answer = Decision(
         task_type=found.task_type,
+        environment=found.environment or None,
         by=found.by,
         first=_side(found.first, found.task_type) if found.first else None,
         second=_side(found.second, found.task_type) if found.second else None,

@@ -1,6 +1,7 @@
 """The compare command."""
 
 import json
+import math
 from typing import Annotated, Any
 
 import typer
@@ -53,11 +54,13 @@ def _flat(measure: dict[str, Any]) -> dict[str, Any]:
 
 
 def _readable(found: dict[str, Any], measure: dict[str, Any]) -> dict[str, str | None]:
-    from thinkmeter_analysis.words import figure
+    from thinkmeter_analysis.policies.figures import interval_and_size, shown
+    from thinkmeter_analysis.stats.intervals import Estimate
 
-    def cell(estimate: dict[str, Any]) -> str:
-        value, low, high = (figure(measure["metric"], estimate[part]) for part in ("value", "low", "high"))
-        return f"{value} ({low} to {'unknown' if estimate['high'] is None else high}, n = {estimate['size']:,})"
+    def cell(interval: dict[str, Any]) -> str:
+        high = math.inf if interval["high"] is None else interval["high"]
+        estimate = Estimate(interval["value"], interval["low"], high, interval["size"])
+        return f"{shown(measure['metric'], estimate)} ({interval_and_size(measure['metric'], estimate)})"
 
     row = {"metric": measure["metric"]}
     row |= {found[side]["label"]: measure[side] and cell(measure[side]) for side in _SIDES if found[side]}

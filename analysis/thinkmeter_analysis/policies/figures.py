@@ -1,0 +1,17 @@
+"""An estimate as people read it, the same in the sentence, on the page and from the command."""
+
+import math
+
+from thinkmeter_analysis.stats.intervals import Estimate
+from thinkmeter_analysis.words import figure
+from thinkmeter_schema.query.metrics import METRICS
+
+
+def shown(metric: str, estimate: Estimate | None) -> str:
+    is_lower_bound = estimate and METRICS[metric].unit == "usd" and math.isinf(estimate.high)
+    return ("at least " if is_lower_bound else "") + figure(metric, estimate.value if estimate else None)
+
+
+def interval_and_size(metric: str, estimate: Estimate) -> str:
+    high = "unknown" if math.isinf(estimate.high) else figure(metric, estimate.high)
+    return f"{figure(metric, estimate.low)} to {high}, n = {estimate.size:,}"
