@@ -180,7 +180,18 @@ def test_a_lower_level_is_advised_only_if_it_is_known_to_be_better_at_the_same_w
     for name, another in more_calls.items():
         spans = list(two_levels(name, 150, DAY_S))
         shared.send(*spans, *(another(own, place) for place, own in enumerate(spans[2::4])))
-    found = advised(shared, [*differences, *more_calls])
+    spans = []
+    # Low succeeds less often for each tenant, and more often overall.
+    for level, tenant, count, successes in [
+        *(("high", "easy", 50, 50), ("high", "hard", 200, 120)),
+        *(("low", "easy", 200, 180), ("low", "hard", 50, 20)),
+    ]:
+        for place in range(count):
+            outcome = "success" if place < successes else "failure"
+            own = task(f"{level}{tenant}{place}", "tenants", tenant=tenant, outcome=outcome)
+            spans += [own, call(parent=own, effort=level, output_tokens=7000 if level == "high" else 1000)]
+    shared.send(*spans)
+    found = advised(shared, [*differences, *more_calls, "tenants"])
     (advice,) = [one for one in found["advice"] if one["kind"] == "lower_level"]
     assert pick(advice, "task_type", "monthly_change_usd") == ("same work", "-270.00")
     assert "a lower level ran that was not shown" in advised(shared, "staging")["summary"]

@@ -14,6 +14,8 @@ from thinkmeter_analysis.advice.usage import LEAST_CALLS
 from thinkmeter_analysis.advice.versions import Version
 from thinkmeter_analysis.policies.comparison import ALL_IN_COST, COST, MARGIN_POINTS, SCORE, SUCCESS, Sample, samples
 from thinkmeter_analysis.policies.conclusion import BETTER, Contender, conclude
+from thinkmeter_analysis.policies.like_work import unlike_tenants
+from thinkmeter_analysis.policies.sides import Side
 from thinkmeter_analysis.stats import intervals
 from thinkmeter_analysis.stats.intervals import Estimate
 from thinkmeter_analysis.words import dollars, figure
@@ -60,7 +62,8 @@ def lower_levels(workspace: Workspace, query: Query, survey: Survey) -> list[Adv
         below = [lower for lower in levels if lower.order < higher.order and _is_same_work(higher, lower)]
         if was_replaced(higher.tasks, successor_among(lower.tasks for lower in below)):
             continue
-        if lower := next((lower for lower in below if _is_better(workspace, higher, lower)), None):
+        lower = next((lower for lower in below if _is_better(workspace, higher, lower)), None)
+        if lower and not _have_unlike_tenants(workspace, survey, higher, lower):
             pairs.append((higher, lower))
     paces = read_paces(workspace, survey.level_query, task_traffic, [higher.tasks.key for higher, _ in pairs])
     return [_use_lower(higher, lower, survey, paces.get(higher.tasks.key)) for higher, lower in pairs]
@@ -112,10 +115,8 @@ def _is_better(workspace: Workspace, higher: _Level, lower: _Level) -> bool:
     """Advice asks more than a comparison does: any loss must be known to be small."""
     task_type = higher.tasks.group.task_type
     first, second = (Contender(level.tasks.group.level, level.sample) for level in (higher, lower))
-    if (
-        conclude(task_type, first, second, has_review_cost=task_type in workspace.reader.review_cost_usd).verdict
-        != BETTER
-    ):
+    has_review_cost = task_type in workspace.reader.review_cost_usd
+    if conclude(task_type, first, second, has_review_cost=has_review_cost).verdict != BETTER:
         return False
     # The tasks that never reported an outcome may be the ones that failed.
     before, after = higher.with_outcome, lower.with_outcome
@@ -125,6 +126,14 @@ def _is_better(workspace: Workspace, higher: _Level, lower: _Level) -> bool:
     if before and after and intervals.difference(before, after).low < -MARGIN_POINTS * abs(before.value):
         return False
     return intervals.difference(higher.success, lower.success).low >= -MARGIN_POINTS
+
+
+def _have_unlike_tenants(workspace: Workspace, survey: Survey, higher: _Level, lower: _Level) -> bool:
+    """It reads single tasks, so it is asked last."""
+    group = higher.tasks.group
+    work = {"task_type": group.task_type, "model": group.model, "environment": higher.tasks.environment}
+    sides = (Side(None, level.tasks.group.level) for level in (higher, lower))
+    return bool(unlike_tenants(workspace.reader, survey.level_query.where(work), *sides))
 
 
 def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None) -> Advice:
