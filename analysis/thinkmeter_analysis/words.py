@@ -35,8 +35,15 @@ def duration(milliseconds: float) -> str:
 
 def span_of(length: timedelta) -> str:
     seconds = length.total_seconds()
-    units = ((86_400, "d"), (3600, "h"), (60, "min"))
+    if length.days > 1 and not seconds % 86_400:
+        return counted(length.days, "day")
+    units = ((3600, "h"), (60, "min"))
     return next((f"{seconds / size:g} {unit}" for size, unit in units if not seconds % size), f"{seconds:g} s")
+
+
+def percent(share: float) -> str:
+    """With all its digits, for a limit that someone has set."""
+    return f"{share * 100:.10g}%"
 
 
 def in_unit(value: Value, unit: str) -> str:

@@ -227,7 +227,7 @@ def test_a_backtest_agrees_with_live_evaluation(watch, tmp_path):
     shown = service.command(
         "alerts", "backtest", "any", "--config", tmp_path / "try.toml", "--step", "1m", "--to", at(90).isoformat()
     )
-    assert shown.stdout.count("Calls is 3") == 2
+    assert shown.stdout.count("Calls in the last 90 s: 3, which is above 2.") == 2
 
 
 @pytest.mark.xdist_group("demo")

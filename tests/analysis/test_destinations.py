@@ -87,6 +87,11 @@ def test_each_severity_keeps_its_meaning(stand_in):
     assert [body["message_type"] for body in bodies[10:]] == ["CRITICAL", "CRITICAL", "WARNING", "INFO", "CRITICAL"]
 
 
+def test_a_mild_word_for_a_severity_counts_as_a_warning():
+    words = ("warn", "Low", "minor", "ticket", "page", "high")
+    assert [alert(word).known_severity for word in words] == ["warning"] * 4 + ["critical"] * 2
+
+
 def test_a_severity_in_the_url_stands_and_a_key_in_it_is_a_prefix(stand_in):
     send(f"{PAGERDUTY}?severity=error&dedup=staging&region=eu", alert())
     (trigger,) = stand_in.requests

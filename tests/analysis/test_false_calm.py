@@ -8,10 +8,11 @@ import pytest
 
 from tests.analysis.test_alerts import at, calls, tick
 from tests.support.spans import NOON, TEST_PRICES, call, pick, task
-from thinkmeter_analysis.alerts.failing import Tally, Verdict, judge
+from thinkmeter_analysis.alerts.backtest import backtest
 from thinkmeter_analysis.finance.budgets import budgets
 from thinkmeter_analysis.known_names import suggestion
 from thinkmeter_analysis.overview.highlights import highlights, nothing_found
+from thinkmeter_dashboards.app import render
 from thinkmeter_schema.query.query import Query
 
 NO_USAGE = {"input_tokens": None, "output_tokens": None}
@@ -20,6 +21,7 @@ TIMEOUT = ERROR | {"error_type": "ReadTimeout"}
 DOLLAR = {"input_tokens": 0, "output_tokens": 100_000}
 UNPRICED = {"request_model": "nameless-9"}
 DAY = 24 * 60
+STEP = timedelta(minutes=5)
 
 
 def firing(service, minutes, *rules):
@@ -29,24 +31,6 @@ def firing(service, minutes, *rules):
         for alert in service.get("alerts")["alerts"]
         if alert["rule"] in rules
     }
-
-
-@pytest.mark.parametrize(
-    ("windows", "verdict"),
-    [
-        ([(199, 200), (199, 200)], Verdict.FAILING),
-        ([(1, 1), (6, 7)], Verdict.FAILING),
-        ([(0, 0), (5, 5)], Verdict.FAILED_EARLIER),
-        ([(4, 4), (4, 4)], Verdict.HEALTHY),
-        ([(2, 3), (6, 400)], Verdict.HEALTHY),
-        ([(0, 10), (199, 210)], Verdict.HEALTHY),
-        ([(0, 0), (199, 210)], Verdict.FAILED_EARLIER),
-        ([(130, 1000)], Verdict.FAILING),
-        ([(6, 50), (6, 50)], Verdict.UNSURE),
-    ],
-)
-def test_the_shortest_window_that_can_tell_decides(windows, verdict):
-    assert judge([Tally(*window) for window in windows], 0.1, 5)[0] is verdict
 
 
 def test_each_kind_of_outage_fires_one_default_alert_and_resolves(service):
@@ -69,7 +53,7 @@ def test_each_kind_of_outage_fires_one_default_alert_and_resolves(service):
     outages = {
         ("calls-failing", "openai", "down"): "199 of 200 calls (99.5%) failed in the last 15 min.",
         ("calls-failing", "openai", "mixed"): "54 of 300 calls (18.0%) failed in the last 15 min.",
-        ("calls-failing", "openai", "rare"): "6 of 6 calls (100.0%) failed in the last 1 d.",
+        ("calls-failing", "openai", "rare"): "5 of 5 calls (100.0%) failed in the last 13 h.",
         ("calls-failing", "search"): "9 of 9 calls (100.0%) failed in the last 15 min.",
         ("tasks-failing", "summary"): "8 of 8 tasks (100.0%) failed in the last 30 min.",
     }
@@ -115,6 +99,22 @@ def test_the_overview_names_what_is_wrong_or_says_that_it_cannot_tell(service):
     assert said("nobody") == "There are no calls in this range."
 
 
+def test_the_overview_finds_a_small_fault_among_more_groups_than_it_reads(service, monkeypatch):
+    monkeypatch.setattr("thinkmeter_analysis.overview.largest.MOST_GROUPS", 2)
+
+    def of(name, count, **given):
+        return calls(count, request_model=name, task_type=name, task_id=name, **given)
+
+    service.send(*(one for name in "abc" for one in of(name, 70) + of(name, 7, **ERROR)))
+    service.send(*of("down", 6, **ERROR), *of("cut", 6, finish_word=["length"], has_output=True), *of("a", 60))
+    service.workspace.reader.exact()
+    assert [one.sentence for one in highlights(service.workspace, Query(), [])][:2] == [
+        "6 of 6 calls (100.0%) failed for provider openai, model down.",
+        "cut cuts off 100.0% of its answers.",
+    ]
+    assert "among the 200 with most incomplete answers" in str(render(service.workspace, "", "range=all"))
+
+
 def test_a_rule_on_cost_neither_passes_nor_resolves_on_an_unknown_cost(serve):
     rules = [
         {"name": "dear", "metric": "cost_usd", "group_by": ["tenant"], "above": 2},
@@ -135,6 +135,56 @@ def test_a_rule_on_cost_neither_passes_nor_resolves_on_an_unknown_cost(serve):
         ("unknown-usage", "openai", "house-model"),
     }
     assert firing(service, 41, "dear") == {}
+
+
+def test_a_cost_alert_in_doubt_says_what_is_known_and_resolves_if_little_can_be_missing(serve):
+    rule = {"name": "spend", "metric": "cost_usd", "above": 40}
+    service = serve(prices=TEST_PRICES, alerting={"defaults": False, "rules": [rule]})
+    service.send(*calls(41, **DOLLAR), *calls(10, 20, **DOLLAR), *calls(4, 20, **TIMEOUT))
+    service.send(*calls(10, 40, **DOLLAR), *calls(1, 40, **TIMEOUT))
+    assert [list(firing(service, minutes, "spend").values()) for minutes in (1, 21, 41)] == [
+        ["Spend is $41.00, above $40.00, over 41 calls in the last 10 min."],
+        [
+            "Spend is at least $10.00 in the last 10 min, and may still be past the limit. "
+            "Spend leaves out 4 calls with unknown usage."
+        ],
+        [],
+    ]
+    assert service.get("alerts")["history"][-1]["cause"] == {"model": "house-model"}
+
+
+def test_no_alert_resolves_or_looks_healthy_because_things_got_worse(serve):
+    floor = {"metric": "calls", "below": 5}
+    rules = [
+        floor | {"name": "floor", "where": {"team": "a"}},
+        floor | {"name": "floors", "group_by": ["team"]},
+        {"name": "slow", "metric": "p95_latency_ms", "above": 5000, "min_calls": 5},
+        {"name": "objective", "kind": "latency_objective", "latency_ms": 5000, "objective": 0.9995},
+        {"name": "rare", "kind": "failing_calls", "above": 0.005, "where": {"team": "a"}},
+    ]
+    service = serve(alerting={"defaults": False, "rules": rules})
+    service.send(*calls(1, team="a"), *calls(6, seconds=9, team="b"), *calls(1, 15, seconds=99, team="c"))
+    service.send(*calls(40, 40, team="c", **ERROR), *calls(1, 40, team="c"))
+    names = ("floor", "floors", "slow", "objective")
+    assert firing(service, 1, *names)["floor",] == "Calls in the last 10 min: 1, which is below 5."
+    said = firing(service, 16, *names)
+    assert said["floor",] == said["floors", "b"] == "Calls in the last 10 min: 0, which is below 5."
+    assert said["slow",].endswith("over 1 call in the last 10 min.")
+    said = firing(service, 41, *names)
+    assert said.keys() == {("floor",), ("floors", "a"), ("floors", "b"), ("slow",), ("objective",)}
+    assert said["floors", "b"] == "No call has ended in the last 10 min."
+    assert said["slow",] == "p95 latency cannot be judged. 40 of 41 calls in the last 10 min ended in an error."
+    (episode,) = backtest(service.workspace, service.workspace.settings.alerting.rules[:1], at(1), at(41), STEP)
+    assert episode.resolved_at is None
+    service.send(*calls(20, 10 * DAY, team="c", **ERROR))
+    assert firing(service, 10 * DAY + 1, "floors") == {}
+    assert {pick(doubt, "rule", "summary") for doubt in service.get("alerts")["undecided_rules"]} >= {
+        ("objective", "20 of 20 calls in the last 5 min ended in an error."),
+        ("slow", "20 of 20 calls in the last 10 min ended in an error."),
+    }
+    page = str(render(service.workspace, "alerts", ""))
+    assert "Over 0.5% of calls fail" in page
+    assert "99.95% of calls" in page
 
 
 def test_a_budget_is_on_track_only_if_its_cost_is_known(serve):
@@ -188,7 +238,7 @@ def test_the_command_shows_the_budgets_of_the_api(serve):
 
 def test_known_names_are_offered():
     assert suggestion("team", "legl", ["support", "Legal"]) == 'Did you mean team "Legal"?'
-    assert suggestion("team", "hr", ["support", "legal"]) == "The known names for team are support, legal."
+    assert suggestion("team", "hr", ["support", "legal"]) == "The known names for team are support and legal."
     assert suggestion("task_type", "chat", []) == "No call names any task type."
     assert suggestion("team", "legal", ["legal"]) == ""
 

@@ -1,22 +1,27 @@
 """When rules would have fired on stored data."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from thinkmeter_analysis.alerts.answers import Answers
+from thinkmeter_analysis.alerts.answers import MINUTES_PER_GROUP, Answers, group_of
+from thinkmeter_analysis.alerts.failing import LOOK_BACK
 from thinkmeter_analysis.alerts.findings import find
 from thinkmeter_analysis.alerts.results import Labels
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert, advance
+from thinkmeter_analysis.alerts.tallies import Tally
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.failures import Group, Minute, latest_minutes
 from thinkmeter_schema.times import EARLIEST, midnight
 
 MAX_STEPS = 50_000
 _STEPS_PER_QUERY = 576
+_ALL_MINUTES = (LOOK_BACK + timedelta(1)) // timedelta(minutes=1)
 # A budget moves slowly, and each look at it takes queries of its own.
 _LEAST_STEP_S = {"budget": 6 * 3600, "silent": 900}
 
@@ -39,6 +44,30 @@ class _SlidingAnswers(Answers):
         super().__init__(workspace)
         self._step_s = step_s
         self._windows: dict[str, dict[int, list[Row]]] = {}
+        self._minutes: dict[str, dict[Group, list[Minute]]] = {}
+
+    def failures(self, query: Query, of: str, also: Collection[Group] = ()) -> dict[Group, Tally]:
+        tallies = {group_of(query, row): Tally(*(row[name] for name in query.metrics)) for row in self.rows(query)}
+        return {group: tally for group, tally in tallies.items() if tally.failed or group in also}
+
+    def latest_minutes(self, query: Query, of: str, groups: Collection[Group]) -> Mapping[Group, Sequence[Minute]]:
+        """Reads each group once for each day of steps."""
+        start_s, end_s = int(query.start.timestamp()), int(query.end.timestamp())
+        if start_s % 60 or end_s % 60:
+            return super().latest_minutes(query, of, groups)
+        day = datetime.fromtimestamp(end_s - end_s % 86_400, UTC)
+        around = query.between(day - LOOK_BACK, day + timedelta(1))
+        if (key := repr(around)) not in self._minutes:
+            self._minutes = dict(list(self._minutes.items())[-8:]) | {key: {}}
+        known = self._minutes[key]
+        if unread := [group for group in groups if group not in known]:
+            read = latest_minutes(self.workspace.reader, around, of, unread, _ALL_MINUTES)
+            known |= {group: read.get(group, []) for group in unread}
+        found = {}
+        for group in groups:
+            newest = bisect_right(known[group], -end_s, key=lambda minute: -minute.start_s)
+            found[group] = [one for one in known[group][newest : newest + MINUTES_PER_GROUP] if one.start_s >= start_s]
+        return found
 
     def rows(self, query: Query, slower_than_ms: float | None = None) -> list[Row]:
         end_s, length = int(query.end.timestamp()), query.end - query.start
@@ -78,14 +107,17 @@ def backtest(
         step_s = max(int(step.total_seconds()), _LEAST_STEP_S.get(rule.kind, 0))
         answers, active = _SlidingAnswers(workspace, step_s), dict[str, Alert]()
         fired: dict[str, Episode] = {}
+        ended: list[Alert] = []
         # A window that reached back into expired calls would look quiet.
         first = max(start, (workspace.reader.detail_since or EARLIEST) + rule.window)
         for now_s in range(-(-int(first.timestamp()) // step_s) * step_s, int(end.timestamp()) + 1, step_s):
             now = datetime.fromtimestamp(now_s, UTC)
-            alerts = advance(rule, active, find(rule, answers, now), now)
+            ended = [alert for alert in ended if alert.evaluated_at >= now - LOOK_BACK]
+            alerts = advance(rule, active, find(rule, answers, now, [*ended, *active.values()]), now)
             for key, alert in alerts.items():
                 if alert.state == "resolved":
                     fired[key].resolved_at = now
+                    ended.append(alert)
                 elif alert.fired_at == now:
                     fired[key] = Episode(rule.name, alert.finding.labels, now, None, alert.finding.summary)
                     episodes.append(fired[key])

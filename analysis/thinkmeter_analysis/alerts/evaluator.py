@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from thinkmeter_analysis.alerts.answers import Answers
 from thinkmeter_analysis.alerts.destinations import destinations_of
+from thinkmeter_analysis.alerts.failing import LOOK_BACK
 from thinkmeter_analysis.alerts.findings import find, main_contributor, why_nothing_matches
 from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Failure, Message
 from thinkmeter_analysis.alerts.results import Finding, Result, Undecided
@@ -30,6 +31,7 @@ class Evaluator:
         self.failed_evaluations = 0
         self.evaluated_at: datetime | None = None
         self._workspace, self._url = workspace, url
+        self._answers = Answers(workspace)
         self.running = threading.Lock()
         """Held from reading the alerts to writing them back."""
 
@@ -40,6 +42,8 @@ class Evaluator:
         except Exception:
             self.failed_evaluations += 1
             raise
+        finally:
+            self._answers.forget_figures()
         self.evaluated_at = now
 
     def _evaluate(self, now: datetime) -> None:
@@ -51,14 +55,14 @@ class Evaluator:
         }
         failures: dict[str, Failure | None] = dict.fromkeys(failed_before)
         doubts: dict[str, Doubt | None] = dict.fromkeys(records.doubts.all())
-        answers = Answers(self._workspace)
+        answers, ended = self._answers, records.resolved_since(now - LOOK_BACK)
         unsettled = self._wait_for_figures()
         for rule in rules:
             own = {key: alert for key, alert in before.items() if alert.rule == rule.name}
             try:
                 if unsettled and rule.kind != "stalled":
                     raise unsettled
-                results = find(rule, answers, now)
+                results = find(rule, answers, now, [one for one in (*ended, *own.values()) if one.rule == rule.name])
                 own = advance(rule, own, results, now)
                 doubts |= _doubts(rule, results, answers, now)
                 if (matches := sum(isinstance(one, Finding) for one in results)) > MAX_ALERTS_PER_RULE:

@@ -1,117 +1,128 @@
-"""Rules for failing calls and tasks. They look further back where there is little traffic."""
+"""Rules for failing calls and tasks. A group is judged on the rule's window or, if that has too few, on its latest."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from enum import Enum, auto
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from thinkmeter_analysis.alerts.answers import Answers
-from thinkmeter_analysis.alerts.results import Finding, Result, Undecided
+from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecided
 from thinkmeter_analysis.alerts.settings import Rule
-from thinkmeter_analysis.stats.intervals import proportion
-from thinkmeter_analysis.words import counted, in_unit, span_of
-from thinkmeter_schema.query.metrics import Row
+from thinkmeter_analysis.alerts.states import Alert
+from thinkmeter_analysis.alerts.tallies import Limit, Tally, Verdict
+from thinkmeter_analysis.words import span_of
+from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.failures import Group, Minute
+from thinkmeter_schema.times import EARLIEST
 
-LONGER_WINDOWS = (timedelta(hours=2), timedelta(days=1))
-_LEAST_FOR_RECOVERY = 10
-
-Group = tuple[str, ...]
+LOOK_BACK = timedelta(days=1)
 
 
 class Subject(NamedTuple):
     noun: str
+    of: str
     failed_metric: str
     total_metric: str
     groupings: tuple[tuple[str, ...], ...]
     """The likeliest cause first. The last finds failures that are spread thinly over many groups."""
 
 
-CALLS = Subject("call", "failed_calls", "calls", (("provider", "model"), ("task_type",), ("service",), ()))
-TASKS = Subject("task", "failed_tasks", "finished_tasks", (("task_type",), ()))
+CALLS = Subject("call", "calls", "failed_calls", "calls", (("provider", "model"), ("task_type",), ("service",), ()))
+TASKS = Subject("task", "tasks", "failed_tasks", "finished_tasks", (("task_type",), ()))
 SUBJECTS = {"failing_calls": CALLS, "failing_tasks": TASKS}
 
 
 @dataclass
-class Tally:
-    failed: int = 0
-    total: int = 0
+class _Suspect:
+    """A group with a failure in the window, or with an active alert."""
 
-    def in_words(self, noun: str) -> str:
-        return f"{self.failed:,} of {counted(self.total, noun)} ({in_unit(self.failed / self.total, 'ratio')}) failed"
-
-
-class Verdict(Enum):
-    HEALTHY = auto()
-    UNSURE = auto()
-    FAILED_EARLIER = auto()
-    """Nothing failed in the shortest window, and too little succeeded to call it a recovery."""
-    FAILING = auto()
+    labels: Labels
+    window: Tally
+    limit: Limit
+    looks_back_to: datetime | None
 
 
-def judge(tallies: Sequence[Tally], above: float, min_failures: int) -> tuple[Verdict, int]:
-    """From one group's windows, shortest first. The number says which window decided."""
-    for place, tally in enumerate(tallies):
-        share = proportion(tally.failed, tally.total)
-        if share and share.low > above and tally.failed >= min_failures:
-            return Verdict.FAILING if tallies[0].failed else Verdict.FAILED_EARLIER, place
-        if share and share.value <= above and tally.total >= _LEAST_FOR_RECOVERY:
-            return Verdict.HEALTHY, place
-    longest = tallies[-1]
-    is_high = longest.failed >= min_failures and longest.failed > above * longest.total
-    return Verdict.UNSURE if is_high else Verdict.HEALTHY, len(tallies) - 1
-
-
-def find_failing(rule: Rule, answers: Answers, now: datetime) -> Iterator[Result]:
-    """A group whose failures are those of a group found before it starts no alert, so one outage is one alert."""
-    subject, above = SUBJECTS[rule.kind], rule.above or 0
-    groupings = (tuple(rule.group_by),) if rule.group_by else subject.groupings
+def find_failing(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[Alert]) -> Iterator[Result]:
+    """Failures that belong to an alert of an earlier grouping start no other, so that one outage is one alert."""
+    subject = SUBJECTS[rule.kind]
+    groupings = (tuple(dict.fromkeys(rule.group_by)),) if rule.group_by else subject.groupings
     query = rule.query().ask(subject.failed_metric, subject.total_metric, by=sum(groupings, ()))
-    windows = [rule.window, *(window for window in LONGER_WINDOWS if window > rule.window)]
-    everything = unexplained = [answers.rows(query.between(now - window, now)) for window in windows]
+    query = query.between(now - rule.window, now)
+    unexplained = [
+        (dict(zip(query.group_by, group, strict=True)), tally.failed)
+        for group, tally in answers.failures(query, subject.of).items()
+    ]
+    last_outage_end = EARLIEST
     for by in groupings:
-        tallies = _tallies(subject, everything, by, rule.min_failures)
-        own = tallies if unexplained is everything else _tallies(subject, unexplained, by, rule.min_failures)
-        outages = set()
-        for group, in_windows in tallies.items():
-            verdict, place = judge(in_windows, above, rule.min_failures)
-            if verdict is Verdict.HEALTHY:
-                continue
-            labels, tally = dict(zip(by, group, strict=True)), in_windows[place]
-            if verdict is Verdict.FAILING:
-                starts = group in own and judge(own[group], above, rule.min_failures)[0] is Verdict.FAILING
-            else:
-                # An outage that has ended is still in the longer windows. It must not fire again, under any name.
-                starts = verdict is Verdict.FAILED_EARLIER and tally.failed == tally.total and by == groupings[0]
-            if starts:
-                summary = f"{tally.in_words(subject.noun)} in the last {span_of(windows[place])}."
-                calls = tally.total if subject is CALLS else None
-                yield Finding(labels, tally.failed / tally.total, above, calls, summary, now - windows[place])
-            else:
-                yield Undecided(labels)
-            if starts or verdict is Verdict.FAILED_EARLIER:
+        own = [alert for alert in alerts if alert.finding.labels.keys() == set(by)]
+        active = {_group(one.finding.labels, by): one.finding for one in own if one.state != "resolved"}
+        ended = {_group(one.finding.labels, by): one.evaluated_at for one in own if one.state == "resolved"}
+        failures: Counter[Group] = Counter()
+        for labels, failed in unexplained:
+            failures[_group(labels, by)] += failed
+
+        grouped = query.ask(*query.metrics, by=by)
+        tallies = answers.failures(grouped, subject.of, also=active) if failures or active else {}
+        suspects = {}
+        for group in sorted(failures.keys() | active.keys()):
+            labels, tally = dict(zip(by, group, strict=True)), tallies.get(group, Tally())
+            outage_end = max(last_outage_end, ended.get(group, EARLIEST))
+            suspects[group] = _suspect(rule, labels, tally, failures[group], active.get(group), outage_end)
+        outages = {group for group, end in ended.items() if end > query.start} | active.keys()
+        for group, result in _results(rule, suspects, answers, grouped):
+            if isinstance(result, Finding) or group in active:
                 outages.add(group)
-        if outages:
-            unexplained = [[row for row in rows if _group(row, by) not in outages] for rows in unexplained]
+                yield result
+        unexplained = [(labels, failed) for labels, failed in unexplained if _group(labels, by) not in outages]
+        last_outage_end = max([last_outage_end, *ended.values()])
 
 
-def _group(row: Row, by: Iterable[str]) -> Group:
-    return tuple([row[name] or "" for name in by])
+def _group(labels: Labels, by: Sequence[str]) -> Group:
+    return tuple(labels[name] for name in by)
 
 
-def _tallies(
-    subject: Subject, windows: Sequence[Sequence[Row]], by: Sequence[str], min_failures: int
-) -> dict[Group, list[Tally]]:
-    """For each group with enough failures to matter, its tally in each window."""
-    failures: dict[Group, int] = defaultdict(int)
-    for row in windows[-1]:
-        if row[subject.failed_metric]:
-            failures[_group(row, by)] += row[subject.failed_metric]
-    tallies = {group: [Tally() for _ in windows] for group, failed in failures.items() if failed >= min_failures}
-    for place, rows in enumerate(windows if tallies else ()):
-        for row in rows:
-            if in_windows := tallies.get(_group(row, by)):
-                in_windows[place].failed += row[subject.failed_metric]
-                in_windows[place].total += row[subject.total_metric]
-    return tallies
+def _suspect(
+    rule: Rule, labels: Labels, window: Tally, unexplained: int, active: Finding | None, outage_end: datetime
+) -> _Suspect:
+    limit = Limit(rule.above or 0, rule.min_failures, (active and active.value) or 1)
+    if active:
+        # Successes from before the failures are no recovery.
+        return _Suspect(labels, window, limit, active.since if limit.needs_more_than(window) else None)
+    if explained := max(0, window.failed - unexplained):
+        rest = Tally(unexplained, window.total - explained)
+        return _Suspect(labels, window if limit.is_passed(rest) else rest, limit, None)
+    # The failures of an outage that has ended start no new alert.
+    is_suspicious = window.failed > limit.above * window.total and limit.needs_more_than(window)
+    return _Suspect(labels, window, limit, outage_end if is_suspicious else None)
+
+
+def _results(
+    rule: Rule, suspects: Mapping[Group, _Suspect], answers: Answers, query: Query
+) -> Iterator[tuple[Group, Result]]:
+    subject, now = SUBJECTS[rule.kind], query.end
+    small = [group for group, suspect in suspects.items() if suspect.looks_back_to]
+    minutes: Mapping[Group, Sequence[Minute]] = {}
+    if small and rule.window < LOOK_BACK:
+        minutes = answers.latest_minutes(query.between(now - LOOK_BACK, query.start), subject.of, small)
+    for group, suspect in suspects.items():
+        first_s = (suspect.looks_back_to or now).timestamp()
+        earlier = [minute for minute in minutes.get(group, ()) if minute.start_s + 60 > first_s]
+        verdict, tally, used = suspect.limit.judge(suspect.window, (Tally(one.failed, one.total) for one in earlier))
+        if verdict is Verdict.HEALTHY:
+            continue
+        since = datetime.fromtimestamp(earlier[used - 1].start_s, UTC) if used else query.start
+        summary = (
+            f"{tally.in_words(subject.noun)} in the last {span_of(_rounded_up(now - since) if used else rule.window)}."
+        )
+        if verdict is Verdict.FAILING:
+            calls = tally.total if subject is CALLS else None
+            yield group, Finding(suspect.labels, tally.failed / tally.total, rule.above or 0, calls, summary, since)
+        else:
+            yield group, Undecided(suspect.labels, f"It is too early to call it a recovery. {summary}")
+
+
+def _rounded_up(length: timedelta) -> timedelta:
+    unit = timedelta(hours=1) if length > timedelta(hours=2) else timedelta(minutes=1)
+    return math.ceil(length / unit) * unit

@@ -71,6 +71,11 @@ class AlertRecords:
         self._silences.put(silence_id, None)
         audit(self.store, by, "end silence", id=silence_id)
 
+    def resolved_since(self, start: datetime) -> list[Alert]:
+        """Of the latest 500 events. Oldest first."""
+        events = reversed(self.history.all(last=500).values())
+        return [alert for alert in events if alert.state == "resolved" and alert.evaluated_at >= start]
+
     def fired_during(self, query: Query) -> list[Alert]:
         """Of the latest 500 events, those in the query's range that its filters do not rule out. Newest first."""
         return [

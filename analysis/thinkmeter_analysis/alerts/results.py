@@ -5,6 +5,8 @@ from datetime import datetime
 import msgspec
 
 from thinkmeter_analysis.words import named
+from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import EARLIEST
 
 Labels = dict[str, str]
@@ -24,6 +26,8 @@ class Undecided(msgspec.Struct):
     """It starts no alert, and resolves none."""
 
     labels: Labels
+    summary: str
+    """What an alert that stays firing says from now on."""
     reason: str = ""
     """Given where someone has to act before the rule can tell."""
     since: datetime = EARLIEST
@@ -31,6 +35,10 @@ class Undecided(msgspec.Struct):
 
 
 Result = Finding | Undecided
+
+
+def labels_of(query: Query, row: Row) -> Labels:
+    return {name: row[name] or "" for name in query.group_by}
 
 
 def describe(labels: Labels) -> str:

@@ -50,7 +50,7 @@ def advance(rule: Rule, active: Mapping[str, Alert], results: Sequence[Result], 
     undecided = {alert_key(rule.name, one.labels): one for one in results if isinstance(one, Undecided)}
     worst_first = sorted(found, key=lambda key: (key not in active, -abs(found[key].value - found[key].threshold)))
     alerts = {
-        key: alert
+        key: replace(alert, finding=replace(alert.finding, summary=undecided[key].summary))
         for key, alert in active.items()
         if alert.fired_at and key in undecided and alert.finding.since >= undecided[key].since
     }

@@ -1,17 +1,19 @@
 """Where and when calls or tasks failed most in a range."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
 
-from thinkmeter_analysis.alerts.failing import Subject, Tally
+from thinkmeter_analysis.alerts.failing import Subject
 from thinkmeter_analysis.alerts.results import Labels
+from thinkmeter_analysis.alerts.tallies import Tally
+from thinkmeter_analysis.overview.largest import among_largest
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.query import Query
 
 LEAST_FAILURES = 5
-_GROUPS_SEEN_BY_DAY = 100
+_FAILED = {"calls": {"errors": 1, "timeouts": 1}, "tasks": {"finished": 1, "successes": -1}}
+_TOTAL = {"calls": "calls", "tasks": "finished"}
 
 
 class Failures(NamedTuple):
@@ -29,15 +31,13 @@ def worst_failure(workspace: Workspace, query: Query, subject: Subject, above: f
 
     if workspace.total(query, subject.failed_metric)[subject.failed_metric] < LEAST_FAILURES:
         return None
+    failed, total = _FAILED[subject.of], _TOTAL[subject.of]
+    beyond_share = {**failed, total: failed.get(total, 0) - above}
     candidates: list[Failures] = []
     for by in subject.groupings:
-        groups = list(_failures(workspace, query, subject, by))
-        most = sorted(groups, key=lambda found: -found.tally.failed)[:_GROUPS_SEEN_BY_DAY]
-        among_most = replace(
-            query, filters={**query.filters, **{name: [one.labels[name] for one in most] for name in by}}
-        )
-        candidates += groups
-        candidates += _failures(workspace, among_most, subject, (*by, "day")) if most else []
+        likely = among_largest(workspace, query, subject.of, by, failed, beyond_share) if by else query
+        if groups := list(_failures(workspace, likely, subject, by)):
+            candidates += [*groups, *_failures(workspace, likely, subject, (*by, "day"))]
     return max((found for found in candidates if excess(found) > 0), key=excess, default=None)
 
 

@@ -14,14 +14,17 @@ from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.alerts.states import SEVERITIES, Alert
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
 from thinkmeter_analysis.overview.failures import LEAST_FAILURES, worst_failure
+from thinkmeter_analysis.overview.largest import among_largest
 from thinkmeter_analysis.words import counted, dollars, figure, named
 from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.answers import largest_groups
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
 
 MOST = 5
 _LEAST_CALLS = 30
 _TOP_TENANTS = 5
+_USUAL_BAD_ANSWERS = 0.1
 
 
 @dataclass(frozen=True)
@@ -115,12 +118,19 @@ def _failures(workspace: Workspace, query: Query, subject: Subject, above: float
 def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     rates = ("incomplete_rate", "empty_visible_output_rate")
     by = ("task_type", "policy", "policy_version")
-    rows = workspace.rows(query.ask(*rates, "wasted_cost_usd", "answered_calls", by=by))
+    too_many_cut = {"incomplete": 1, "text_answered": -_USUAL_BAD_ANSWERS}
+    too_many_empty = {"empty": 1, "output_judged": -_USUAL_BAD_ANSWERS}
+    likely = among_largest(workspace, query, "calls", by, too_many_cut, too_many_empty, {"wasted_cost": 1})
+    rows = workspace.rows(likely.ask(*rates, "wasted_cost_usd", "answered_calls", by=by))
 
     def worst_rate(row: Row) -> float:
         return float(max(row[rate] or 0 for rate in rates))
 
-    bad = [row for row in rows if worst_rate(row) > 0.1 and worst_rate(row) * row["answered_calls"] >= LEAST_FAILURES]
+    bad = [
+        row
+        for row in rows
+        if worst_rate(row) > _USUAL_BAD_ANSWERS and worst_rate(row) * row["answered_calls"] >= LEAST_FAILURES
+    ]
     if not bad:
         return
     row = max(bad, key=lambda row: (row["wasted_cost_usd"] or 0, worst_rate(row)))
@@ -140,8 +150,8 @@ def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
 
 def _runaway(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     """Of the tenants that spend most, the one whose worst day is furthest above its usual day."""
-    tenants = [row for row in workspace.rows(query.ask("cost_usd", by=["tenant"])) if row["tenant"] and row["cost_usd"]]
-    top = [row["tenant"] for row in sorted(tenants, key=lambda row: -row["cost_usd"])[:_TOP_TENANTS]]
+    largest = largest_groups(workspace.reader, query.ask(by=["tenant"]), "calls", {"cost": 1}, _TOP_TENANTS + 1)
+    top = [tenant for (tenant,) in largest if tenant][:_TOP_TENANTS]
     among_top = Query(
         ("cost_usd",), ("tenant", "day"), {**query.filters, "tenant": top}, query.start, query.end, query.time
     )

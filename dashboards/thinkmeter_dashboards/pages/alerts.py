@@ -12,7 +12,7 @@ from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Overview, Si
 from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
-from thinkmeter_analysis.words import counted, duration, figure, span_of
+from thinkmeter_analysis.words import counted, duration, figure, percent, span_of
 from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, badge, card, field, form, select, tile, tile_row
@@ -124,14 +124,20 @@ def _rules(view: View, found: Overview) -> Node:
     return card("Rules", table(view, "Rules", columns, alerting.all_rules))
 
 
+def _bound(rule: Rule, metric: str, bound: float) -> str:
+    if rule.baseline:
+        return f"{bound:g} × {rule.baseline.replace('_', ' ')}"
+    return percent(bound) if METRICS[metric].unit == "ratio" else figure(metric, bound)
+
+
 def _condition(rule: Rule) -> str:
     if rule.kind == "latency_objective":
-        return f"Burning the budget of {rule.objective or 0:.1%} of calls within {duration(rule.latency_ms or 0)}"
+        return f"Burning the budget of {percent(rule.objective or 0)} of calls within {duration(rule.latency_ms or 0)}"
     if rule.kind == "budget":
-        return f"{'Forecast' if rule.forecast else 'Spend'} above {rule.above or 1:.0%} of a budget"
+        return f"{'Forecast' if rule.forecast else 'Spend'} above {percent(1 if rule.above is None else rule.above)} of a budget"
     if rule.kind in SUBJECTS:
         return (
-            f"Over {rule.above:.0%} of {SUBJECTS[rule.kind].noun}s fail, and at least {rule.min_failures}, "
+            f"Over {percent(rule.above or 0)} of {SUBJECTS[rule.kind].noun}s fail, and at least {rule.min_failures}, "
             f"in {span_of(rule.window)} or, with little traffic, up to a day"
         )
     if rule.kind == "stalled":
@@ -139,11 +145,9 @@ def _condition(rule: Rule) -> str:
     if rule.metric is None:
         return f"No calls for {span_of(rule.window)}"
     bounds = [
-        f"{side} " + (f"{bound:g} × {rule.baseline.replace('_', ' ')}" if rule.baseline else figure(rule.metric, bound))
+        f"{side} {_bound(rule, rule.metric, bound)}"
         for side, bound in (("above", rule.above), ("below", rule.below))
         if bound is not None
     ]
-    return (
-        f"{METRICS[rule.metric].label} {' or '.join(bounds)} over {span_of(rule.window)}, "
-        f"with {rule.min_calls} or more calls"
-    )
+    least = f", with {rule.min_calls} or more calls" if rule.min_calls > 1 else ""
+    return f"{METRICS[rule.metric].label} {' or '.join(bounds)} over {span_of(rule.window)}{least}"

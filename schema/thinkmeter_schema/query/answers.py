@@ -70,6 +70,11 @@ def partial_metrics(reader: Reader, query: Query) -> list[str]:
     return [name for name in query.metrics if _sources(reader, query, METRICS[name].of).need_expired_detail(reader)]
 
 
+def has_daily_totals(reader: Reader, query: Query, of: str) -> bool:
+    """Whether a rollup answers the whole days of the range. It reads nothing."""
+    return _sources(reader, query, of).whole_days is not None
+
+
 def totals(reader: Reader, query: Query, of: str, measures: Sequence[str]) -> Totals:
     """Sums of the measures of `calls` or `tasks`, by group."""
     names = list(dict.fromkeys([of, *measures]))
@@ -89,6 +94,20 @@ def counts_sql(reader: Reader, query: Query, of: str) -> str:
     keys = list(_key_columns(query))
     parts = _parts(reader, query, of, {of: _sum(reader, of, of)})
     return f"SELECT {', '.join([*keys, f'sum({of}) AS size'])} FROM ({parts}) {_group_by(keys)} HAVING size > 0"
+
+
+def largest_groups(reader: Reader, query: Query, of: str, weights: Mapping[str, float], limit: int) -> list[Key]:
+    """By a weighted sum of measures, and then by size. Not for groups of time."""
+    keys = ", ".join(_key_columns(query))
+    parts = _parts(reader, query, of, {name: _sum(reader, of, name) for name in (of, *weights)})
+    score = " + ".join(f"{weight!r} * toFloat64(sum({name}))" for name, weight in weights.items())
+    sql = f"""
+        SELECT {keys} FROM ({parts})
+        GROUP BY {keys}
+        HAVING sum({of}) != 0
+        ORDER BY {score} DESC, sum({of}) DESC, {keys}
+        LIMIT {limit}"""
+    return [tuple(value or None for value in key) for key in reader.select(list[Any], sql)]
 
 
 def histograms(reader: Reader, query: Query, of: str) -> dict[Key, dict[int, int]]:
