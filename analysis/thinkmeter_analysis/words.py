@@ -42,8 +42,8 @@ def span_of(length: timedelta) -> str:
 
 
 def percent(share: float) -> str:
-    """With all its digits, for a limit that someone has set."""
-    return f"{share * 100:.10g}%"
+    """Not rounded to one place, for a limit that someone has set."""
+    return f"{share * 100:g}%"
 
 
 def in_unit(value: Value, unit: str) -> str:
@@ -61,6 +61,10 @@ def in_unit(value: Value, unit: str) -> str:
 
 def figure(metric: str, value: Value) -> str:
     return in_unit(value, METRICS[metric].unit)
+
+
+def limit_in_words(metric: str, limit: float) -> str:
+    return percent(limit) if METRICS[metric].unit == "ratio" else figure(metric, limit)
 
 
 def expired_before(since: datetime, zone: ZoneInfo) -> str:

@@ -12,7 +12,7 @@ from thinkmeter_analysis.alerts.results import Finding, Result, Undecided, label
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
-from thinkmeter_analysis.words import counted, figure, named, span_of
+from thinkmeter_analysis.words import counted, figure, limit_in_words, named, span_of
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.failures import Group
@@ -136,7 +136,9 @@ def _range(metric: str, row: Row) -> _Range | None:
 def _finding(rule: Rule, query: Query, row: Row, base: _Baseline | None, side: str, limit: float) -> Finding:
     metric = rule.metric or ""
     label, value, window = METRICS[metric].label, figure(metric, row[metric]), f"in the last {span_of(rule.window)}"
-    beyond = f"{side} {figure(metric, limit)}" + (f" ({base.name}: {figure(metric, base.row[metric])})" if base else "")
+    beyond = f"{side} {limit_in_words(metric, limit)}" + (
+        f" ({base.name}: {figure(metric, base.row[metric])})" if base else ""
+    )
     if METRICS[metric].unit in ("count", "tokens"):
         summary = f"{label} {window}: {value}, which is {beyond}."
     else:

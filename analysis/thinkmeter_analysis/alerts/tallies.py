@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from thinkmeter_analysis.stats.intervals import proportion
+from thinkmeter_analysis.stats.intervals import proportion, widened
 from thinkmeter_analysis.words import counted, in_unit
 
 _FEW = 50
+# Each earlier tally is one more chance of a false alarm. They overlap, so they count as only a few looks.
+_LOOKS_BACK = 4
 _LEAST_FOR_RECOVERY = 10
 # So many failures would be expected in a recovery's calls, had nothing changed.
 _FAILURES_MISSED = 7
@@ -41,11 +43,9 @@ class Limit(NamedTuple):
     found_share: float = 1
     """The share that an active alert last found. The lower it is, the more successes can be luck."""
 
-    def is_passed(self, tally: Tally) -> bool:
-        if tally.failed < self.min_failures:
-            return False
-        share = proportion(tally.failed, tally.total)
-        return share is not None and share.low > self.above
+    def is_passed(self, tally: Tally, looks: int = 1) -> bool:
+        share = proportion(tally.failed, tally.total) if tally.failed >= self.min_failures else None
+        return share is not None and widened(share, 1 if share.value == 1 else looks).low > self.above
 
     def is_kept(self, tally: Tally) -> bool:
         """Within the limit with a run of successes to spare, so that a share near the limit does not flap."""
@@ -59,11 +59,12 @@ class Limit(NamedTuple):
 
     def judge(self, window: Tally, earlier: Iterable[Tally] = ()) -> Judgement:
         """Adds earlier tallies, newest first, only until it can tell. So older calls never outweigh the latest."""
-        tally, used = window, 0
+        tally, used, is_passed = window, 0, self.is_passed(window)
         for more in earlier:
-            if self.is_passed(tally) or self.is_kept(tally):
+            if is_passed or self.is_kept(tally):
                 break
             tally, used = Tally(tally.failed + more.failed, tally.total + more.total), used + 1
-        if self.is_passed(tally):
+            is_passed = self.is_passed(tally, _LOOKS_BACK)
+        if is_passed:
             return Judgement(Verdict.FAILING, tally, used)
         return Judgement(Verdict.HEALTHY if self.is_kept(tally) or not tally.failed else Verdict.UNSURE, tally, used)

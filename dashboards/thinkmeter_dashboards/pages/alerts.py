@@ -12,7 +12,7 @@ from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Overview, Si
 from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
-from thinkmeter_analysis.words import counted, duration, figure, percent, span_of
+from thinkmeter_analysis.words import counted, duration, limit_in_words, percent, span_of
 from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, badge, card, field, form, select, tile, tile_row
@@ -125,16 +125,15 @@ def _rules(view: View, found: Overview) -> Node:
 
 
 def _bound(rule: Rule, metric: str, bound: float) -> str:
-    if rule.baseline:
-        return f"{bound:g} × {rule.baseline.replace('_', ' ')}"
-    return percent(bound) if METRICS[metric].unit == "ratio" else figure(metric, bound)
+    return f"{bound:g} × {rule.baseline.replace('_', ' ')}" if rule.baseline else limit_in_words(metric, bound)
 
 
 def _condition(rule: Rule) -> str:
     if rule.kind == "latency_objective":
         return f"Burning the budget of {percent(rule.objective or 0)} of calls within {duration(rule.latency_ms or 0)}"
     if rule.kind == "budget":
-        return f"{'Forecast' if rule.forecast else 'Spend'} above {percent(1 if rule.above is None else rule.above)} of a budget"
+        share = percent(1 if rule.above is None else rule.above)
+        return f"{'Forecast' if rule.forecast else 'Spend'} above {share} of a budget"
     if rule.kind in SUBJECTS:
         return (
             f"Over {percent(rule.above or 0)} of {SUBJECTS[rule.kind].noun}s fail, and at least {rule.min_failures}, "
