@@ -42,6 +42,13 @@ def test_the_latest_calls_that_can_tell_decide(newest_first, verdict, judged_on)
     assert Limit(0.1, 5).judge(window, earlier)[:2] == (verdict, judged_on)
 
 
+def test_a_short_run_of_failed_tasks_counts_only_if_there_is_nothing_before_it():
+    failed, limit = Tally(1, 1), Limit(0.5, 5)
+    assert limit.judge(failed, [failed] * 4).verdict is Verdict.FAILING
+    assert limit.judge(failed, [failed] * 5 + [Tally(1, 4)] * 20).verdict is Verdict.HEALTHY
+    assert limit.judge(failed, [failed] * 7 + [Tally(1, 4)] * 20).verdict is Verdict.FAILING
+
+
 class Traffic:
     """Stands in for the store: one model, whose calls belong to a busy task type and to four small ones."""
 

@@ -86,7 +86,7 @@ def _group(labels: Labels, by: Sequence[str]) -> Group:
 def _suspect(
     rule: Rule, labels: Labels, window: Tally, unexplained: int, active: Finding | None, outage_end: datetime
 ) -> _Suspect:
-    limit = Limit(rule.above or 0, rule.min_failures, (active and active.value) or 1)
+    limit = Limit(rule.above or 0, rule.min_failures, active.value if active else None)
     if active:
         # Successes from before the failures are no recovery.
         return _Suspect(labels, window, limit, active.since if limit.needs_more_than(window) else None)
@@ -109,7 +109,7 @@ def _results(
     for group, suspect in suspects.items():
         first_s = (suspect.looks_back_to or now).timestamp()
         earlier = [minute for minute in minutes.get(group, ()) if minute.start_s + 60 > first_s]
-        verdict, tally, used = suspect.limit.judge(suspect.window, (Tally(one.failed, one.total) for one in earlier))
+        verdict, tally, used = suspect.limit.judge(suspect.window, [Tally(one.failed, one.total) for one in earlier])
         if verdict is Verdict.HEALTHY:
             continue
         since = datetime.fromtimestamp(earlier[used - 1].start_s, UTC) if used else query.start
