@@ -35,8 +35,15 @@ def duration(milliseconds: float) -> str:
 
 def span_of(length: timedelta) -> str:
     seconds = length.total_seconds()
-    units = ((86_400, "d"), (3600, "h"), (60, "min"))
+    if length.days > 1 and not seconds % 86_400:
+        return counted(length.days, "day")
+    units = ((3600, "h"), (60, "min"))
     return next((f"{seconds / size:g} {unit}" for size, unit in units if not seconds % size), f"{seconds:g} s")
+
+
+def percent(share: float) -> str:
+    """Not rounded to one place, for a limit that someone has set."""
+    return f"{share * 100:g}%"
 
 
 def in_unit(value: Value, unit: str) -> str:
@@ -54,6 +61,10 @@ def in_unit(value: Value, unit: str) -> str:
 
 def figure(metric: str, value: Value) -> str:
     return in_unit(value, METRICS[metric].unit)
+
+
+def limit_in_words(metric: str, limit: float) -> str:
+    return percent(limit) if METRICS[metric].unit == "ratio" else figure(metric, limit)
 
 
 def expired_before(since: datetime, zone: ZoneInfo) -> str:
