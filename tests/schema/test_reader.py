@@ -90,7 +90,7 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
     assert tasks.tag_dimensions(reader) == ["tag.acme"]
     sample = usage.Sample(everything, 1)
     (group,) = usage.ranked_groups(reader, sample, least_calls=1, least_bad_calls=1, bad_share=0, limit=10)
-    assert [sums.calls for sums in usage.usage_by_cap(reader, sample, [group.key])] == [1]
+    assert [sums.count for sums in usage.usage_by_cap(reader, sample, [group.key])] == [1]
     day = date(2026, 11, 10)
     call_lists = {bill["id"]: [day] for bill in two_tenants.get("bills")["rows"]}
     assert {one.call_id for one in bills.openrouter_mismatches(reader, call_lists, day, day)} == {"gen-1", "acme"}

@@ -73,7 +73,8 @@ def _budget(rule: Rule, answers: Answers, now: datetime) -> Iterator[Result]:
         amount = budget.forecast_usd if rule.forecast else budget.spent_usd
         limit = budget.monthly_usd * Decimal(str(share))
         name = f"{'The forecast' if rule.forecast else 'Spend'} for {budget.month}"
-        beyond = f"above {dollars(limit)} ({percent(share)} of the budget). {budget.note}".strip()
+        part = "" if share == 1 else f"{percent(share)} of "
+        beyond = f"above {part}the budget of {dollars(budget.monthly_usd)}. {budget.note}".strip()
         if amount is not None and amount > limit:
             summary = f"{name} is {dollars(amount)}, {beyond}"
             yield Finding(budget.scope, float(amount), float(limit), None, summary, month_start)
