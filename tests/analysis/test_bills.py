@@ -195,9 +195,8 @@ def periods(content):
         "from,to,amount\n2026-11-01,2026-11-30,1",
         "period start,period end,amount\n2026-11-01,2026-12-01,1",
         "start_time,end_time,amount_value\n1793491200,1796083200,1",
-        workbook(date_format="mmm\\-yy"),
+        pytest.param(workbook(date_format="mmm\\-yy"), id="workbook"),
     ],
-    ids=lambda content: str(content)[:45],
 )
 def test_a_line_for_a_month_however_it_is_written(content):
     assert periods(content) == [("2026-11-01", "2026-11-30")]
