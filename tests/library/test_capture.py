@@ -392,8 +392,13 @@ def test_a_stream_reads_the_same_however_it_is_cut(visible, thought, piece, chun
 
 def test_memory_is_flat_in_the_length_of_a_stream():
     (event,) = sse(chunk("<think>" + "x" * 200))
-    tracemalloc.start()
-    read_stream(event for _ in range(20_000))
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak_bytes < 100_000
+
+    def peak_bytes():
+        tracemalloc.start()
+        read_stream(event for _ in range(20_000))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    # Other threads' memory is counted too, now and then. The stream's own would be there every time.
+    assert any(peak_bytes() < 100_000 for _ in range(3))

@@ -96,14 +96,17 @@ class InProcess(Api):
     """Without background jobs, so that a test decides when they run."""
 
     def __init__(self, store, config, port=None):
-        super().__init__(port or free_port())
+        # Bound at once, or another test could take the port while the service is being made.
+        listener = socket.create_server(("127.0.0.1", port or 0))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        super().__init__(listener.getsockname()[1])
         self.service = Service(store, config)
         self.store, self.workspace = store, self.service.workspace
         self.app = create_app(self.service)
         self._server = uvicorn.Server(
             uvicorn.Config(self.app, port=self.port, log_config=None, ws="none", lifespan="off")
         )
-        self._thread = threading.Thread(target=self._server.run, daemon=True)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
         self._thread.start()
         wait_for(lambda: self._server.started)
 
