@@ -99,6 +99,7 @@ def during_ingest(service: Running, data: Dataset) -> dict[str, Any]:
 
 def _time_rules(path: str, calls: str) -> None:
     """In a process of its own, with the clock set to the end of the data."""
+    from thinkmeter_analysis.alerts.settings import DEFAULT_RULES
     from thinkmeter_schema.store.connection import Store
     from thinkmeter_service.config import Config
     from thinkmeter_service.service import Service
@@ -107,7 +108,8 @@ def _time_rules(path: str, calls: str) -> None:
     metrics = ("p95_latency_ms", "incomplete_rate", "empty_visible_output_rate", "cost_usd", "timeout_rate")
     shapes = product(("5m", "10m", "30m", "1h"), metrics, groups)
     rules: list[dict[str, Any]] = [
-        {"metric": name, "group_by": by, "window": window, "above": 1e9} for window, name, by in islice(shapes, 89)
+        {"metric": name, "group_by": by, "window": window, "above": 1e9}
+        for window, name, by in islice(shapes, 95 - len(DEFAULT_RULES))
     ]
     for rule in rules[::9]:
         rule |= {"kind": "baseline", "baseline": "last_week"}

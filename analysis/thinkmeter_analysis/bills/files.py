@@ -27,13 +27,13 @@ class Record:
     """Those that are read and not empty."""
 
     def column(self, names: tuple[str, ...]) -> str | None:
-        return next((name for name in names if name in self.cells), None)
-
-    def cell(self, names: tuple[str, ...]) -> Any:
         for name in names:
             if name in self.cells:
-                return self.cells[name]
-        return ""
+                return name
+        return None
+
+    def cell(self, names: tuple[str, ...]) -> Any:
+        return self.cells.get(self.column(names) or "", "")
 
     def text(self, names: tuple[str, ...]) -> str:
         return str(self.cell(names))

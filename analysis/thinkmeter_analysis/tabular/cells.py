@@ -21,6 +21,8 @@ _MONTH = re.compile(
     rf"(?P<year>20\d\d)[-/. 年]?(?P<month>0?[1-9]|1[0-2]|{_MONTH_NAME})月?"
     rf"|(?P<early_month>0?[1-9]|1[0-2]|{_MONTH_NAME})[-/., ]+(?P<late_year>20\d\d)"
 )
+# Excel saves November 2026 as Nov-26.
+_EXCEL_MONTH = re.compile(r"([A-Za-z]{3})-(\d\d)")
 # Such as "1-30 Nov 2026" or "Nov 1 to 30, 2026".
 _DAYS_OF_A_MONTH = re.compile(rf"({_MONTH_NAME} |)(\d\d?)(?: ?[-–] ?| to )(\d\d?)((?: {_MONTH_NAME})?,? 20\d\d)")
 _BETWEEN_ENDS = re.compile(r" (?:to|-) (?!\d\d?:)| ?(?:–|—|\.\.) ?")
@@ -94,8 +96,8 @@ def _ends(text: str) -> list[str]:
 
 
 def _days(text: str, order: DateOrder | None) -> tuple[date, date]:
-    # Excel saves November 2026 as Nov-26.
-    text = re.sub(r"^([A-Za-z]{3})-(\d\d)$", r"\1 20\2", text)
+    if short := _EXCEL_MONTH.fullmatch(text):
+        text = f"{short[1]} 20{short[2]}"
     try:
         if month := _MONTH.fullmatch(text):
             first = _moment(f"{month['year'] or month['late_year']}-{month['month'] or month['early_month']}-01", None)
