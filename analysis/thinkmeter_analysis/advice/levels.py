@@ -138,7 +138,7 @@ def _have_unlike_tenants(workspace: Workspace, survey: Survey, higher: _Level, l
 
 def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None) -> Advice:
     group, name = higher.tasks.group, lower.tasks.group.level
-    where = f"Both ran in {higher.tasks.environment}." if higher.tasks.environment else ""
+    where = f"Both ran in the environment {higher.tasks.environment}." if higher.tasks.environment else ""
     caveat = "Two policies may be given different work." if group.policy != lower.tasks.group.policy else ""
     sureness = (
         f"With 95% confidence, the success rate at {name} is at most {MARGIN_POINTS * 100:g} percentage points lower. "

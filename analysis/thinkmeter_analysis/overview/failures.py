@@ -8,6 +8,7 @@ from thinkmeter_analysis.alerts.failing import Subject
 from thinkmeter_analysis.alerts.results import Labels
 from thinkmeter_analysis.alerts.tallies import Tally
 from thinkmeter_analysis.overview.largest import among_largest
+from thinkmeter_analysis.stats.intervals import proportion
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.query import Query
 
@@ -29,6 +30,11 @@ def worst_failure(workspace: Workspace, query: Query, subject: Subject, above: f
     def excess(found: Failures) -> float:
         return found.tally.failed - above * found.tally.total
 
+    def stands_out(found: Failures) -> bool:
+        # Of many days with little traffic, some pass the share by chance.
+        share = proportion(found.tally.failed, found.tally.total)
+        return share is not None and (share.low if found.day else share.value) > above
+
     if workspace.total(query, subject.failed_metric)[subject.failed_metric] < LEAST_FAILURES:
         return None
     failed, total = _FAILED[subject.of], _TOTAL[subject.of]
@@ -38,7 +44,7 @@ def worst_failure(workspace: Workspace, query: Query, subject: Subject, above: f
         likely = among_largest(workspace, query, subject.of, by, failed, beyond_share) if by else query
         if groups := list(_failures(workspace, likely, subject, by)):
             candidates += [*groups, *_failures(workspace, likely, subject, (*by, "day"))]
-    return max((found for found in candidates if excess(found) > 0), key=excess, default=None)
+    return max(filter(stands_out, candidates), key=excess, default=None)
 
 
 def _failures(workspace: Workspace, query: Query, subject: Subject, by: tuple[str, ...]) -> Iterator[Failures]:
