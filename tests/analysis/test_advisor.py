@@ -195,6 +195,10 @@ def test_a_lower_level_is_advised_only_if_it_is_known_to_be_better_at_the_same_w
     (advice,) = [one for one in found["advice"] if one["kind"] == "lower_level"]
     assert pick(advice, "task_type", "monthly_change_usd") == ("same work", "-270.00")
     assert "a lower level ran that was not shown" in advised(shared, "staging")["summary"]
+    for name in ("eu", "us"):
+        there = {"task": {"environment": name}}
+        shared.send(*two_levels("regions", 150, DAY_S, low=there, high=there))
+    assert [one["monthly_change_usd"] for one in advised(shared, "regions")["advice"]] == ["-540.00"]
 
 
 def test_a_step_a_version_or_a_cap_is_not_hidden_by_a_healthy_one(shared):

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import openpyxl
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from thinkmeter_analysis.bills.lines import kind_of
@@ -191,6 +191,8 @@ def periods(content):
             )
         ),
         "month,amount\n2026-11-01,1",
+        "date,amount\n2026-11-01 - 2026-12-01,1",
+        "date,from,to,amount\n2026-11-01,2026-11-01,2026-11-30,1",
         "date,billing period,amount\n2026-12-03,2026-11,1",
         "from,to,amount\n2026-11-01,2026-11-30,1",
         "period start,period end,amount\n2026-11-01,2026-12-01,1",
@@ -214,6 +216,7 @@ def test_an_end_at_which_the_next_line_starts_is_not_a_day_of_its_own_line():
 @given(st.dates(date(2020, 1, 1), date(2098, 1, 1)), st.integers(0, 360), st.sampled_from([" to ", " - ", "–", ".."]))
 def test_a_range_of_days_reads_back(first, more_days, between):
     last = first + timedelta(more_days)
+    assume(last.day != first.day or last == first)  # 15 November to 15 December ends on the 14th.
     for form in ("%Y-%m-%d", "%d %b %Y", "%B %d %Y"):
         assert periods(f"date,amount\n{first:{form}}{between}{last:{form}},1") == [(str(first), str(last))]
 
@@ -249,8 +252,8 @@ def test_a_helper_column_does_not_change_a_sheet(columns, cells):
 @pytest.mark.parametrize(
     ("kind", "labels"),
     [
-        ("tax", ["VAT 20%", "US sales tax (8.875%)", "VAT - United Kingdom", "Tax on usage"]),
-        ("credit", ["Promotional credit", "Credit note 7", "Credits applied", "Refund for outage"]),
+        ("tax", ["VAT 20%", "US sales tax (8.875%)", "VAT - United Kingdom", "VAT Germany 19%", "Tax on usage"]),
+        ("credit", ["Promotional credit", "Credit note 7", "Credits applied", "Refund issued"]),
         ("fee", ["Credit card surcharge", "web search tool calls | gpt-4o", "Platform fee incl. VAT"]),
         ("usage", ["Usage (excl. VAT)", "Tax team usage", "Usage paid with prepaid credits", "Credit purchase", ""]),
     ],
@@ -262,6 +265,8 @@ def test_a_line_is_what_its_label_is_and_not_what_it_mentions(kind, labels):
 @pytest.mark.parametrize(
     "content",
     [
+        "date,model,amount,tax\n2026-11-02,Total,434,86.80",
+        "date,model,amount\n2026-11-02,all,434\n2026-11-02,Total VAT,86.80",
         "date,amount,tax,total\n2026-11-02,434,86.80,520.80",
         "date,subtotal,vat,amount\n2026-11-02T00:00:00+09:00,434,86.80,520.80",
         "date,model,amount\n2026-11-02,all,434\n,Subtotal,434\n2026-11-02,VAT,86.80\n2026-11-02,Amount due,520.80",

@@ -211,9 +211,9 @@ def test_the_sentence(first, second, verdict, sentence):
 
 @pytest.mark.parametrize(
     ("size", "successes", "cheaper_successes", "is_settled"),
-    [(40, 38, 37, False), (400, 380, 368, False), (100, 90, 90, False), (300, 270, 270, True), (100, 88, 93, True)],
+    [(40, 38, 37, False), (400, 380, 368, False), (40, 36, 36, False), (60, 54, 54, True), (100, 88, 93, True)],
 )
-def test_cost_settles_it_only_if_a_loss_of_five_points_is_ruled_out(size, successes, cheaper_successes, is_settled):
+def test_cost_settles_it_only_if_a_loss_that_matters_is_ruled_out(size, successes, cheaper_successes, is_settled):
     costly, cheap = steady(size, successes, 2), steady(size, cheaper_successes, 1)
     verdicts = [concluded(costly, cheap).verdict, concluded(cheap, costly).verdict]
     assert verdicts == (["better", "worse"] if is_settled else ["too few to tell"] * 2)

@@ -47,11 +47,16 @@ def test_each_kind_of_outage_fires_one_default_alert_and_resolves(service):
         *of("mixed", 27, **ERROR),
         *of("mixed", 27, **TIMEOUT),
         *(one for hours in range(6) for one in of("rare", 1, -180 * hours, **ERROR)),
+        *of("given up", 199, -40, task_type="batch", task_id="b", **ERROR),
+        *of("given up", 1, -40),
+        *of("recovered", 199, -40, **ERROR),
+        *of("recovered", 20, -30),
         *failed_tasks,
     )
     rules = ("calls-failing", "tasks-failing")
     outages = {
         ("calls-failing", "openai", "down"): "199 of 200 calls (99.5%) failed in the last 15 min.",
+        ("calls-failing", "openai", "given up"): "199 of 200 calls (99.5%) failed in the last 41 min.",
         ("calls-failing", "openai", "mixed"): "54 of 300 calls (18.0%) failed in the last 15 min.",
         ("calls-failing", "openai", "rare"): "5 of 5 calls (100.0%) failed in the last 13 h.",
         ("calls-failing", "search"): "9 of 9 calls (100.0%) failed in the last 15 min.",
@@ -81,6 +86,16 @@ def test_the_overview_names_what_is_wrong_or_says_that_it_cannot_tell(service):
         *calls(40, team="no usage", **NO_USAGE),
         *calls(40, team="embeds", operation="embeddings", effort=None, task_type="index", task_id="i"),
         *calls(3, team="few", **ERROR),
+        *(
+            task(
+                f"c{number}",
+                team="chance",
+                at=NOON - number // 20 * 86_400,
+                outcome="failure" if number < 6 else "success",
+            )
+            for number in range(60)
+        ),
+        *calls(40, team="chance"),
         *(task(f"t{number}", team="tasks", outcome="failure" if number else "success") for number in range(8)),
     )
     service.workspace.reader.exact()
@@ -94,7 +109,7 @@ def test_the_overview_names_what_is_wrong_or_says_that_it_cannot_tell(service):
     assert said("no policy") == ["Traffic with no policy cuts off 100.0% of its answers."]
     assert said("no usage") == ["Spend leaves out 40 calls with unknown usage."]
     assert said("tasks") == ["7 of 8 tasks (87.5%) failed for task type review."]
-    assert said("embeds") == "Nothing stands out in this range."
+    assert said("embeds") == said("chance") == "Nothing stands out in this range."
     assert said("few") == "This range has only 3 calls, of which 3 failed. That is too few to judge."
     assert said("nobody") == "There are no calls in this range."
 

@@ -183,6 +183,11 @@ def test_accounts_with_bills_for_other_days_do_not_disturb_each_other(service):
     upload(service, header + "".join(f"2026-{month}-{day:02},{name},10\n" for month, day in days for name in "bc"))
     upload(service, header + "2026-11-29,b,11\n2026-11-30,c,12")
     assert totals(service, last_day="2026-11-30") == [(None, 40, 40), ("b", 21, 20), ("c", 22, 20)]
+    upload(service, "account,from,to,amount\nb,2026-11-29,2026-11-30,20\nc,2026-11-30,2026-12-02,30")
+    assert (totals(service)[1:], service.get("reconciliation")["gaps"]) == ([("b", 40, 40), ("c", 40, 40)], [])
+    # The total for the 29th and 30th goes, and the $11 that it corrected stays gone.
+    upload(service, header + "2026-11-30,b,10")
+    assert totals(service)[1] == ("b", 30, 30)
 
 
 def test_a_bill_whose_calls_have_expired_is_not_said_to_be_missing(serve):
@@ -250,6 +255,9 @@ def test_a_bill_is_matched_at_the_level_that_both_sides_have(service):
     assert (on(10), on(11)) == ([("org-1", 7, 7)], [("proj_a", 3, 3), ("proj_b", 4, 4)])
     assert on(12) == on(13) == [("proj_a and proj_b", 7, 7)]
 
+    upload(service, by_level((10, "", "org-1", 7), *((11, name, "org-1", usd) for name, usd in projects)))
+    assert service.get("reconciliation", last_day="2026-11-11")["gaps"] == []
+
     assert upload(service, by_level((11, "", "org-2", 1)))["replaces"] == []
     ungrouped = {"start_time": int(NOON) + 43_200, "results": [{"amount": {"value": 8}, "project_id": None}]}
     upload(service, json.dumps({"data": [ungrouped]}))
@@ -290,6 +298,8 @@ def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serv
         ({30: 10}, {}, 10),
         ({30: 300}, {"period": "day"}, 10),
         ({9: 1}, {"period": "month"}, 300),
+        ({30: 700}, {}, 300),
+        ({1: 140}, {}, 300),
     ):
         upload(service, sheet(amounts), **options)
         assert totals(service) == [(None, *amounts.values(), measured_usd)]
@@ -321,17 +331,19 @@ def test_unknown_cost_never_matches_and_a_line_with_no_model_takes_the_rest(serv
     assert [pick(row, "day", "model", "cause") for row in found["gaps"]] == [("2026-11-11", "new-model", "unpriced")]
 
 
-def causes_of(billed, measured, models=None):
-    """Of one account's days or, if they are named, of its models on one day."""
+def causes_of(billed, measured, models=None, last_day=30):
+    """Of one account's days or, if they are named, of its models up to the last day."""
     found, pool = Matches(), Pool([Account("openai", "")])
-    days = [date(2026, 11, 1 if models else day + 1) for day in range(len(billed))]
-    places = [Place(pool, Period(day, day), models[at] if models else "m") for at, day in enumerate(days)]
+    days = [date(2026, 11, day + 1) for day in range(len(billed))]
+    places = [Place(pool, Period(day, day), "m") for day in days]
+    if models:
+        places = [Place(pool, Period(days[0], date(2026, 11, last_day)), model) for model in models]
     for place, billed_usd, measured_usd in zip(places, billed, measured, strict=True):
         if billed_usd:
             found.billed_pico[place] = round(billed_usd * 10**12)
         if measured_usd:
             found.measured[place] = Measured(calls=10, cost_pico=measured_usd * 10**12)
-    named = causes(found, {(pool, days[-1])} if days[0] < days[-1] else ())
+    named = causes(found, () if models else {(pool, days[-1])})
     return [named.get(place, "") for place in places]
 
 
@@ -356,7 +368,8 @@ def test_the_rate_is_blamed_only_where_several_days_point_to_it(billed, expected
     assert causes_of(billed, [10, 20, 30, 40, 50]) == expected
 
 
-def test_on_one_day_several_models_can_point_to_the_rate_or_to_a_name():
+def test_in_one_period_several_models_can_point_to_the_rate_or_to_a_name():
     assert causes_of([9, 18], [10, 20], "ab") == [RATE, RATE]
+    assert causes_of([9, 18], [10, 20], "ab", last_day=1) == [LESS, LESS]
     assert causes_of([9, 20], [10, 20], "ab") == [LESS, ""]
     assert causes_of([10, 0], [0, 10], "ab") == ["other model name"] * 2

@@ -183,7 +183,8 @@ def _gaps(unsure_groups: int, unproved_groups: int, left_out: LeftOut) -> Iterat
             "as well for less."
         )
     if too_few := unsure_groups + left_out.small_groups:
-        yield f"{counted(too_few, 'group')} had too few answered calls to tell. It takes at least {LEAST_CALLS}."
+        yield f"{counted(too_few, 'group')} had too few answered calls to tell."
+        yield f"It takes at least {LEAST_CALLS}, and more if cut-offs are near the target."
     if left_out.groups:
         yield (
             f"This covers the {MOST_GROUPS} groups that lose or spend the most, and leaves out {left_out.groups:,} "

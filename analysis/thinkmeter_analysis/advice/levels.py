@@ -1,7 +1,7 @@
 """Whether a lower level of reasoning does as well for less."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from thinkmeter.policies.rules import SELECTORS
@@ -65,12 +65,29 @@ def lower_levels(workspace: Workspace, query: Query, survey: Survey) -> list[Adv
         lower = next((lower for lower in below if _is_better(workspace, higher, lower)), None)
         if lower and not _have_unlike_tenants(workspace, survey, higher, lower):
             pairs.append((higher, lower))
-    paces = read_paces(workspace, survey.level_query, task_traffic, [higher.tasks.key for higher, _ in pairs])
-    return [_use_lower(higher, lower, survey, paces.get(higher.tasks.key)) for higher, lower in pairs]
+    # The new level is for every environment that has the group.
+    keys = {
+        higher.tasks.key: [row.key for row in survey.levels if row.group == higher.tasks.group] for higher, _ in pairs
+    }
+    paces = read_paces(workspace, survey.level_query, task_traffic, [key for own in keys.values() for key in own])
+    return [
+        _use_lower(higher, lower, survey, _with_others(paces, higher.tasks.key, keys[higher.tasks.key]))
+        for higher, lower in pairs
+    ]
+
+
+def _with_others(paces: Mapping[int, Pace], key: int, all_keys: Sequence[int]) -> Pace | None:
+    """Trials that are short or have stopped add nothing to a month."""
+    if (main := paces.get(key)) is None:
+        return None
+    others = [paces[other] for other in all_keys if other != key and other in paces]
+    alike = [one for one in others if one.hours >= main.hours / 2 > 0 and one.has_stopped == main.has_stopped]
+    return replace(main, count=main.count + sum(round(one.count * main.hours / one.hours) for one in alike))
 
 
 def has_lower_level(survey: Survey, task_type: str, model: str, level: str) -> bool:
-    others = (row.group for row in survey.levels if (row.group.task_type, row.group.model) == (task_type, model))
+    groups = [*(row.group for row in survey.levels), *(usage.keyed.group for usage in survey.groups)]
+    others = (group for group in groups if (group.task_type, group.model) == (task_type, model))
     return level != "default" and any(level_order(other.level) < level_order(level) for other in others)
 
 

@@ -69,8 +69,9 @@ def read_survey(workspace: Workspace, sample: Sample, target: float) -> Survey:
     levels = reads.level_groups(reader, level_sample, least_tasks=LEAST_CALLS, limit=_MOST_LEVEL_GROUPS)
     policy_keys = {row.policy_key for row in ranked} | {row.policy_key for row in levels}
 
-    # A change to a policy reaches the calls that a filter hides, too.
-    unfiltered = sample_of(workspace, replace(query, filters={})) if query.filters else sample
+    # A change to a policy reaches the calls that a filter hides, too. Each environment has its own policies.
+    environments = {name: values for name, values in query.filters.items() if name == "environment"}
+    unfiltered = sample_of(workspace, replace(query, filters=environments)) if query.filters else sample
     related = reads.groups_of_policies(reader, unfiltered, policy_keys, _MOST_RELATED_GROUPS)
     everything = read_usage(reader, unfiltered, [*related, *ranked], target)
     shown = read_usage(reader, sample, ranked, target) if query.filters else everything

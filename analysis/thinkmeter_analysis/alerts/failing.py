@@ -18,6 +18,7 @@ from thinkmeter_schema.reads.failures import Group, Minute
 from thinkmeter_schema.times import EARLIEST
 
 LOOK_BACK = timedelta(days=1)
+_LATELY = timedelta(hours=1)
 
 
 class Subject(NamedTuple):
@@ -34,9 +35,15 @@ TASKS = Subject("task", "tasks", "failed_tasks", "finished_tasks", (("task_type"
 SUBJECTS = {"failing_calls": CALLS, "failing_tasks": TASKS}
 
 
+class _Failures(NamedTuple):
+    labels: Labels
+    in_window: int
+    lately: int
+
+
 @dataclass
 class _Suspect:
-    """A group with a failure in the window, or with an active alert."""
+    """A group with a recent failure, or with an active alert."""
 
     labels: Labels
     window: Tally
@@ -50,9 +57,12 @@ def find_failing(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[A
     groupings = (tuple(dict.fromkeys(rule.group_by)),) if rule.group_by else subject.groupings
     query = rule.query().ask(subject.failed_metric, subject.total_metric, by=sum(groupings, ()))
     query = query.between(now - rule.window, now)
+    # Callers may have given up on an outage before its calls arrived here, and left the window empty.
+    lately = answers.failures(query.between(min(query.start, now - _LATELY), now), subject.of)
+    in_window = answers.failures(query, subject.of) if lately else {}
     unexplained = [
-        (dict(zip(query.group_by, group, strict=True)), tally.failed)
-        for group, tally in answers.failures(query, subject.of).items()
+        _Failures(dict(zip(query.group_by, group, strict=True)), in_window.get(group, Tally()).failed, tally.failed)
+        for group, tally in lately.items()
     ]
     last_outage_end = EARLIEST
     for by in groupings:
@@ -60,13 +70,16 @@ def find_failing(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[A
         active = {_group(one.finding.labels, by): one.finding for one in own if one.state != "resolved"}
         ended = {_group(one.finding.labels, by): one.evaluated_at for one in own if one.state == "resolved"}
         failures: Counter[Group] = Counter()
-        for labels, failed in unexplained:
-            failures[_group(labels, by)] += failed
+        recent: Counter[Group] = Counter()
+        for one in unexplained:
+            failures[_group(one.labels, by)] += one.in_window
+            recent[_group(one.labels, by)] += one.lately
+        groups = {group for group in recent if failures[group] or recent[group] >= rule.min_failures} | active.keys()
 
         grouped = query.ask(*query.metrics, by=by)
-        tallies = answers.failures(grouped, subject.of, also=active) if failures or active else {}
+        tallies = answers.failures(grouped, subject.of, also=groups) if groups else {}
         suspects = {}
-        for group in sorted(failures.keys() | active.keys()):
+        for group in sorted(groups):
             labels, tally = dict(zip(by, group, strict=True)), tallies.get(group, Tally())
             outage_end = max(last_outage_end, ended.get(group, EARLIEST))
             suspects[group] = _suspect(rule, labels, tally, failures[group], active.get(group), outage_end)
@@ -75,7 +88,7 @@ def find_failing(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[A
             if isinstance(result, Finding) or group in active:
                 outages.add(group)
                 yield result
-        unexplained = [(labels, failed) for labels, failed in unexplained if _group(labels, by) not in outages]
+        unexplained = [one for one in unexplained if _group(one.labels, by) not in outages]
         last_outage_end = max([last_outage_end, *ended.values()])
 
 
@@ -94,7 +107,7 @@ def _suspect(
         rest = Tally(unexplained, window.total - explained)
         return _Suspect(labels, window if limit.is_passed(rest) else rest, limit, None)
     # The failures of an outage that has ended start no new alert.
-    is_suspicious = window.failed > limit.above * window.total and limit.needs_more_than(window)
+    is_suspicious = not window.total or (window.failed > limit.above * window.total and limit.needs_more_than(window))
     return _Suspect(labels, window, limit, outage_end if is_suspicious else None)
 
 

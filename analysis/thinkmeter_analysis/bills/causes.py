@@ -49,7 +49,10 @@ def causes(found: Matches, may_be_short: Container[tuple[Pool, date]]) -> dict[P
     known: dict[Place, str] = {}
     # From the weakest evidence to the strongest.
     for together in periods.values():
-        alone = [place for place in together if len(series[place.pool, place.model]) == 1]
+        # Without days to go by, a long period's models can agree. One day's may all be low for another reason.
+        alone = [
+            one for one in together if one.period.first < one.period.last and len(series[one.pool, one.model]) == 1
+        ]
         known |= dict.fromkeys(figures.at_one_rate(alone), "different rate")
     for together in series.values():
         known |= dict.fromkeys(figures.at_one_rate(together), "different rate")

@@ -61,7 +61,7 @@ _OPENAI = Format(
 _OPENAI_2024 = replace(
     _OPENAI,
     name="OpenAI costs of 2024",
-    signs=("cost_in_major", "timestamp name cost", "name cost currency project_id"),
+    signs=("cost_in_major", "timestamp name cost", "name cost currency project_id", "name cost organization_id"),
     day=("timestamp", "date"),
     end=(),
     # Its `cost` is the same in cents.

@@ -1,7 +1,7 @@
 """Import and remove bills."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ from thinkmeter_analysis.bills.listing import ListedBill, listed_bill
 from thinkmeter_analysis.bills.names import Names
 from thinkmeter_analysis.bills.periods import Period, joined
 from thinkmeter_analysis.bills.reading import read_bill
-from thinkmeter_analysis.bills.records import Import, imports
+from thinkmeter_analysis.bills.records import Import, LongLine, imports
 from thinkmeter_analysis.bills.sheets import find_months, name_providers
 from thinkmeter_analysis.bills.standing import Standing
 from thinkmeter_analysis.tabular.cells import DateOrder, Separator
@@ -54,14 +54,14 @@ def import_bill(workspace: Workspace, content: bytes, name: str, by: str, option
     lines, account = bill.lines, options.account.strip()
     if not bill.format.provider:
         name_providers(workspace, names, lines, options.provider.strip())
+        for line in lines:
+            line.account = names.account(line.provider, line.account)
         find_months(workspace, names, lines, account, options.period)
-    periods = _longer_periods(lines)
-    as_in_the_file = _amounts(lines, periods, "")
-    amounts = _amounts(lines, periods, account) if account else as_in_the_file
     empty_days = joined((period for period in bill.empty_days if period.last <= now.date()), within_days=1)
     days = joined([*(line.period for line in lines), *empty_days])
-    if len({key.account for key in amounts}) * (days[-1].last - days[0].first).days > MAX_ACCOUNT_DAYS:
+    if len({line.account for line in lines}) * (days[-1].last - days[0].first).days > MAX_ACCOUNT_DAYS:
         raise Invalid(f"This bill's accounts times its days is more than {MAX_ACCOUNT_DAYS:,}. Split the file")
+    amounts = _amounts(lines, account)
     made = Import(
         id=_id_of(amounts),
         name=name[:200],
@@ -73,8 +73,8 @@ def import_bill(workspace: Workspace, content: bytes, name: str, by: str, option
         imported_at=now,
         imported_by=by,
         account=account,
-        id_without_account=_id_of(as_in_the_file),
-        periods=periods,
+        id_without_account=_id_of(_amounts(lines, "")) if account else "",
+        long_lines=_long_lines(lines, account),
         empty_days=empty_days,
         organisations={} if account else {line.account: line.organisation for line in lines if line.organisation},
         unread_columns=bill.unread_columns,
@@ -102,17 +102,28 @@ def remove_import(store: Store, import_id: str, by: str) -> None:
     audit(store, by, "remove bill", id=import_id, name=known.name)
 
 
-def _longer_periods(lines: list[BillLine]) -> list[Period]:
-    """Charges whose days overlap can only be compared together."""
-    return [period for period in joined(line.period for line in lines if line.is_charge) if period.first < period.last]
+def _long_lines(lines: list[BillLine], account: str) -> list[LongLine]:
+    """An account's charges whose days overlap can only be compared together."""
+    periods: dict[tuple[str, str], set[Period]] = defaultdict(set)
+    for line in lines:
+        if line.is_charge:
+            periods[line.provider, account or line.account].add(line.period)
+    return [
+        LongLine(*payer, one) for payer in sorted(periods) for one in joined(periods[payer]) if one.first < one.last
+    ]
 
 
-def _amounts(lines: list[BillLine], periods: list[Period], account: str) -> Counter[_Key]:
-    first_days = {day: period.first for period in periods for day in period.days()}
+def _amounts(lines: list[BillLine], account: str) -> Counter[_Key]:
+    first_days = {
+        (one.provider, one.account, day): one.period.first
+        for one in _long_lines(lines, account)
+        for day in one.period.days()
+    }
     amounts: Counter[_Key] = Counter()
     for line in lines:
-        day = first_days.get(line.period.first, line.period.first)
-        key = _Key(line.provider, account or line.account, day, line.kind, line.model, line.call_id)
+        payer = line.provider, account or line.account
+        day = first_days.get((*payer, line.period.first), line.period.first)
+        key = _Key(*payer, day, line.kind, line.model, line.call_id)
         # Rows for the parts of a day add up, but a call that is listed twice was billed once.
         amounts[key] = to_pico(line.amount_usd) + (0 if line.call_id else amounts[key])
     return amounts
@@ -131,12 +142,12 @@ def _adds_nothing(standing: Standing, bill: Import) -> bool:
         return False
     if any(standing.bills[other].imported_at > known.imported_at for other in standing.shares_calls_with(bill.id)):
         return False
-    return (known.periods, known.empty_days) == (bill.periods, bill.empty_days)
+    return (known.long_lines, known.empty_days) == (bill.long_lines, bill.empty_days)
 
 
 def _is_renamed(names: Names, lines: list[BillLine], earlier: Import, later: Import) -> bool:
     """The same file again, to give it an account, to take that away, or to put a mistyped one right."""
-    if earlier.id == later.id or (earlier.id_without_account or earlier.id) != later.id_without_account:
+    if earlier.id == later.id or len({bill.id_without_account or bill.id for bill in (earlier, later)}) > 1:
         return False
     was_known, is_known = (names.has_calls(lines[0].provider, bill.account) for bill in (earlier, later))
     return not earlier.account or not later.account or (is_known and not was_known)

@@ -11,8 +11,10 @@ from thinkmeter_analysis.bills.periods import Period
 from thinkmeter_schema.reads.bills import CHARGES
 
 Kind = Literal["usage", "fee", "tax", "credit"]
-_TAXES = ("tax", "taxes", "vat", "gst", "hst")
-_CREDITS = ("credit", "credits", "refund", "refunds", "rebate", "rebates")
+_TAXES = {"tax", "taxes", "vat", "gst", "hst"}
+_CREDITS = {"credit", "credits", "refund", "refunds", "rebate", "rebates"}
+# As in "Tax team usage" or "Credit card surcharge".
+_CHARGES = {"team", "purchase", "purchased", "card"}
 # What follows says more about a label, and not what it is: "VAT on usage", "Usage (excl. VAT)", "Credit note".
 _QUALIFIER = re.compile(
     r"[(\[,:;@]| [-–] |\b(on|at|for|of|with|without|before|after|plus|ex|excl\w*|incl\w*|paid|applied|used|note|memo)\b"
@@ -50,11 +52,13 @@ def kind_of(labels: Iterable[str], amount_usd: Decimal) -> Kind:
 
 @lru_cache(maxsize=4096)
 def _kind_named(label: str) -> Kind:
-    """A label is what its last word is: "Sales tax" is a tax, and "Tax team usage" is not."""
-    last_word = ["", *re.findall(r"[^\W\d_]+", _QUALIFIER.split(label.lower())[0])][-1]
-    if last_word in _TAXES:
+    """By its words before any qualifier: "Sales tax NY" is a tax, and "Usage (excl. VAT)" is not."""
+    words = set(re.findall(r"[^\W\d_]+", _QUALIFIER.split(label.lower())[0]))
+    if words & _TAXES and not words & _CHARGES:
         return "tax"
-    return "credit" if last_word in _CREDITS else "fee" if _FEE.search(label) else "usage"
+    if words & _CREDITS and not words & _CHARGES:
+        return "credit"
+    return "fee" if _FEE.search(label) else "usage"
 
 
 def is_model_id(text: str) -> bool:

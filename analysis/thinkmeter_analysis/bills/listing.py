@@ -48,7 +48,7 @@ def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> Listed
     bill, accounts = standing.bills[import_id], standing.accounts[import_id].values()
     replaces, replaced_by = standing.replaces[import_id], standing.replaced_by.get(import_id, {})
     notes = list(first_notes)
-    if days := [day for period in bill.periods for day in period.days()]:
+    if days := {day for line in bill.long_lines for day in line.period.days()}:
         notes.append(f"Its amounts for {days_in_words(days)} are totals, and are compared with all of those days.")
     if bill.unread_columns:
         notes.append(f"These columns were not read: {listed(bill.unread_columns)}.")

@@ -52,13 +52,16 @@ def read_bill(content: bytes, date_order: DateOrder | None, decimal: Separator |
             totals.append(record)
         # The providers leave the amount blank for an empty day or a free call. In a typed sheet it is a slip.
         elif record.column(form.amount + form.extra_amount + form.call_id) or (model and not form.provider):
-            lines.append(line := reader.line(record, model))
-            if record.column(form.tax):
-                lines.append(replace(line, kind="tax", model="", amount_usd=reader.amount(record, form.tax)))
+            lines += reader.lines(record, model)
         elif form.provider and date_text:
             empty_days.append(reader.period(record))
     totals = [record for record in totals if record.column(form.amount)]
-    dated = {one.where: reader.line(one, "") for one in totals if any(map(str.isdigit, one.text(form.day)))}
+    dated = [
+        (record.where, replace(line, model=""))
+        for record in totals
+        if any(map(str.isdigit, record.text(form.day)))
+        for line in reader.lines(record, record.text(form.model))
+    ]
     if not (lines := lines + _totals_without_lines(dated, lines)):
         raise Invalid(f"This file ({form.name}) has no amounts")
     _check_totals({record.where: reader.amount(record, form.amount) for record in totals}, lines)
@@ -70,19 +73,20 @@ def _is_total(form: Format, record: Record) -> bool:
     return any(map(_TOTAL.fullmatch, (record.text(form.day), record.text(form.call_id), what)))
 
 
-def _totals_without_lines(totals: dict[str, BillLine], lines: list[BillLine]) -> list[BillLine]:
+def _totals_without_lines(totals: list[tuple[str, BillLine]], lines: list[BillLine]) -> list[BillLine]:
     """A dated total repeats the lines of its provider, account and month. If there are none, it is the bill."""
     kinds: dict[tuple[str, str, Period], set[str]] = defaultdict(set)
     for line in lines if totals else ():
         for payer in product({line.provider.casefold(), ""}, {line.account.casefold(), ""}):
             kinds[(*payer, month_of(line.period.first))].add(line.kind)
-    kept: dict[tuple[str, str, Period], BillLine] = {}
-    for where, total in totals.items():
+    kept: dict[tuple[str, str, Period, str], BillLine] = {}
+    for where, total in totals:
         payer = total.provider.casefold(), total.account.casefold()
         others = kinds[(*payer, month_of(total.period.first))]
-        if "usage" in others:
+        if total.kind in others:
             continue
-        if others or kept.setdefault((*payer, total.period), total) is not total:
+        may_hold_others = total.is_charge and others
+        if may_hold_others or kept.setdefault((*payer, total.period, total.kind), total) is not total:
             raise Invalid(
                 f"{where} is a total, and may have other rows in it. Remove it, and give the amount before tax "
                 'the model "all models"'
@@ -112,7 +116,7 @@ def _check_currency(file: BillFile) -> None:
 
 
 def _with_its_dates(file: BillFile, date_order: DateOrder | None) -> Format:
-    """A sheet's dates stand, unless each is at or after the end of a period beside it, as an invoice's date is."""
+    """A sheet's dates stand, unless none is inside the period beside it, as with the date of an invoice."""
     if not file.format.start:
         return file.format
     by_date, by_period = replace(file.format, end=()), replace(file.format, day=file.format.start)
@@ -123,25 +127,35 @@ def _with_its_dates(file: BillFile, date_order: DateOrder | None) -> Format:
         return by_period
     dates, periods = (_Reader(form, file, date_order, None) for form in (by_date, by_period))
     try:
-        return by_period if all(periods.period(one).last <= dates.period(one).first for one in dated) else by_date
+        pairs = {(dates.period(record).first, periods.period(record)) for record in dated}
     except Invalid:
         return by_date
+    return by_date if any(period.first < day < period.last for day, period in pairs) else by_period
 
 
 class _Reader:
     def __init__(self, form: Format, file: BillFile, date_order: DateOrder | None, decimal: Separator | None) -> None:
         self._form = form
-        ends = {(record.cell(form.day), record.cell(form.end)) for record in file.records}
-        self._read_days = days_reader({cell for pair in ends for cell in pair}, date_order)
+        ends = {
+            (record.cell(form.biller), record.cell(form.account), record.cell(form.day), record.cell(form.end))
+            for record in file.records
+        }
+        self._read_days = days_reader({cell for *_, start, end in ends for cell in (start, end)}, date_order)
         amounts = (
             record.cell(names) for record in file.records for names in (form.amount, form.extra_amount, form.tax)
         )
         self._read_amount = amount_reader(amounts, file.separator, decimal)
-        # An end is the day after the last if a provider wrote it, or if the next period starts with it.
-        longer = {start: end for start, end in ends if end not in ("", start)}
+        # An end is the day after the last if a provider wrote it, or if the account's next period starts with it.
+        longer = {(*payer, start): (*payer, end) for *payer, start, end in ends if end not in ("", start)}
         self._ends_are_after = bool(form.provider) or any(end in longer for end in longer.values())
 
-    def line(self, record: Record, model: str) -> BillLine:
+    def lines(self, record: Record, model: str) -> list[BillLine]:
+        line = self._line(record, model)
+        if not record.column(self._form.tax):
+            return [line]
+        return [line, replace(line, kind="tax", model="", amount_usd=self.amount(record, self._form.tax))]
+
+    def _line(self, record: Record, model: str) -> BillLine:
         form = self._form
         call_id = record.text(form.call_id)
         given = [names for names in (form.amount, form.extra_amount) if record.column(names)]
@@ -173,6 +187,8 @@ class _Reader:
             return month_of(first)
         if record.column(self._form.end):
             last = self._last_day(first, _read(self._read_days, record, self._form.end)[1])
+        elif last > first:
+            last = self._last_day(first, last)
         if not 0 <= (last - first).days < MAX_DAYS_IN_A_LINE:
             raise Invalid(f"{record.where}: {first} to {last} is not a period of 1 to {MAX_DAYS_IN_A_LINE} days")
         return Period(first, last)

@@ -2,12 +2,21 @@
 
 from datetime import date, datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 import msgspec
 
 from thinkmeter_analysis.bills.periods import Period
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.records import Records
+
+
+class LongLine(NamedTuple):
+    """Charges that are for several days. They are stored under the first."""
+
+    provider: str
+    account: str
+    period: Period
 
 
 class Import(msgspec.Struct):
@@ -23,9 +32,8 @@ class Import(msgspec.Struct):
     account: str = ""
     """As it was given with the file."""
     id_without_account: str = ""
-    """The id that the same file has when no account is given."""
-    periods: list[Period] = []
-    """The first and last day of the lines that are for several days. They are stored under the first."""
+    """If an account was given, the id that the same file has without one."""
+    long_lines: list[LongLine] = []
     empty_days: list[Period] = []
     """The days that a provider's export lists with no amount."""
     organisations: dict[str, str] = {}

@@ -8,7 +8,7 @@ from typing import Literal
 from thinkmeter.pricing import to_usd
 from thinkmeter.providers import PUBLIC_PROVIDERS, provider_of_model
 from thinkmeter_analysis.bills.lines import BillLine
-from thinkmeter_analysis.bills.models import model_key
+from thinkmeter_analysis.bills.models import billed_as, model_key
 from thinkmeter_analysis.bills.names import Names
 from thinkmeter_analysis.bills.periods import month_of
 from thinkmeter_analysis.words import dollars
@@ -19,6 +19,8 @@ from thinkmeter_schema.reads.bills import spend_by_day
 
 # An amount is taken for a month's if it is within this factor of the month's spend, and beyond it of its day's.
 _NEAR_FACTOR = 2
+# The first or last day of a month is likelier to stand for it.
+_NEAR_AT_AN_END = 3
 
 
 def name_providers(workspace: Workspace, names: Names, lines: list[BillLine], given: str) -> None:
@@ -80,22 +82,27 @@ def _fits_month(workspace: Workspace, names: Names, lines: list[BillLine], accou
     month_before = month_of(month.first - timedelta(1))
     payers = {(line.provider, names.account(line.provider, account or line.account)) for line in lines}
     models = {model_key(line.model) for line in lines if line.kind == "usage"}
-    daily_usd: dict[date, Decimal] = defaultdict(Decimal)
+    spent = []
     for spend in spend_by_day(workspace.reader.for_request(allow_partial=True), month_before.first, month.last):
         provider = names.provider(spend.provider)
         own = names.account(provider, spend.account)
         if any(billed_by == provider and (not to or own in ("", to)) for billed_by, to in payers):
-            # Unknown spend could be all of the amount, on the very day.
-            if spend.day == day and spend.unpriced and ("" in models or model_key(spend.model) in models):
-                return False
-            daily_usd[spend.day] += to_usd(spend.cost)
-    if billed_usd <= _NEAR_FACTOR * daily_usd[day]:
-        return False
+            spent.append(spend)
+    daily_usd: dict[date, Decimal] = defaultdict(Decimal)
+    for spend in [one for one in spent if "" in models or billed_as(one.model, models)] or spent:
+        # Unknown spend could be all of the amount, on the very day.
+        if spend.day == day and spend.unpriced:
+            return False
+        daily_usd[spend.day] += to_usd(spend.cost)
     own_usd, before_usd = (sum((daily_usd[one] for one in its.days()), Decimal()) for its in (month, month_before))
     nearest_usd = min(own_usd, before_usd, key=lambda amount: abs(amount - billed_usd))
-    if not nearest_usd / _NEAR_FACTOR <= billed_usd <= nearest_usd * _NEAR_FACTOR:
+    if day == month.last or not nearest_usd:
+        nearest_usd = own_usd
+    factor = _NEAR_AT_AN_END if day in (month.first, month.last) else _NEAR_FACTOR
+    is_near = nearest_usd / factor <= billed_usd <= nearest_usd * factor
+    if not is_near or min(billed_usd, nearest_usd) <= _NEAR_FACTOR * daily_usd[day]:
         return False
-    if nearest_usd != own_usd and day != month.last:
+    if nearest_usd != own_usd:
         raise Invalid(
             f"The {dollars(billed_usd)} dated {day} is nearer to the spend of all {month_before.first:%B} than to that "
             f"of its day or month. Write its month as its date, such as {month_before.first:%Y-%m}, or give the "

@@ -41,12 +41,10 @@ class Account:
         return not self.name or self.is_organisation
 
     def holds(self, other: "Account") -> bool:
-        """Whether its bill has the other's spend in it. A name that a person chose is always an account apart."""
-        if other.is_chosen or self.is_chosen:
-            return False
+        """Whether its bill has the other's spend in it. A person who names an account sets it beside an unnamed one."""
         if self.is_organisation:
             return other.is_project and other.organisation in ("", self.name)
-        return not self.name and (other.is_project or other.is_organisation)
+        return not self.name and not other.is_chosen and (other.is_project or other.is_organisation)
 
     def may_have(self, call_account: str) -> bool:
         """Whether its bill may have a call that names this account."""
@@ -85,7 +83,7 @@ class Replacement:
 
 
 class _Claims:
-    """Which import has each account's day."""
+    """Which import has each account's day. The first to claim it keeps it."""
 
     def __init__(self) -> None:
         self._all: dict[tuple[str, date], dict[Account, str]] = defaultdict(dict)
@@ -94,7 +92,7 @@ class _Claims:
     def add(self, cover: Cover) -> None:
         for day in cover.period.days():
             for claims in (self._all, self._wide) if cover.account.is_wide else (self._all,):
-                claims[cover.account.provider, day][cover.account] = cover.import_id
+                claims[cover.account.provider, day].setdefault(cover.account, cover.import_id)
 
     def holder(self, account: Account, period: Period) -> str | None:
         for day in period.days():
@@ -171,28 +169,34 @@ class Standing:
         accounts = self.accounts[bill.id] = {
             stored: self._account(bill, *stored) for stored in sorted({(one.provider, one.account) for one in days})
         }
-        covers = list(_covers(bill, {(accounts[one.provider, one.account], one.day) for one in days if not one.extra}))
+        covers = list(_covers(bill, accounts, days))
         # An export of single calls may begin or end in mid-day. Its calls have ids, so two such exports add up.
         lists_calls = any(one.lists_calls for one in days)
         layer, rivals = ("calls", ["totals"]) if lists_calls else ("totals", ["totals", "calls"])
-        claimed: list[tuple[str, Cover]] = []
+        # A total that has lost one of its days counts no more. What it corrected must not come back.
+        claimed = [(layer, cover) for cover in covers]
         lost: dict[tuple[Account, date], str] = {}
         for cover in covers:
             if later := self._holder(rivals, cover):
                 self.replaced_by[bill.id][later].days.update(cover.period.days())
                 lost[cover.account, cover.period.first] = later
             else:
-                claimed.append((layer, cover))
                 self.covers.append(cover)
         if lists_calls:
-            self.call_lists[bill.id] = {cover.period.first for _, cover in claimed}
+            self.call_lists[bill.id] = {
+                one.period.first for one in covers if (one.account, one.period.first) not in lost
+            }
 
         periods = sorted({cover.period for cover in covers})
         for one in days:
             account = accounts[one.provider, one.account]
             if one.extra:
                 self.extras_pico[bill.id][one.extra] += one.amount_pico
-            period = _nearest(periods, one.day) if one.extra else Period(one.day, one.day)
+            period = Period(one.day, one.day)
+            if one.extra and periods:
+                period = _nearest(periods, one.day)
+            elif one.extra == "tax":
+                period = month_of(one.day)
             # Tax and credits go with the charges beside them, or give way to later ones of their kind.
             cover = Cover(bill.id, account, period)
             if later := lost.get((account, period.first)) or (one.extra and self._holder([one.extra], cover)):
@@ -214,23 +218,28 @@ class Standing:
         return Account(provider, self.names.account(provider, stored_account), organisation, is_chosen)
 
 
-def _covers(bill: Import, charged: set[tuple[Account, date]]) -> Iterator[Cover]:
+def _covers(bill: Import, accounts: dict[tuple[str, str], Account], billed: list[BilledDay]) -> Iterator[Cover]:
     """An export covers all its accounts for the same days. A sheet may correct other days of each."""
-    longer = {day: period for period in bill.periods for day in period.days()}
+    longer = {
+        (accounts[line.provider, line.account], day): line.period
+        for line in bill.long_lines
+        for day in line.period.days()
+    }
     listed: dict[Account, set[date]] = defaultdict(set)
-    for account, day in charged:
-        listed[account].update(longer[day].days() if day in longer else [day])
+    for account, day in [*longer, *((accounts[one.provider, one.account], one.day) for one in billed if not one.extra)]:
+        listed[account].add(day)
     of_all = {day for days in listed.values() for day in days}.union(*(period.days() for period in bill.empty_days))
+    wide = [account for account in listed if account.is_wide]
     for account in sorted(listed):
-        days = _with_days_between(listed[account] if bill.format == PLAIN.name else of_all)
-        for period in sorted({longer.get(day, Period(day, day)) for day in days}):
+        days = set(_with_days_between(listed[account] if bill.format == PLAIN.name else of_all))
+        # Where a project has no line and its organisation has one, that is for the project too.
+        days -= set().union(*(listed[other] for other in wide if other.holds(account))) - listed[account]
+        for period in sorted({longer.get((account, day), Period(day, day)) for day in days}):
             yield Cover(bill.id, account, period)
 
 
 def _nearest(periods: list[Period], day: date) -> Period:
     """The last that has started by then, or else the first. They are in order."""
-    if not periods:
-        return Period(day, day)
     return periods[max(0, bisect_right(periods, day, key=lambda period: period.first) - 1)]
 
 

@@ -30,7 +30,7 @@ from thinkmeter_schema.query.metrics import METRICS
 
 BETTER, WORSE, MIXED = "better", "worse", "mixed"
 _QUALITY = (SUCCESS, SCORE)
-# How much success a saving may put at risk. At 90%, about 210 tasks a side rule this out. 3 points need 550.
+# How much success a saving may put at risk.
 _SUCCESS_MARGIN = 0.05
 _OPENINGS = {
     BETTER: "{second} is better than {first}",
@@ -180,7 +180,11 @@ def _may_go_against(verdict: str, quality: Measure) -> bool:
     assert quality.first and quality.second
     gap = intervals.one_sided(intervals.difference(quality.first, quality.second))
     allowed = _SUCCESS_MARGIN if quality.metric == SUCCESS else margin(quality.metric, quality.first)
-    return (-gap.low if verdict == BETTER else gap.high) > allowed
+    against = -1 if verdict == BETTER else 1
+    # Where the figures themselves give no cause for doubt, less evidence will do.
+    if against * gap.value <= allowed / 5:
+        allowed *= 2
+    return max(against * gap.low, against * gap.high) > allowed
 
 
 def _findings(clear: Sequence[Measure], unclear: Sequence[Measure]) -> str:

@@ -40,7 +40,7 @@ class Environments(NamedTuple):
 
 
 def environments(reader: Reader, query: Query, sides: Sequence[Side]) -> Environments:
-    """The shared one is that in which the smaller side has most finished tasks."""
+    """The shared one is production if that has enough, or else where the smaller side has most finished tasks."""
     asked = by_side(query, sides)
     found = totals(reader, replace(asked, group_by=("environment", *asked.group_by)), "tasks", ["finished"])
     sees_replay = query.with_replay or "environment" in query.filters
@@ -50,6 +50,8 @@ def environments(reader: Reader, query: Query, sides: Sequence[Side]) -> Environ
         if (side := of_key.get(tuple(key))) and (sees_replay or name != REPLAY):
             finished[name or ""][side] = sums["finished"]
     shared = sorted(name for name, counts in finished.items() if len(counts) == len(sides))
+    if "production" in shared and min(finished["production"].values()) >= LEAST_SIZE:
+        shared = ["production"]
     return Environments(
         max(shared, key=lambda name: sorted(finished[name].values()), default=None),
         {side: {name for name, counts in finished.items() if side in counts} for side in sides},
