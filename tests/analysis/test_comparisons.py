@@ -57,9 +57,9 @@ def stored(start_service):
         *tasks("names", "names", "blue", 1, 1, definition='{"a": 3}', at=NOON + DAY_S),
         *tasks("names", "names", None, 1, 1, at=NOON + 60),
         *tasks("staged", "staged", "1", 200, 160, environment="production"),
-        *tasks("staged", "staged", "1", 120, 120, environment="staging"),
+        *tasks("staged", "staged", "1", 101, 101, environment="staging"),
         *tasks("staged", "staged", "2", 100, 60, environment="production"),
-        *tasks("staged", "staged", "2", 200, 200, environment="staging"),
+        *tasks("staged", "staged", "2", 139, 139, environment="staging"),
         *tasks("staged", "staged", "3", 40, 40, environment="dev"),
         # Version 2 is 10 points worse for one tenant and 20 for the other, and 12 points better overall.
         *tasks("mix", "mix", "1", 40, 40, tenant="easy"),

@@ -35,12 +35,6 @@ TASKS = Subject("task", "tasks", "failed_tasks", "finished_tasks", (("task_type"
 SUBJECTS = {"failing_calls": CALLS, "failing_tasks": TASKS}
 
 
-class _Failures(NamedTuple):
-    labels: Labels
-    in_window: int
-    lately: int
-
-
 @dataclass
 class _Suspect:
     """A group with a recent failure, or with an active alert."""
@@ -57,24 +51,25 @@ def find_failing(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[A
     groupings = (tuple(dict.fromkeys(rule.group_by)),) if rule.group_by else subject.groupings
     query = rule.query().ask(subject.failed_metric, subject.total_metric, by=sum(groupings, ()))
     query = query.between(now - rule.window, now)
-    # Callers may have given up on an outage before its calls arrived here, and left the window empty.
-    lately = answers.failures(query.between(min(query.start, now - _LATELY), now), subject.of)
-    in_window = answers.failures(query, subject.of) if lately else {}
     unexplained = [
-        _Failures(dict(zip(query.group_by, group, strict=True)), in_window.get(group, Tally()).failed, tally.failed)
-        for group, tally in lately.items()
+        (dict(zip(query.group_by, group, strict=True)), tally.failed)
+        for group, tally in answers.failures(query, subject.of).items()
     ]
+    # Callers may have given up on an outage before its calls arrived here, and left the window empty. Only the first
+    # grouping looks for that, since the others cannot tell which earlier failures are explained.
+    before = query.ask(*query.metrics, by=groupings[0]).between(min(query.start, now - _LATELY), query.start)
+    lately = {
+        group for group, tally in answers.failures(before, subject.of).items() if tally.failed >= rule.min_failures
+    }
     last_outage_end = EARLIEST
     for by in groupings:
         own = [alert for alert in alerts if alert.finding.labels.keys() == set(by)]
         active = {_group(one.finding.labels, by): one.finding for one in own if one.state != "resolved"}
         ended = {_group(one.finding.labels, by): one.evaluated_at for one in own if one.state == "resolved"}
         failures: Counter[Group] = Counter()
-        recent: Counter[Group] = Counter()
-        for one in unexplained:
-            failures[_group(one.labels, by)] += one.in_window
-            recent[_group(one.labels, by)] += one.lately
-        groups = {group for group in recent if failures[group] or recent[group] >= rule.min_failures} | active.keys()
+        for labels, failed in unexplained:
+            failures[_group(labels, by)] += failed
+        groups = failures.keys() | active.keys() | (lately if by == groupings[0] else set())
 
         grouped = query.ask(*query.metrics, by=by)
         tallies = answers.failures(grouped, subject.of, also=groups) if groups else {}
@@ -88,7 +83,7 @@ def find_failing(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[A
             if isinstance(result, Finding) or group in active:
                 outages.add(group)
                 yield result
-        unexplained = [one for one in unexplained if _group(one.labels, by) not in outages]
+        unexplained = [(labels, failed) for labels, failed in unexplained if _group(labels, by) not in outages]
         last_outage_end = max([last_outage_end, *ended.values()])
 
 
