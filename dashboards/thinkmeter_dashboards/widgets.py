@@ -8,7 +8,8 @@ from urllib.parse import urlencode
 from dash import dcc, html
 
 from thinkmeter.fields import Work
-from thinkmeter_analysis.finance.periods import UNCOSTED, left_out
+from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
+from thinkmeter_analysis.finance.periods import left_out
 from thinkmeter_analysis.words import counted, figure
 from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import ROOT, View
@@ -75,7 +76,7 @@ def tile_row(*tiles: Node) -> Node:
 def tiles(view: View, *metrics: str) -> Node:
     """Each figure for the range, with its change from the period before, and what the costs leave out."""
     has_cost = any(METRICS[name].unit == "usd" for name in metrics)
-    asked = view.query.ask(*metrics, *(("calls", *UNCOSTED) if has_cost else ()))
+    asked = view.query.ask(*metrics, *(GAP_METRICS if has_cost else ()))
     now, before = (view.workspace.total(query, *asked.metrics) for query in (view.query, view.previous))
     partial_now = partial_metrics(view.reader, asked)
     partial_before = partial_metrics(view.reader, view.previous.ask(*metrics))

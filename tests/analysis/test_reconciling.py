@@ -331,6 +331,13 @@ def test_unknown_cost_never_matches_and_a_line_with_no_model_takes_the_rest(serv
     assert [pick(row, "day", "model", "cause") for row in found["gaps"]] == [("2026-11-11", "new-model", "unpriced")]
 
 
+def test_an_alias_joins_a_deployment_to_its_line(serve):
+    service = serve(prices=TEST_PRICES, aliases=[{"provider": "azure", "name": "Legal-EU", "model": "house-model"}])
+    service.send(spend(10, 3, provider="azure", request_model="Legal-EU"))
+    upload(service, sheet({10: 3}), provider="azure")
+    assert [pick(row, "measured_usd", "cause") for row in service.get("reconciliation")["rows"]] == [("3", None)]
+
+
 def causes_of(billed, measured, models=None, last_day=30):
     """Of one account's days or, if they are named, of its models up to the last day."""
     found, pool = Matches(), Pool([Account("openai", "")])

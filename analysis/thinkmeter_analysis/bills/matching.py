@@ -141,19 +141,19 @@ def _add_billed(found: Matches, workspace: Workspace, standing: Standing, pools:
 
 
 def _add_measured(found: Matches, workspace: Workspace, spent: list[tuple[Spend, Pool]], pools: Pools) -> None:
-    aliases = {(alias.provider, alias.name): alias.model for alias in workspace.settings.aliases}
     lines: dict[tuple[Pool, Period], set[str]] = defaultdict(set)
     for place in found.billed_pico:
         lines[place.pool, place.period].add(place.model)
     distinct = {among: {pools[account] for account in among} for among in {among for _, among in spent}}
     for spend, among in spent:
-        name = spend.model.lower()
-        model = aliases.get((spend.provider, name)) or aliases.get((None, name), spend.model)
+        model = workspace.prices.model_behind(spend.provider, spend.model) or spend.model
         places = []
         for pool in distinct[among]:
             if period := found.covered.get(pool, {}).get(spend.day):
                 keys = lines[pool, period]
-                key = billed_as(name, keys) or billed_as(model, keys) or (ANY_MODEL if ANY_MODEL in keys else None)
+                key = (
+                    billed_as(spend.model, keys) or billed_as(model, keys) or (ANY_MODEL if ANY_MODEL in keys else None)
+                )
                 places.append(Place(pool, period, key or model_key(model)))
         if not places:
             continue

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 from thinkmeter_analysis.words import counted
 from thinkmeter_schema.query.metrics import Row
 
-GAP_METRICS = ("calls", "unpriced_calls", "unknown_usage_calls")
+UNCOSTED = ("unpriced_calls", "unknown_usage_calls")
+GAP_METRICS = ("calls", *UNCOSTED)
 # A timeout has no usage, so nearly every month has a few such calls, and no one can supply their counts.
 _USUAL_UNKNOWN_USAGE = 0.01
 

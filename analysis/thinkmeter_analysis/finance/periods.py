@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+from thinkmeter_analysis.finance.cost_gaps import UNCOSTED
 from thinkmeter_analysis.words import counted, day_in_words, days_from_to
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import EARLIEST, midnight
 
-UNCOSTED = ("unpriced_calls", "unknown_usage_calls")
 _DAY, _MINUTE = timedelta(days=1), timedelta(minutes=1)
 _OPEN_ENDED = timedelta(days=366)
 # A change is shown in whole percent.

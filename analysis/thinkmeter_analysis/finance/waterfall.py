@@ -8,7 +8,8 @@ from fractions import Fraction
 from itertools import pairwise
 
 from thinkmeter.pricing import to_usd
-from thinkmeter_analysis.finance.periods import UNCOSTED, Periods, left_out
+from thinkmeter_analysis.finance.cost_gaps import UNCOSTED
+from thinkmeter_analysis.finance.periods import Periods, left_out
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import Totals, totals
 

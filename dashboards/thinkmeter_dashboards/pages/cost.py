@@ -9,8 +9,8 @@ from dash import html
 
 from thinkmeter_analysis.finance import forecast
 from thinkmeter_analysis.finance.budgets import BudgetOutlook, budgets
+from thinkmeter_analysis.finance.cost_gaps import UNCOSTED
 from thinkmeter_analysis.finance.forecast import Outlook
-from thinkmeter_analysis.finance.periods import UNCOSTED
 from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import CAUSES, waterfall
 from thinkmeter_analysis.words import UNKNOWN, counted, dollars, in_unit, named
