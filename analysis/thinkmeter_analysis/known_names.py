@@ -16,6 +16,15 @@ def known_names(workspace: Workspace, period: Query, dimension: str) -> list[str
     return [row[dimension] for row in sorted(rows, key=lambda row: -row["calls"]) if row[dimension]]
 
 
+def with_suggestions(sentence: str, workspace: Workspace, query: Query) -> str:
+    """The sentence, and then a suggestion for each name in the query's filters that its range does not have."""
+    hints = []
+    for dimension, names in query.filters.items():
+        known = known_names(workspace, query, dimension)
+        hints += [suggestion(dimension, name, known) for name in names]
+    return " ".join(filter(None, [sentence, *dict.fromkeys(hints)]))
+
+
 def suggestion(dimension: str, given: str, known: Sequence[str]) -> str:
     """Empty if the name is known."""
     if given in known or not given:

@@ -12,7 +12,7 @@ from thinkmeter_analysis.advice.pace import read_paces, sample_of
 from thinkmeter_analysis.advice.survey import MOST_GROUPS, LeftOut, Survey, read_survey
 from thinkmeter_analysis.advice.usage import LEAST_CALLS, Usage
 from thinkmeter_analysis.advice.versions import Version
-from thinkmeter_analysis.known_names import known_names, suggestion
+from thinkmeter_analysis.known_names import with_suggestions
 from thinkmeter_analysis.words import counted, listed, named
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
@@ -142,11 +142,7 @@ def _why_no_calls(workspace: Workspace, query: Query) -> str:
     """Empty if there are some, or if no filter is to blame."""
     if not query.filters or workspace.total(query, "calls")["calls"]:
         return ""
-    hints = []
-    for dimension, names in query.filters.items():
-        known = known_names(workspace, query, dimension)
-        hints += [suggestion(dimension, name, known) for name in names]
-    return " ".join(filter(None, ["No call in this range matches the filters.", *dict.fromkeys(hints)]))
+    return with_suggestions("No call in this range matches the filters.", workspace, query)
 
 
 def _summary(advice: Sequence[Advice], limits: Sequence[Limits], survey: Survey) -> Iterator[str]:

@@ -99,8 +99,7 @@ def _levels(workspace: Workspace, survey: Survey) -> Iterator[_Level]:
     }
     if not rows:
         return
-    chosen = {name: sorted({names[place] for names in rows}) for place, name in enumerate(_BY)}
-    query = replace(survey.level_query, filters={**survey.level_query.filters, **chosen}).ask(by=_BY)
+    query = survey.level_query.among(_BY, rows).ask(by=_BY)
     found = samples(workspace, query, latency=False)
     inputs = totals(workspace.reader, query, "calls", ("input", "with_input"))
     for names, row in rows.items():

@@ -11,7 +11,7 @@ from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecide
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.finance.budgets import budgets
-from thinkmeter_analysis.known_names import known_names, suggestion
+from thinkmeter_analysis.known_names import with_suggestions
 from thinkmeter_analysis.words import counted, dollars, duration, percent, span_of
 from thinkmeter_schema.query.answers import has_daily_totals
 from thinkmeter_schema.query.metrics import METRICS, Row
@@ -129,11 +129,7 @@ def why_nothing_matches(rule: Rule, answers: Answers, now: datetime) -> str:
         return ""
     if answers.rows(week)[0]["calls"]:
         return ""
-    hints = []
-    for dimension, names in week.filters.items():
-        known = known_names(answers.workspace, week, dimension)
-        hints += [suggestion(dimension, name, known) for name in names]
-    return " ".join(filter(None, ["No call of the last week matches this rule.", *dict.fromkeys(hints)]))
+    return with_suggestions("No call of the last week matches this rule.", answers.workspace, week)
 
 
 def main_contributor(rule: Rule, finding: Finding, answers: Answers, now: datetime) -> Labels:

@@ -1,7 +1,6 @@
 """Choose groups inside the database, so that the overview's reads do not grow with the number of groups."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import largest_groups
@@ -17,6 +16,4 @@ def among_largest(
     ranked = [largest_groups(workspace.reader, query.ask(by=by), of, weights, MOST_GROUPS + 1) for weights in rankings]
     if len(ranked[0]) <= MOST_GROUPS:
         return query
-    groups = [group for groups in ranked for group in groups[:MOST_GROUPS]]
-    names = {name: sorted({group[place] or "" for group in groups}) for place, name in enumerate(by)}
-    return replace(query, filters={**query.filters, **names})
+    return query.among(by, [group for groups in ranked for group in groups[:MOST_GROUPS]])

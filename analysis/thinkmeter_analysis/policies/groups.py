@@ -1,7 +1,7 @@
 """The compared figures for any grouping, a page at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from thinkmeter_analysis.policies.comparison import Sample, samples
 from thinkmeter_analysis.workspace import Workspace
@@ -29,8 +29,7 @@ def compared_groups(workspace: Workspace, query: Query, part: Slice) -> Groups:
     if not names:
         return Groups(query.group_by, _in_order(query, samples(workspace, query)))
     keys, total = busiest_groups(workspace.reader, query.ask(by=names), part)
-    values = {name: sorted({key[place] or "" for key in keys}) for place, name in enumerate(names)}
-    found = samples(workspace, replace(query, filters={**query.filters, **values}))
+    found = samples(workspace, query.among(names, keys))
     wanted, places = set(keys), [query.group_by.index(name) for name in names]
     kept = {key: sample for key, sample in found.items() if tuple(key[place] for place in places) in wanted}
     left_out = (

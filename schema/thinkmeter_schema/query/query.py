@@ -1,6 +1,6 @@
 """A question as a value. Pages, the API, the command line, alerts and exports all ask through it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Literal, Self
@@ -56,6 +56,11 @@ class Query:
 
     def where(self, values: Mapping[str, str | None]) -> Self:
         return replace(self, filters={**self.filters, **{name: [value or ""] for name, value in values.items()}})
+
+    def among(self, by: Sequence[str], groups: Collection[Sequence[str | None]]) -> Self:
+        """Narrowed to the values that these groups have. Other combinations of those values pass too."""
+        values = {name: sorted({group[place] or "" for group in groups}) for place, name in enumerate(by)}
+        return replace(self, filters={**self.filters, **values})
 
     def between(self, start: datetime, end: datetime) -> Self:
         return replace(self, start=start, end=end)

@@ -13,11 +13,11 @@ from thinkmeter_analysis.policies.versions import VersionList, policy_versions
 from thinkmeter_analysis.stats.intervals import Estimate
 from thinkmeter_schema.reads.paging import MAX_LISTED, slice_at
 from thinkmeter_service.api.common import QueryParameters
+from thinkmeter_service.api.listings import Cursor
 from thinkmeter_service.api.schemas import Caveats, answers
 
 router = APIRouter(tags=["Policies and advice"])
 Limit = Annotated[int, Parameter(description=f"At most {MAX_LISTED:,}.")]
-Cursor = Annotated[str, Parameter(description="The `next` of the page before.")]
 SideName = Annotated[str, Parameter(description="A version or a level. `(none)` is work that has none.")]
 SidePolicy = Annotated[str, Parameter(description="The policy of that version, if the task type has several.")]
 
@@ -69,7 +69,7 @@ class Decision(msgspec.Struct):
 
 
 @router.get("/policies", responses=answers(VersionList, Caveats))
-def policies(parameters: QueryParameters, limit: Limit = MAX_LISTED, cursor: Cursor = "") -> Response:
+def policies(parameters: QueryParameters, limit: Limit = MAX_LISTED, cursor: Cursor = None) -> Response:
     """Each policy version used, and how it differs from the one before. `conflict` marks a version with two contents.
 
     The range and filters choose the policies, and each comes with all its versions.
@@ -81,7 +81,7 @@ def policies(parameters: QueryParameters, limit: Limit = MAX_LISTED, cursor: Cur
 
 @router.get("/comparison", responses=answers(ComparedGroups, Caveats))
 def comparison(
-    parameters: QueryParameters, group_by: str = "", limit: Limit = MAX_LISTED, cursor: Cursor = ""
+    parameters: QueryParameters, group_by: str = "", limit: Limit = MAX_LISTED, cursor: Cursor = None
 ) -> Response:
     """Success, score, cut-offs, latency, reviews and cost by group, each with its 95% interval and sample size.
 
