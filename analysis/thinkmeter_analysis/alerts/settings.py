@@ -110,7 +110,8 @@ def _default(name: str, metric: str, group_by: str, **rest: Any) -> Rule:
 
 DEFAULT_RULES = (
     Rule(name="calls-failing", kind="failing_calls", above=0.1, window=timedelta(minutes=15), severity="critical"),
-    Rule(name="tasks-failing", kind="failing_tasks", above=0.5, window=timedelta(minutes=30)),
+    # Many task types fail one time in five, and five failures in a row then come by chance.
+    Rule(name="tasks-failing", kind="failing_tasks", above=0.5, window=timedelta(minutes=30), min_failures=8),
     _default(
         "slower-than-last-week",
         "p95_latency_ms",
