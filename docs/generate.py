@@ -76,7 +76,10 @@ TABLES: dict[str, Callable[[], str]] = {
     "metrics": lambda: _table(
         ("Metric", "Unit", "Definition"), ((f"`{name}`", one.unit, one.help) for name, one in METRICS.items())
     ),
-    "dimensions": lambda: _table(("Dimension", "Meaning"), ((f"`{name}`", text) for name, text in DIMENSIONS.items())),
+    "dimensions": lambda: _table(
+        ("Dimension", "Meaning", "Values"),
+        ((f"`{name}`", one.help, ", ".join(f"`{value}`" for value in one.values)) for name, one in DIMENSIONS.items()),
+    ),
 }
 
 

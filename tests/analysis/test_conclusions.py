@@ -176,7 +176,7 @@ def concluded(first, second, has_review_cost=False):
         ),
         (
             *(steady(100, 90, 1.8), steady(100, 90, 0.9, reviews=40), "mixed"),
-            "B is a trade-off against A: its cost per successful task is lower ($1.00 against $2.00), but its human "
+            "B is a trade-off against A: its cost per successful task is lower ($1.00 against $2.00), but its "
             "review rate is higher (40.0% against 0.0%); reviews are in no cost until you set review_cost_usd.",
         ),
         (

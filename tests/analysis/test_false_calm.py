@@ -158,9 +158,9 @@ def test_a_cost_alert_in_doubt_says_what_is_known_and_resolves_if_little_can_be_
     service.send(*calls(41, **DOLLAR), *calls(10, 20, **DOLLAR), *calls(4, 20, **TIMEOUT))
     service.send(*calls(10, 40, **DOLLAR), *calls(1, 40, **TIMEOUT))
     assert [list(firing(service, minutes, "spend").values()) for minutes in (1, 21, 41)] == [
-        ["Spend is $41.00, above $40.00, over 41 calls in the last 10 min."],
+        ["Cost is $41.00, above $40.00, over 41 calls in the last 10 min."],
         [
-            "Spend is at least $10.00 in the last 10 min, and may still be past the limit. "
+            "Cost is at least $10.00 in the last 10 min, and may still be past the limit. "
             "Spend leaves out 4 calls with unknown usage."
         ],
         [],

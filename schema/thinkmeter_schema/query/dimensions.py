@@ -6,34 +6,79 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.query.terms import TERMS
 from thinkmeter_schema.store.connection import literal
+
+
+class Dimension(NamedTuple):
+    label: str
+    help: str
+    values: tuple[str, ...] = ()
+    """As a filter takes them, if there are only these."""
+
 
 TIME_DIMENSIONS = ("minute", "hour", "day", "month")
 DIMENSIONS = {
-    "service": "The application that made the call.",
-    "environment": "Such as production or staging. `replay` is left out unless you filter or group by environment.",
-    "operation": "The kind of call: `chat`, `realtime`, `embeddings`, `rerank`, `image_generation`, `image_edit`, "
-    "`transcription`, `speech`, `ocr` or `unknown`.",
-    "provider": "Who bills the call.",
-    "account": "The provider's organisation or project.",
-    "model": "The model that answered, else the one requested.",
-    "tier": "The service tier served.",
-    "effort": "The reasoning effort sent.",
-    "thinking_level": "Gemini's thinking level, as sent.",
-    "level": "How much reasoning was asked for, on one scale for all providers: the effort, else the thinking level, "
-    "else a band of the budget, else `off` or `default`. A call that generates no text has none.",
-    "policy": "The reasoning policy; by default the task type.",
-    "policy_version": "The policy's version.",
-    "task_type": "The kind of business task.",
-    "step": "The innermost nested task.",
-    "tenant": "The customer that the task was for.",
-    "team": "The team that pays.",
-    "user": "The end user.",
-    "finish": "`completed`, `incomplete`, `timeout`, `cancelled`, `error` or `pending`.",
-    "incomplete_reason": "`max_tokens`, `context_window`, `content_filter` or `other`.",
-    "waste": "Why the spend was wasted: `empty`, `cut_off`, `timeout` or `cancelled`.",
-    "cost_source": "`reported`, `contract`, `list`, `estimate` or `partial`.",
-    "instrumentation": "The library that reported the call.",
+    "service": Dimension("Service", "The application that made the call."),
+    "environment": Dimension(
+        "Environment",
+        "Where the application runs, such as production or staging. The environment replay is left out unless you "
+        "filter or group by environment.",
+    ),
+    "operation": Dimension(
+        "Operation",
+        "The kind of call. Chat and realtime calls are the calls for text.",
+        (
+            *("chat", "realtime", "embeddings", "rerank", "image_generation", "image_edit", "transcription"),
+            *("speech", "ocr", "unknown"),
+        ),
+    ),
+    "provider": Dimension("Provider", "The company that bills the call."),
+    "account": Dimension("Account", "Your organisation or project at the provider."),
+    "model": Dimension("Model", "The model that answered or, if that is not known, the one that was asked for."),
+    "tier": Dimension("Service tier", "The provider's class of speed and price that served the call, such as flex."),
+    "effort": Dimension("Effort", "The request's effort setting, as it was sent. Level covers all providers."),
+    "thinking_level": Dimension("Thinking level", "Gemini's own setting, as it was sent. Level covers all providers."),
+    "level": Dimension(
+        "Level",
+        "How much reasoning the call asked for, on one scale for all providers. It is the effort, else the thinking "
+        'level, else a band of the token budget, else "off" or "default". Only calls for text have one.',
+    ),
+    "policy": Dimension(
+        "Policy",
+        "A named set of settings for calls, such as the model, the level and the cap. A call that has none goes "
+        "under its task type.",
+    ),
+    "policy_version": Dimension(
+        "Policy version", "The name of one state of a policy. Each change gets a new one, so that two can be compared."
+    ),
+    "task_type": Dimension("Task type", "The kind of work that a task does, as the application names it."),
+    "step": Dimension("Step", "The named part of a task in which the call was made. Of nested steps, the innermost."),
+    "tenant": Dimension("Tenant", "Your customer: the one that the task was done for."),
+    "team": Dimension("Team", "The group in your own organisation that pays for the task."),
+    "user": Dimension("User", "The person that the task was done for."),
+    "finish": Dimension(
+        "Finish",
+        f"How the call ended. {TERMS['Incomplete']}",
+        ("completed", "incomplete", "timeout", "cancelled", "error", "pending"),
+    ),
+    "incomplete_reason": Dimension(
+        "Incomplete reason",
+        f"Why an answer stopped before its end. {TERMS['Cut off']}",
+        ("max_tokens", "context_window", "content_filter", "other"),
+    ),
+    "waste": Dimension(
+        "Cause of waste",
+        "Why the call was wasted. One that is both cut off and empty counts as empty.",
+        ("empty", "cut_off", "timeout", "cancelled"),
+    ),
+    "cost_source": Dimension(
+        "Price source",
+        "Where the cost comes from: the provider's own figure, your contract, the public price list, an estimate, "
+        "or a part of the usage, which gives a lower bound.",
+        ("reported", "contract", "list", "estimate", "partial"),
+    ),
+    "instrumentation": Dimension("Instrumentation", "The library, gateway or import that reported the call."),
 }
 TAG_PREFIX = "tag."
 
@@ -41,7 +86,7 @@ LEVELS = (
     *("off", "none", "minimal", "budget 0-2k", "low", "budget 2k-8k", "medium", "budget 8k-32k", "high"),
     *("budget 32k+", "xhigh", "max", "default"),
 )
-"""From least thinking to most."""
+"""From least reasoning to most."""
 
 
 def level_order(level: str | None) -> tuple[int, str]:

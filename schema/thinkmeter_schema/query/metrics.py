@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from thinkmeter.pricing import to_usd
 from thinkmeter_schema.query.measures import CALL_AMOUNTS, CALL_COUNTS, middle_of
+from thinkmeter_schema.query.terms import TERMS
 
 Unit = Literal["count", "tokens", "usd", "ratio", "ms", "number"]
 Value = int | float | Decimal | None
@@ -80,8 +81,8 @@ def _percentile(label: str, help: str, of: str, percent: int) -> Metric:
         return Decimal(f"{middle_of(bin_number) / 1e12:.4g}") if bin_number > 1 else Decimal() if bin_number else None
 
     unit, formula = ("usd", usd) if of == "task_cost" else ("ms", milliseconds)
-    rank = f"At least {percent}% are at or below this value, which is accurate to 1%."
-    return Metric(label, unit, f"{help} {rank}", of, formula, (f"q{percent}",))  # type: ignore[arg-type]
+    rank = "This is the highest" if percent == 100 else f"{percent} in 100 are at or below this value"
+    return Metric(label, unit, f"{help} {rank}. It is accurate to 1%.", of, formula, (f"q{percent}",))  # type: ignore[arg-type]
 
 
 def _mean_score(score_sum: int, scored: int) -> float | None:
@@ -95,25 +96,27 @@ _TASK_COST = "The cost of one task, among finished tasks whose cost is known."
 METRICS: dict[str, Metric] = {
     "reasoning_token_ratio": _rate(
         "Reasoning token ratio",
-        "The share of output tokens that went on reasoning, in calls where both counts are known.",
+        "The share of output tokens that were reasoning, in calls where both counts are known.",
         "paired_reasoning",
         "paired_output",
     ),
     "empty_visible_output_rate": _rate(
         "Empty output rate",
-        "The share of answered calls that gave no text and no tool call, although they reasoned or hit "
-        "the token limit. It counts only calls where we know whether there was output.",
+        f"The share of answered calls that were empty, among those where that is known. {TERMS['Empty']}",
         "empty",
         "output_judged",
     ),
     "incomplete_rate": _rate(
         "Incomplete rate",
-        "The share of answered calls for text that stopped early, for example at the token limit.",
+        f"The share of answered calls for text that were incomplete. {TERMS['Incomplete']}",
         "incomplete",
         "text_answered",
     ),
     **{f"p{p}_latency_ms": _percentile(f"p{p} latency", _LATENCY, "latency", p) for p in (50, 95, 99)},
-    **{f"p{p}_first_token_ms": _percentile(f"p{p} first token", _FIRST_TOKEN, "first_token", p) for p in (50, 95)},
+    **{
+        f"p{p}_first_token_ms": _percentile(f"p{p} time to first token", _FIRST_TOKEN, "first_token", p)
+        for p in (50, 95)
+    },
     "cost_per_successful_task": _metric(
         "Cost per successful task",
         "usd",
@@ -123,62 +126,68 @@ METRICS: dict[str, Metric] = {
     "all_in_cost_per_successful_task": _metric(
         "All-in cost per success",
         "usd",
-        "Cost per successful task, with each human review added at its configured cost.",
+        "Cost per successful task, with each review added at the cost that the config gives it.",
         lambda finished_cost, review_cost, successes, finished_priced: _per_success(
             finished_cost + review_cost, successes, finished_priced
         ),
     ),
-    "cost_usd": _cost("Spend", "Cost of all calls that have one.", "cost"),
-    "input_cost_usd": _cost("Input", "Cost of uncached input tokens.", "input_cost"),
-    "cache_cost_usd": _cost("Cache", "Cost of cache reads and writes.", "cache_cost"),
-    "reasoning_cost_usd": _cost("Reasoning", "Cost of the reasoning tokens that were reported.", "reasoning_cost"),
-    "visible_output_cost_usd": _cost("Visible output", "Cost of output not reported as reasoning.", "visible_cost"),
+    "cost_usd": _cost("Cost", "What the calls cost. Unpriced calls and calls with unknown usage are left out.", "cost"),
+    "input_cost_usd": _cost("Input cost", "Cost of uncached input tokens.", "input_cost"),
+    "cache_cost_usd": _cost("Cache cost", "Cost of cache reads and writes.", "cache_cost"),
+    "reasoning_cost_usd": _cost("Reasoning cost", "Cost of the reasoning tokens that were reported.", "reasoning_cost"),
+    "visible_output_cost_usd": _cost(
+        "Visible output cost", "Cost of output not reported as reasoning.", "visible_cost"
+    ),
     "fee_cost_usd": _cost(
         "Fees",
         "All that is not billed by the token: searches, tools, seconds, characters, pages and images.",
         "fee_cost",
     ),
-    "list_cost_usd": _cost("At list prices", "What the calls would have cost without our contract.", "list_cost"),
+    "list_cost_usd": _cost("At list prices", "What the calls would have cost without your contract.", "list_cost"),
     "cache_savings_usd": _cost(
         "Saved by caching",
         "What cached tokens would have cost as plain input, less what they did cost.",
         "cache_savings",
     ),
-    "wasted_cost_usd": _cost(
-        "Wasted spend", "Cost of calls that were cut off by a limit, empty, timed out or cancelled.", "wasted_cost"
-    ),
+    "wasted_cost_usd": _cost("Wasted cost", f"The cost of wasted calls. {TERMS['Wasted']}", "wasted_cost"),
     "reasoning_cost_share": _rate(
-        "Spent on reasoning", "The share of all spend that went on reasoning tokens.", "reasoning_cost", "cost"
+        "Reasoning share of cost", "The share of all cost that is for reasoning tokens.", "reasoning_cost", "cost"
     ),
     "timeout_rate": _rate("Timeout rate", "The share of calls that timed out.", "timeouts", "calls"),
-    "error_rate": _rate("Error rate", "The share of calls that failed, not counting timeouts.", "errors", "calls"),
+    "error_rate": _rate(
+        "Error rate", "The share of calls that ended in an error. Timeouts are not counted.", "errors", "calls"
+    ),
     "failure_rate": _metric(
         "Failure rate",
         "ratio",
         "The share of calls that ended in an error or timed out.",
         lambda errors, timeouts, calls: _share(errors + timeouts, calls),
     ),
-    "calls": _count("Calls", "Requests to a model. A retry is another call.", "calls"),
-    "answered_calls": _count("Answered calls", "Completed and incomplete calls.", "answered"),
+    "calls": _count("Calls", TERMS["Call"], "calls"),
+    "answered_calls": _count("Answered calls", TERMS["Answered"], "answered"),
     "failed_calls": _sum(
         "Failed calls",
         "count",
         "Calls that ended in an error or timed out.",
         lambda errors, timeouts: errors + timeouts,
     ),
-    "unpriced_calls": _count("Unpriced calls", "Calls with usage but no price. They are in no cost.", "unpriced"),
+    "unpriced_calls": _count("Unpriced calls", f"{TERMS['Unpriced']} It is left out of every cost.", "unpriced"),
     "unknown_usage_calls": _count(
-        "Calls without usage",
-        "Calls that may have been billed but have no usage. They are in no cost.",
+        "Calls with unknown usage",
+        f"{TERMS['Unknown usage']} It is left out of every cost.",
         "unknown_usage",
     ),
-    "merged_reports": _count("Duplicates merged", "Extra reports of calls that were already counted.", "merged"),
+    "merged_reports": _count(
+        "Duplicates merged", "Further reports of calls that were already counted. They add no cost.", "merged"
+    ),
     "policy_violations": _count("Policy violations", "Calls that did not follow their task's policy.", "violations"),
     "input_tokens": _tokens("Input tokens", "All input, cache reads and writes included.", "input"),
     "cache_read_tokens": _tokens("Cache read tokens", "Input read from the cache.", "cache_read"),
     "cache_write_tokens": _tokens("Cache write tokens", "Input written to the cache.", "cache_write"),
     "output_tokens": _tokens("Output tokens", "All generated tokens, reasoning included.", "output"),
-    "reasoning_tokens": _tokens("Reasoning tokens", "Generated tokens that went on thinking.", "reasoning"),
+    "reasoning_tokens": _tokens(
+        "Reasoning tokens", f"The output tokens that were reasoning. {TERMS['Reasoning']}", "reasoning"
+    ),
     "usage_coverage": _metric(
         "Usage known",
         "ratio",
@@ -201,7 +210,7 @@ METRICS: dict[str, Metric] = {
         "Level known", "The share of calls for text whose request set a level of reasoning.", "with_level", "text_calls"
     ),
     "task_coverage": _rate("In a task", "The share of calls that belong to a task.", "with_task", "calls"),
-    "tasks": _count("Tasks", "Pieces of business work, finished or not.", "tasks"),
+    "tasks": _count("Tasks", f"{TERMS['Task']} Unfinished tasks count too.", "tasks"),
     "finished_tasks": _count("Finished tasks", "Tasks with an outcome.", "finished"),
     "successful_tasks": _count("Successful tasks", "Tasks whose outcome is success.", "successes"),
     "failed_tasks": _sum(
@@ -210,10 +219,15 @@ METRICS: dict[str, Metric] = {
         "Finished tasks whose outcome is not success.",
         lambda finished, successes: finished - successes,
     ),
-    "reviewed_tasks": _count("Reviewed tasks", "Finished tasks that need or had a human review.", "reviewed"),
+    "reviewed_tasks": _count(
+        "Reviewed tasks", f"Finished tasks that need or had a review. {TERMS['Review']}", "reviewed"
+    ),
     "task_success_rate": _rate("Success rate", "The share of finished tasks that succeeded.", "successes", "finished"),
     "human_review_rate": _rate(
-        "Human review rate", "The share of finished tasks that need or had a human review.", "reviewed", "finished"
+        "Review rate",
+        f"The share of finished tasks that need or had a review. {TERMS['Review']}",
+        "reviewed",
+        "finished",
     ),
     "task_timeout_rate": _rate(
         "Tasks with a timeout", "The share of tasks in which a call timed out.", "timed_out", "tasks"
@@ -221,7 +235,9 @@ METRICS: dict[str, Metric] = {
     "calls_per_task": _metric(
         "Calls per task", "number", "The average number of calls in a task.", _share, "task_calls", "tasks"
     ),
-    "mean_score": _metric("Mean score", "number", "Mean quality score of the tasks that have one.", _mean_score),
+    "mean_score": _metric(
+        "Mean score", "number", f"The mean of the tasks that have a score. {TERMS['Score']}", _mean_score
+    ),
     "retry_cost_usd": _sum(
         "Retry and fallback cost",
         "usd",
@@ -230,9 +246,9 @@ METRICS: dict[str, Metric] = {
         to_usd,
         "retry_cost",
     ),
-    "p50_task_cost_usd": _percentile("Median task", _TASK_COST, "task_cost", 50),
-    "p95_task_cost_usd": _percentile("p95 task", _TASK_COST, "task_cost", 95),
-    "max_task_cost_usd": _percentile("Most expensive task", _TASK_COST, "task_cost", 100),
+    "p50_task_cost_usd": _percentile("Median task cost", _TASK_COST, "task_cost", 50),
+    "p95_task_cost_usd": _percentile("p95 task cost", _TASK_COST, "task_cost", 95),
+    "max_task_cost_usd": _percentile("Highest task cost", _TASK_COST, "task_cost", 100),
 }
 
 IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
