@@ -1,9 +1,10 @@
 """Everything that an answer may need, for the API, the pages and the background jobs to share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from thinkmeter.pricing import PriceBook
+from thinkmeter_analysis.quality.refusals import Refusals
 from thinkmeter_analysis.settings import Settings
 from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.metrics import Row
@@ -20,6 +21,9 @@ class Workspace:
     settings: Settings
     prices: PriceBook
     is_demo: bool = False
+    public_url: str | None = None
+    needs_tokens: bool = False
+    refusals: Refusals = field(default_factory=Refusals)
 
     def for_request(self, *, allow_partial: bool) -> Self:
         """With a reader of its own, which counts the answers that leave out expired calls."""

@@ -20,9 +20,8 @@ from thinkmeter_collector.unread import Suspect, may_hold_counts
 from thinkmeter_collector.wire import KIND_CLIENT, KIND_SERVER, Fields, Group, Record, Signal
 from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.rows import TASK_FIELDS
-from thinkmeter_schema.store.facts import Loss
+from thinkmeter_schema.store.facts import DROPPED_BY_LIBRARY, Loss
 
-DROPPED_BY_LIBRARY = "dropped by the library"
 _SPAN_FIELDS = frozenset(Span.__struct_fields__)
 _COMMON_HINTS = {"ignored", "kind", "finish_word", "stream", "first_token_s", "system", "total_tokens", "end_user"}
 _PLAIN = _SPAN_FIELDS | _COMMON_HINTS

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import grpc
 from google.rpc import error_details_pb2
 
+from thinkmeter_analysis.quality.refusals import Refusals
 from thinkmeter_collector.ingest import RETRY_AFTER_S, Ingest
 from thinkmeter_collector.limits import MAX_BODY_BYTES, Malformed, TooLarge
 from thinkmeter_collector.wire import Signal
@@ -29,8 +30,8 @@ Result = TypeVar("Result")
 
 
 class _Receiver:
-    def __init__(self, ingest: Ingest, gate: Gate) -> None:
-        self._intake, self._gate = Intake(ingest), gate
+    def __init__(self, ingest: Ingest, gate: Gate, refusals: Refusals) -> None:
+        self._intake, self._gate, self._refusals = Intake(ingest), gate, refusals
         self._slow_deadlines: list[asyncio.Timeout] = []
 
     async def export(
@@ -38,11 +39,13 @@ class _Receiver:
     ) -> bytes:
         metadata: Any = context.invocation_metadata()
         if refused := self._gate(dict(metadata).get("authorization", "")):
+            self._refusals.add(*refused)
             await context.abort(_CODES[refused[0]], refused[1])
         try:
             receipt = await self._intake.accept(await self._receive(messages), signal)
             await until_stored(receipt)
         except (Malformed, TooLarge) as error:
+            self._refusals.add(413 if isinstance(error, TooLarge) else 400, str(error))
             # Not RESOURCE_EXHAUSTED for a large request: the Python exporter would send it again.
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except Unavailable as error:
@@ -122,5 +125,5 @@ class GrpcServer:
         _run(self._server.stop(grace_s))
 
 
-def start_grpc(ingest: Ingest, address: str, gate: Gate) -> GrpcServer:
-    return GrpcServer(_run(_listen(_Receiver(ingest, gate), address)))
+def start_grpc(ingest: Ingest, address: str, gate: Gate, refusals: Refusals) -> GrpcServer:
+    return GrpcServer(_run(_listen(_Receiver(ingest, gate, refusals), address)))

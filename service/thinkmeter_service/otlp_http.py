@@ -33,7 +33,9 @@ def media_type(request: Request) -> str:
 
 
 def refusal(request: Request, status: int, message: str) -> Response:
-    """A google.rpc.Status, as the protocol requires of every failure."""
+    """A google.rpc.Status, as the protocol requires of every failure. It is counted for the Data quality page."""
+    if request.method == "POST":
+        request.app.state.service.workspace.refusals.add(status, message)
     code = _CODES.get(status, code_pb2.INVALID_ARGUMENT)
     headers = {"retry-after": str(RETRY_AFTER_S)} if status == 503 else None
     if media_type(request) == PROTOBUF:

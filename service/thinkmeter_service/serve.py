@@ -63,9 +63,8 @@ def serve(options: Options) -> None:
         service = Service(store, config, url=f"http://{host}:{options.port}", may_lead=may_lead, is_demo=options.demo)
         stack.callback(service.close)
         if options.grpc_port:
-            grpc_server = start_grpc(
-                service.ingest, f"{host}:{options.grpc_port}", Keys(config.tokens).refusal_of_spans
-            )
+            gate = Keys(config.tokens).refusal_of_spans
+            grpc_server = start_grpc(service.ingest, f"{host}:{options.grpc_port}", gate, service.workspace.refusals)
             stack.callback(grpc_server.stop, _SHUTDOWN_S)
         app = create_app(service)
         _tune_interpreter()

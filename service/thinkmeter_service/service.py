@@ -47,7 +47,7 @@ class Service:
         self.reader = Reader(store, self.settler, config.review_cost_usd)
         self._list_version = list_version(store)
         prices = load_prices(store, config)
-        self.workspace = Workspace(store, self.reader, config, prices, is_demo)
+        self.workspace = Workspace(store, self.reader, config, prices, is_demo, config.public_url, bool(config.tokens))
         self.writer = Writer(store, self._pause_s)
         self.ingest = Ingest(store, prices, self.writer, config.sources)
         self.repricing = Repricing(self.workspace)

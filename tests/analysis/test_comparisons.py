@@ -155,7 +155,7 @@ def test_unpriced_calls_never_make_a_side_cheaper(stored):
     for first, second, cost in (("1", "2", 0.48 / 36), ("1", "3", None), ("high", "low", 0.48 / 36)):
         found = decision(stored, "unpriced", first=first, second=second)
         assert values(found, "all_in_cost_per_successful_task") == pytest.approx([1.2 / 36, cost])
-        assert (found["verdict"], "40 calls with no price" in found["sentence"]) == ("not known", True)
+        assert (found["verdict"], "40 unpriced calls" in found["sentence"]) == ("not known", True)
     assert "at least $0.0133" in page(stored, "task_type=unpriced&second=2")
     printed = stored.command("compare", "unpriced", "--second", "2").stdout
     assert "at least $0.0133" in printed.partition("For unpriced")[0]

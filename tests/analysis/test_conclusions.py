@@ -187,13 +187,13 @@ def concluded(first, second, has_review_cost=False):
         (
             *(steady(100, 90, 1.8), steady(100, 90, 0.9, unpriced=1), "not known"),
             "we cannot tell B from A: there is no clear difference in success rate (90.0% against 90.0%); the full "
-            "cost of B is not known, as it has 1 call with no price.",
+            "cost of B is not known, as it has 1 unpriced call.",
         ),
         (
             *(steady(300, 270, 0.9), steady(300, 270, 1.8, unknown_usage=30), "worse"),
             "B is worse than A: its cost per successful task is higher (at least $2.00 against $1.00), with no clear "
             "difference in success rate (90.0% against 90.0%); the full cost of B is not known, as it has 30 calls "
-            "with no full usage.",
+            "with unknown or partial usage.",
         ),
         (
             *(steady(100, 90, 1), steady(100, 0, 1), "worse"),

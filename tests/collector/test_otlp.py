@@ -44,7 +44,7 @@ def json_body(*changes, **attributes):
 @pytest.fixture
 def grpc_address(service):
     address = f"127.0.0.1:{free_port()}"
-    server = start_grpc(service.service.ingest, address, lambda header: None)
+    server = start_grpc(service.service.ingest, address, lambda header: None, service.workspace.refusals)
     yield address
     server.stop(0)
 

@@ -35,7 +35,7 @@ def service(start_service):
 @pytest.fixture(scope="module")
 def channel(service):
     address = f"127.0.0.1:{free_port()}"
-    server = otlp_grpc.start_grpc(service.service.ingest, address, lambda header: None)
+    server = otlp_grpc.start_grpc(service.service.ingest, address, lambda header: None, service.workspace.refusals)
     with grpc.insecure_channel(address) as opened:
         yield opened
     server.stop(0)

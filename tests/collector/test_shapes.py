@@ -16,7 +16,6 @@ from tests.support.servers import PROTOBUF, free_port
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, logs_body, pick, request_body, span, task
 from thinkmeter.pricing import PriceBook
 from thinkmeter_analysis.quality.advice import advice_for
-from thinkmeter_analysis.quality.gaps import COVERAGE
 from thinkmeter_collector import otlp_protobuf
 from thinkmeter_collector.calls import Terms
 from thinkmeter_collector.dialects import _DIALECTS
@@ -24,6 +23,7 @@ from thinkmeter_collector.dialects.usage import usage_fields
 from thinkmeter_collector.limits import FULL_LIMITS, InvalidSpan, Tally
 from thinkmeter_collector.normalise import Normaliser
 from thinkmeter_collector.unread import unread_among
+from thinkmeter_schema.reads.coverage import COVERAGE
 from thinkmeter_service.config import Config
 from thinkmeter_service.otlp_grpc import start_grpc
 
@@ -143,7 +143,9 @@ def test_a_log_record_counts_once_over_http_and_grpc_and_is_one_call_with_its_sp
     service.store.run("RENAME TABLE away TO spans")
     service.log(*events)
     assert service.total("calls") == {"calls": 3}
-    server = start_grpc(service.service.ingest, address := f"127.0.0.1:{free_port()}", lambda header: None)
+    server = start_grpc(
+        service.service.ingest, address := f"127.0.0.1:{free_port()}", lambda header: None, service.workspace.refusals
+    )
     with grpc.insecure_channel(address) as channel:
         assert channel.unary_unary("/opentelemetry.proto.collector.logs.v1.LogsService/Export")(body) == b""
     server.stop(0)

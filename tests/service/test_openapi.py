@@ -103,6 +103,7 @@ def test_real_answers_fit_their_schemas(busy):
     busy.send(call())
     reprice = check("post", "reprices", body={"from": "2026-11-01", "to": "2026-12-01"})
     busy.service.repricing.advance()
+    busy.http.post("/v1/traces", content=b"refused")
     for route in ("calls", "tasks", "quality", "unpriced", "waterfall", "policies", "advice"):
         assert all(value != [] for value in check("get", route, "from=2026-11-01&settled=true").values()), route
     for route in ("budgets", "bills", "reconciliation", "audit"):

@@ -183,7 +183,7 @@ def _gaps(unsure_groups: int, unproved_groups: int, left_out: LeftOut) -> Iterat
         yield f"It takes at least {LEAST_CALLS}, and more if cut-offs are near the target."
     if left_out.groups:
         yield (
-            f"This covers the {MOST_GROUPS} groups that lose or spend the most, and leaves out {left_out.groups:,} "
+            f"This covers the {MOST_GROUPS} groups that waste or cost the most, and leaves out {left_out.groups:,} "
             "more. Filter by task type or model to see those."
         )
     if left_out.level_groups:

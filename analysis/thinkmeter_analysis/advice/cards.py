@@ -13,6 +13,17 @@ Kind = Literal["raise_cap", "cap_unknown", "shorten_input", "set_cap", "lower_le
 
 
 @dataclass(frozen=True)
+class LowerLevel:
+    """The tasks that a group was compared with. They have its task type and model."""
+
+    policy: str
+    policy_version: str
+    level: str
+    environment: str
+    """Where both ran."""
+
+
+@dataclass(frozen=True)
 class Advice:
     kind: Kind
     task_type: str
@@ -34,6 +45,7 @@ class Advice:
     advice: str
     evidence: str
     policy_lines: str | None
+    compared_with: LowerLevel | None = None
 
     @property
     def group(self) -> Group:

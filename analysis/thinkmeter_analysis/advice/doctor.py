@@ -161,7 +161,7 @@ def _budget(call: Call, model: str) -> Iterator[Diagnosis]:
     if cap and budget >= cap:
         words = (
             f"The cap, {cap:,}, is not above the reasoning budget, {budget:,}, "
-            "so thinking can leave nothing for the answer."
+            "so reasoning can leave nothing for the answer."
         )
         yield _problem("cap_not_above_budget", words)
 

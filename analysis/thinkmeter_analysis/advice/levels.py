@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from thinkmeter.policies.rules import SELECTORS
-from thinkmeter_analysis.advice.cards import Advice, card
+from thinkmeter_analysis.advice.cards import Advice, LowerLevel, card
 from thinkmeter_analysis.advice.monthly import Change, monthly
 from thinkmeter_analysis.advice.pace import Pace, read_paces, successor_among, was_replaced
 from thinkmeter_analysis.advice.proposals import Keys, Proposal, keys_from_calls, keys_of, level_keys
@@ -162,7 +162,7 @@ def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None)
     )
     proposal = _propose(higher, lower, survey)
     by_hand = "" if proposal else "No policy is offered, since one would also change calls that were not compared."
-    return card(
+    advice = card(
         "lower_level",
         group,
         f"Use {name} instead of {group.level}.",
@@ -170,6 +170,8 @@ def _use_lower(higher: _Level, lower: _Level, survey: Survey, pace: Pace | None)
         proposal,
         monthly(_change_each(higher, lower), pace),
     )
+    other = lower.tasks.group
+    return replace(advice, compared_with=LowerLevel(other.policy, other.policy_version, name, lower.tasks.environment))
 
 
 def _change_each(higher: _Level, lower: _Level) -> Change | None:

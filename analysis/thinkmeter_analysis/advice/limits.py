@@ -126,7 +126,7 @@ def _to_go_with(cap: int, usage: Usage, version: Version, before: Keys) -> Itera
         )
 
     if old_cap and "effort" in before and "budget_tokens" not in before and (usage.present.budget or 0) > 0:
-        yield {"budget_tokens": usage.present.budget}, "The thinking budget is set, or it would grow with the cap."
+        yield {"budget_tokens": usage.present.budget}, "The reasoning budget is set, or it would grow with the cap."
 
     steps = before.get("fallback", [])
     if old_cap and any(old_cap < step.get("max_generated_tokens", 0) <= cap for step in steps):
@@ -134,7 +134,7 @@ def _to_go_with(cap: int, usage: Usage, version: Version, before: Keys) -> Itera
 
     if "max_cost_usd" in before and (needed_usd := version.cost_limit_usd(cap)) > before["max_cost_usd"]:
         limit_usd = Decimal(math.ceil(needed_usd * 100)).scaleb(-2)
-        remark = f"The spending limit rises to {dollars(limit_usd)}, since the runner counts each call's whole cap."
+        remark = f"The cost limit rises to {dollars(limit_usd)}, since the runner counts each call's whole cap."
         yield {"max_cost_usd": limit_usd}, remark
 
 
@@ -173,7 +173,7 @@ def _about_failures(usage: Usage, *, with_timeouts: bool) -> Advice | None:
         return None
     evidence = (
         f"{in_unit(failed / usage.calls, 'ratio')} of {counted(usage.calls, 'call')} failed, "
-        f"{'timed out, ' if with_timeouts else ''}came back empty or stopped early, and not because of the cap. "
+        f"{'timed out, ' if with_timeouts else ''}were empty or were incomplete, and not because of the cap. "
         "The list of calls gives each one's reason."
     )
     return card("check_failures", usage.keyed.group, "Find out why calls fail.", [evidence])

@@ -194,12 +194,12 @@ def _findings(clear: Sequence[Measure], unclear: Sequence[Measure]) -> str:
 def _left_out(side: Contender) -> list[str]:
     sample, clauses = side.sample, []
     if _lacks_cost(sample):
-        calls, lack = (
-            (sample.unpriced_calls, "price")
+        calls = (
+            counted(sample.unpriced_calls, "unpriced call")
             if sample.unpriced_calls
-            else (sample.calls_without_full_usage, "full usage")
+            else f"{counted(sample.calls_without_full_usage, 'call')} with unknown or partial usage"
         )
-        clauses.append(f"the full cost of {side.label} is not known, as it has {counted(calls, 'call')} with no {lack}")
+        clauses.append(f"the full cost of {side.label} is not known, as it has {calls}")
     if sample.unfinished_tasks:
         clauses.append(
             f"this leaves out {counted(sample.unfinished_tasks, 'task')} of {side.label} with no outcome yet"

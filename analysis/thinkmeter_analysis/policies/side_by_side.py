@@ -143,7 +143,7 @@ def _has_other_contents(reader: Reader, query: Query, side: Side) -> bool:
 
 
 def estimates_by_level(workspace: Workspace, query: Query) -> dict[str, Estimates]:
-    """From least thinking to most. A sender may make up any number of levels, so only the known ones count."""
+    """From least reasoning to most. A sender may make up any number of levels, so only the known ones count."""
     known = [level for level in LEVELS if level in query.filters.get("level", LEVELS)]
     asked = replace(query, group_by=["level"], filters={**query.filters, "level": known})
     found = estimates(workspace, asked, latency=False)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,9 +13,21 @@ from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.dimensions import version_order
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.paging import Slice
-from thinkmeter_schema.reads.policies import PolicyUse, first_uses_us, policy_uses
+from thinkmeter_schema.reads.paging import Slice, slice_at
+from thinkmeter_schema.reads.policies import (
+    BatchedUse,
+    FoundUse,
+    PolicyUse,
+    first_uses_us,
+    found_uses,
+    policy_uses,
+    uses_around,
+)
+from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.reads.sql_source import part_at
 from thinkmeter_schema.times import from_microseconds
+
+_EVERY_VERSION = Slice(0, 2**32)
 
 
 class Change(NamedTuple):
@@ -88,10 +100,8 @@ def policy_versions(workspace: Workspace, query: Query, part: Slice) -> VersionL
     uses = policy_uses(workspace.reader, query, Slice(part.offset, part.limit + 1))
     if not uses:
         return VersionList([], 0, None, None)
-    every = [one for _, batch in groupby(uses, lambda use: use.before_batch) for one in _latest_first(batch)]
-    listed, total = every[part.offset - uses[0].before_batch :], uses[0].total
-    earlier_uses = [*(one.use for one in listed[1:]), None]
-    rows = list(map(_described, listed[: part.limit], earlier_uses))
+    start, total = part.offset - uses[0].before_batch, uses[0].total
+    rows = [_described(*pair) for pair in _with_earlier(uses)[start : start + part.limit]]
     left_out = (
         f"This shows {part.offset + 1:,} to {part.offset + len(rows):,} of {total:,} versions, from the policies "
         "that changed last. For the rest, go to the next page or filter by policy or task type."
@@ -99,9 +109,48 @@ def policy_versions(workspace: Workspace, query: Query, part: Slice) -> VersionL
     return VersionList(rows, total, part.next_cursor(total), left_out if len(rows) < total else None)
 
 
+@dataclass(frozen=True)
+class VersionSource:
+    """The same versions for a table. Whatever the order, each is set against the one that it followed."""
+
+    workspace: Workspace
+    query: Query
+
+    def part(self, wanted: Wanted) -> Part[PolicyVersion]:
+        reader, asked = self.workspace.reader, slice_at(wanted.cursor, wanted.limit)
+        if not wanted.order and not wanted.search and (own := policy_versions(self.workspace, self.query, asked)).rows:
+            return part_at(asked, own.rows, own.total)
+        found = found_uses(reader, self.query).part(wanted)
+        rows = _picked(found.rows, uses_around(reader, self.query, found.rows))
+        return part_at(Slice(found.skipped, wanted.limit), rows, found.total)
+
+    def chunks(self, wanted: Wanted) -> Iterator[Sequence[PolicyVersion]]:
+        reader = self.workspace.reader
+        if not wanted.order and not wanted.search:
+            yield policy_versions(self.workspace, self.query, _EVERY_VERSION).rows
+            return
+        uses = policy_uses(reader, self.query, _EVERY_VERSION)
+        yield from (_picked(found, uses) for found in found_uses(reader, self.query).chunks(wanted))
+
+
 class _Listed(NamedTuple):
     use: PolicyUse
     conflict: bool
+
+
+def _with_earlier(uses: Sequence[BatchedUse]) -> list[tuple[_Listed, PolicyUse | None]]:
+    """Each batch's uses, latest first, each with the next in the list."""
+    listed = [one for _, batch in groupby(uses, lambda use: (use.policy, use.batch)) for one in _latest_first(batch)]
+    return list(zip_longest(listed, (one.use for one in listed[1:])))
+
+
+def _picked(found: Sequence[FoundUse], uses: Sequence[BatchedUse]) -> list[PolicyVersion]:
+    def key(use: FoundUse | PolicyUse) -> tuple[str, str, str]:
+        return use.policy, use.version, use.definition
+
+    pairs = {key(listed.use): (listed, earlier) for listed, earlier in _with_earlier(uses)}
+    # One may have been erased between the two reads.
+    return [_described(*pairs[key(use)]) for use in found if key(use) in pairs]
 
 
 def _latest_first(uses_by_first_use: Iterable[PolicyUse]) -> Iterator[_Listed]:

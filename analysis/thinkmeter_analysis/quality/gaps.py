@@ -8,16 +8,19 @@ from thinkmeter.operations import UNKNOWN
 from thinkmeter.pricing import to_usd
 from thinkmeter.pricing.doubts import explain
 from thinkmeter_analysis.quality.advice import advice_for
+from thinkmeter_analysis.quality.refusals import RefusedRequests
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads.gaps import estimates, unknown_routes
-from thinkmeter_schema.reads.losses import loss_totals, set_aside_totals
-from thinkmeter_schema.reads.tasks import types_mostly_without_calls
-from thinkmeter_schema.reads.unread import unread_totals
+from thinkmeter_schema.reads import gaps as reads
+from thinkmeter_schema.reads.coverage import COVERAGE, SenderCoverage, SenderGap, sender_coverage, sender_gaps
+from thinkmeter_schema.reads.losses import LossTotal, loss_totals
+from thinkmeter_schema.reads.sources import Source
+from thinkmeter_schema.reads.sql_source import Converted, every_row
+from thinkmeter_schema.reads.unread import UnreadTotal, unread_totals
+from thinkmeter_schema.store.facts import DROPPED_BY_LIBRARY
 from thinkmeter_schema.times import from_microseconds
 
-COVERAGE = ("usage_coverage", "reasoning_coverage", "effort_coverage", "task_coverage", "price_coverage")
 NO_CALLS_ADVICE = (
     "Tasks without calls cost $0 and lower the cost per task. If the calls come after the task has ended, as in a "
     "streamed response, put @thinkmeter.task on the endpoint, or use ASGIMiddleware or WSGIMiddleware. If a worker or "
@@ -25,9 +28,10 @@ NO_CALLS_ADVICE = (
     "not make it a task."
 )
 _LOSS_ADVICE = {
-    "dropped by the library": "The service was unreachable for longer than the spool could hold, or the "
+    DROPPED_BY_LIBRARY: "The service was unreachable for longer than the spool could hold, or the "
     "spool was damaged. Check the application's log, and that THINKMETER_SPOOL_DIR is writable.",
 }
+_REJECTED_ADVICE = "Fix the sender. The other spans of its requests were stored."
 _SET_ASIDE_ADVICE = "These spans are stored, and are tried again every ten minutes. The service's log has the details."
 
 
@@ -91,81 +95,97 @@ class Quality:
     unread: list[UnreadRecords]
     unknown_routes: list[UnknownRoute]
     estimates: list[Estimate]
+    refused: list[RefusedRequests]
+    """By this replica since it started, whatever the range and the filters."""
 
 
-def data_quality(workspace: Workspace, query: Query) -> Quality:
-    coverage = workspace.rows(query.ask("calls", *COVERAGE, "merged_reports", by=("service", "instrumentation")))
-    gaps = [_gap(row, metric) for row in coverage for metric in COVERAGE if row[metric] is not None and row[metric] < 1]
-    gaps += [
-        Gap(
-            service=found.service or None,
-            instrumentation=None,
-            gap="Tasks with calls",
-            coverage=found.tasks_with_calls / found.tasks,
-            advice=f"{found.tasks_with_calls:,} of {found.tasks:,} {found.task_type} tasks made a call. "
-            + NO_CALLS_ADVICE,
-            task_type=found.task_type,
-        )
-        for found in types_mostly_without_calls(workspace.reader, query)
-    ]
-    losses = [
-        LostSpans(
-            service=loss.service or None,
-            reason=loss.reason,
-            spans=loss.lost_spans,
-            last_seen_at=from_microseconds(loss.last_seen_us),
-            advice=_LOSS_ADVICE.get(loss.reason, "Fix the sender. The other spans of its requests were stored."),
-        )
-        for loss in loss_totals(workspace.reader, query)
-    ]
-    set_aside = [
-        LostSpans(
-            service=loss.service or None,
-            reason=f"set aside: {loss.reason}",
-            spans=loss.lost_spans,
-            last_seen_at=from_microseconds(loss.last_seen_us),
-            advice=_SET_ASIDE_ADVICE,
-        )
-        for loss in set_aside_totals(workspace.reader)
-    ]
-    unread = [
-        UnreadRecords(
-            service=found.service or None,
-            instrumentation=found.instrumentation or None,
-            signal=found.signal,
-            attributes=found.attributes,
-            records=found.records,
-            last_seen_at=from_microseconds(found.last_seen_us),
-            advice=advice_for("unread", found.instrumentation),
-        )
-        for found in unread_totals(workspace.reader, query)
-    ]
-    gaps.sort(key=lambda gap: gap.coverage)
-    return Quality(coverage, gaps, set_aside + losses, unread, *_uncertain_costs(workspace, query))
+@dataclass(frozen=True)
+class QualityLists:
+    """The same lists, to be read a page at a time: there may be any number of senders."""
+
+    coverage: Source[Row]
+    gaps: Source[Gap]
+    tasks_without_calls: Source[Gap]
+    losses: Source[LostSpans]
+    unread: Source[UnreadRecords]
+    unknown_routes: Source[UnknownRoute] | None
+    estimates: Source[Estimate] | None
 
 
-def _uncertain_costs(workspace: Workspace, query: Query) -> tuple[list[UnknownRoute], list[Estimate]]:
-    """The daily totals say whether single calls need to be read at all."""
+def quality_lists(workspace: Workspace, query: Query) -> QualityLists:
+    reader = workspace.reader
+    # The daily totals say whether single calls need to be read at all.
     kinds = workspace.rows(query.ask("calls", by=("operation", "cost_source")))
     has_routes = any(kind["operation"] == UNKNOWN for kind in kinds)
     has_estimates = any(kind["cost_source"] == "estimate" for kind in kinds)
-    routes = [
-        UnknownRoute(
-            row.service or None, row.provider or None, row.route or None, row.calls, from_microseconds(row.last_seen_us)
-        )
-        for row in (unknown_routes(workspace.reader, query) if has_routes else ())
-    ]
-    costs = []
-    for row in estimates(workspace.reader, query) if has_estimates else ():
-        parts = row.unpriced_parts.split(",") if row.unpriced_parts else []
-        reason = "; ".join(map(explain, parts)) or "no price for the tier served, or for a part of the call"
-        costs.append(
-            Estimate(row.provider or None, row.model or None, parts, reason, row.calls, to_usd(row.total_pico))
-        )
-    return routes, costs
+    return QualityLists(
+        coverage=Converted(sender_coverage(reader, query), _coverage),
+        gaps=Converted(sender_gaps(reader, query), _gap),
+        tasks_without_calls=Converted(reads.types_mostly_without_calls(reader, query), _tasks_without_calls),
+        losses=Converted(loss_totals(reader, query), _lost_spans),
+        unread=Converted(unread_totals(reader, query), _unread),
+        unknown_routes=Converted(reads.unknown_routes(reader, query), _unknown_route) if has_routes else None,
+        estimates=Converted(reads.estimates(reader, query), _estimate) if has_estimates else None,
+    )
 
 
-def _gap(row: Row, metric: str) -> Gap:
-    instrumentation = row["instrumentation"]
-    advice = advice_for(metric, instrumentation or "")
-    return Gap(row["service"], instrumentation, METRICS[metric].label, row[metric], advice)
+def data_quality(workspace: Workspace, query: Query) -> Quality:
+    lists = quality_lists(workspace, query)
+    return Quality(
+        coverage=every_row(lists.coverage),
+        gaps=sorted([*every_row(lists.gaps), *every_row(lists.tasks_without_calls)], key=lambda gap: gap.coverage),
+        losses=every_row(lists.losses),
+        unread=every_row(lists.unread),
+        unknown_routes=every_row(lists.unknown_routes) if lists.unknown_routes else [],
+        estimates=every_row(lists.estimates) if lists.estimates else [],
+        refused=workspace.refusals.latest_first(),
+    )
+
+
+def _coverage(row: SenderCoverage) -> Row:
+    figures = {name: getattr(row, name) for name in ("calls", *COVERAGE, "merged_reports")}
+    return {"service": row.service or None, "instrumentation": row.instrumentation or None, **figures}
+
+
+def _gap(row: SenderGap) -> Gap:
+    advice = advice_for(row.metric, row.instrumentation)
+    return Gap(row.service or None, row.instrumentation or None, row.gap, row.coverage, advice)
+
+
+def _tasks_without_calls(row: reads.TaskTypeCount) -> Gap:
+    return Gap(
+        service=row.service or None,
+        instrumentation=None,
+        gap="Tasks with calls",
+        coverage=row.tasks_with_calls / row.tasks,
+        advice=f"{row.tasks_with_calls:,} of {row.tasks:,} {row.task_type} tasks made a call. {NO_CALLS_ADVICE}",
+        task_type=row.task_type,
+    )
+
+
+def _lost_spans(row: LossTotal) -> LostSpans:
+    advice = _SET_ASIDE_ADVICE if row.is_set_aside else _LOSS_ADVICE.get(row.reason, _REJECTED_ADVICE)
+    return LostSpans(row.service or None, row.reason, row.lost_spans, from_microseconds(row.last_seen_us), advice)
+
+
+def _unread(row: UnreadTotal) -> UnreadRecords:
+    return UnreadRecords(
+        service=row.service or None,
+        instrumentation=row.instrumentation or None,
+        signal=row.signal,
+        attributes=row.attributes,
+        records=row.records,
+        last_seen_at=from_microseconds(row.last_seen_us),
+        advice=advice_for("unread", row.instrumentation),
+    )
+
+
+def _unknown_route(row: reads.RouteTotal) -> UnknownRoute:
+    last_seen_at = from_microseconds(row.last_seen_us)
+    return UnknownRoute(row.service or None, row.provider or None, row.route or None, row.calls, last_seen_at)
+
+
+def _estimate(row: reads.EstimateTotal) -> Estimate:
+    parts = row.unpriced_parts.split(",") if row.unpriced_parts else []
+    reason = "; ".join(map(explain, parts)) or "no price for the tier served, or for a part of the call"
+    return Estimate(row.provider or None, row.model or None, parts, reason, row.calls, to_usd(row.total_pico))

@@ -89,6 +89,14 @@ def counts_sql(reader: Reader, query: Query, of: str) -> str:
     return f"SELECT {', '.join([*keys, f'sum({of}) AS size'])} FROM ({parts}) {_group_by(keys)} HAVING size > 0"
 
 
+def sums_sql(reader: Reader, query: Query, of: str, measures: Sequence[str]) -> str:
+    """As `totals`, for reads that go on inside the database. Its columns are `key_0` and so on, and the measures."""
+    keys, names = list(_key_columns(query)), list(dict.fromkeys([of, *measures]))
+    parts = _parts(reader, query, of, {name: _sum(reader, of, name) for name in names})
+    sums = ", ".join([*keys, *(f"sum({name}) AS {name}" for name in names)])
+    return f"SELECT * FROM (SELECT {sums} FROM ({parts}) {_group_by(keys)}) WHERE {of} != 0"
+
+
 def largest_groups(reader: Reader, query: Query, of: str, weights: Mapping[str, float], limit: int) -> list[Key]:
     """By a weighted sum of measures, and then by size. Not for groups of time."""
     keys = ", ".join(_key_columns(query))

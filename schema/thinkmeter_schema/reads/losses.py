@@ -4,38 +4,61 @@ import msgspec
 
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.sql_source import Listed, SqlSource, columns
 from thinkmeter_schema.store.connection import literal
+from thinkmeter_schema.store.facts import DROPPED_BY_LIBRARY
 from thinkmeter_schema.times import microseconds
 
 
-class LossTotal(msgspec.Struct):
+class LossTotal(Listed):
     service: str
     reason: str
+    is_set_aside: bool
     lost_spans: int
     last_seen_us: int
 
 
-def loss_totals(reader: Reader, query: Query) -> list[LossTotal]:
-    """The largest first. A lost span has no dimension but its service, so other filters do not apply."""
+class SpanCounts(msgspec.Struct):
+    stored: int
+    rejected: int
+    dropped: int
+
+
+def _within(query: Query) -> str:
+    """A lost span has no dimension but its service, so other filters do not apply."""
     services = query.filters.get("service")
+    return f"""at_us >= {microseconds(query.start)} AND at_us < {microseconds(query.end)}
+        AND {"true" if services is None else f"service IN {literal(services)}"}"""
+
+
+def loss_totals(reader: Reader, query: Query) -> SqlSource[LossTotal]:
+    """The largest first. Those set aside come before them and are of any time, since every page leads to them."""
     sql = f"""
-        SELECT service, reason, sum(spans) AS lost_spans, max(at_us) AS last_seen_us
+        SELECT service, reason, false AS is_set_aside, sum(spans) AS lost_spans, max(at_us) AS last_seen_us
         FROM losses FINAL
-        WHERE at_us >= {microseconds(query.start)} AND at_us < {microseconds(query.end)}
-            AND {"true" if services is None else f"service IN {literal(services)}"}
+        WHERE {_within(query)}
         GROUP BY service, reason
         HAVING lost_spans > 0
-        ORDER BY lost_spans DESC
-        LIMIT 500"""
-    return reader.select(LossTotal, sql)
-
-
-def set_aside_totals(reader: Reader) -> list[LossTotal]:
-    """Of any time, because every page says that there are some and leads here."""
-    sql = """
-        SELECT service, error AS reason, count() AS lost_spans, max(started_us) AS last_seen_us
+        UNION ALL
+        SELECT service, concat('set aside: ', error), true, count(), max(started_us)
         FROM set_aside FINAL
-        GROUP BY service, error
-        ORDER BY lost_spans DESC
-        LIMIT 500"""
-    return reader.select(LossTotal, sql)
+        GROUP BY service, error"""
+    numbers = {"spans": "lost_spans", "last_seen_at": "last_seen_us", "advice": "(is_set_aside, reason)"}
+    order = "is_set_aside DESC, lost_spans DESC, service, reason"
+    return SqlSource(reader, LossTotal, sql, order, columns("service", "reason"), numbers)
+
+
+def spans_lost_outside(reader: Reader, query: Query) -> int:
+    """Those that the range or the filters hide."""
+    ((count,),) = reader.select(list[int], f"SELECT sum(spans) FROM losses FINAL WHERE NOT ({_within(query)})")
+    return count
+
+
+def span_counts(reader: Reader) -> SpanCounts:
+    """Of all time."""
+    sql = f"""
+        SELECT (SELECT count() FROM spans) AS stored,
+            sumIf(spans, reason != {literal(DROPPED_BY_LIBRARY)}) AS rejected,
+            sumIf(spans, reason = {literal(DROPPED_BY_LIBRARY)}) AS dropped
+        FROM losses FINAL"""
+    return reader.select(SpanCounts, sql)[0]

@@ -12,6 +12,7 @@ from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.groups import calls_and_tasks_sql
 from thinkmeter_schema.reads.paging import MAX_LISTED, Slice
+from thinkmeter_schema.reads.sql_source import Listed, SqlSource
 from thinkmeter_schema.rows import TASKS_TABLE
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import EARLIEST, LATEST, microseconds, midnight
@@ -116,10 +117,22 @@ class PolicyUse(msgspec.Struct):
     last_us: int
 
 
-class ListedUse(PolicyUse):
+class BatchedUse(PolicyUse):
+    batch: int
+    """A policy's versions come in batches, of which 0 is the latest. Nearly every policy has only one."""
+
+
+class ListedUse(BatchedUse):
     before_batch: int
-    """How many uses come before its batch, which this therefore identifies."""
+    """How many uses come before its batch."""
     total: int
+
+
+class FoundUse(Listed):
+    policy: str
+    version: str
+    definition: str
+    batch: int
 
 
 def _uses(where: str) -> str:
@@ -139,34 +152,58 @@ def uses_within(reader: Reader, query: Query, policy: str, version: str) -> list
     return reader.select(PolicyUse, sql)
 
 
-def policy_uses(reader: Reader, query: Query, part: Slice) -> list[ListedUse]:
-    """Of the policies that the query's calls or tasks used, the one that changed last comes first.
-
-    A policy's versions come in batches, the latest batch first, and nearly every policy has only one. Each batch that
-    reaches into the slice comes whole and in order of first use, so that its versions can be put in their own order.
-    """
-    conditions = ["true"]
-    if query.filters or reader.scope or (query.start, query.end) != (EARLIEST, LATEST):
-        conditions.append(
-            f"id IN (SELECT key_0 FROM ({calls_and_tasks_sql(reader, replace(query, group_by=['policy']))}))"
-        )
+def _batched_uses(query: Query, of_policies: str) -> str:
+    conditions = [of_policies]
     if not query.with_replay and "environment" not in query.filters:
         # A replay makes a version of its own for each level.
         conditions.append(f"version NOT LIKE {literal(f'%-{REPLAY}-%')}")
-    sql = f"""
-        WITH uses AS (
+    return f"""
+        SELECT *, intDiv(dense_rank() OVER latest_first - 1, {_VERSIONS_IN_BATCH}) AS batch
+        FROM (
             SELECT *, max(first_us) OVER (PARTITION BY policy) AS changed_us,
                 min(first_us) OVER (PARTITION BY policy, version) AS version_us
-            FROM ({_uses(" AND ".join(conditions))})),
-        batched AS (
-            SELECT *, intDiv(dense_rank() OVER latest_first - 1, {_VERSIONS_IN_BATCH}) AS batch
-            FROM uses
-            WINDOW latest_first AS (PARTITION BY policy ORDER BY version_us DESC, length(version) DESC, version DESC))
-        SELECT policy, version, definition, first_us, last_us, before_batch, total
+            FROM ({_uses(" AND ".join(conditions))}))
+        WINDOW latest_first AS (PARTITION BY policy ORDER BY version_us DESC, length(version) DESC, version DESC)"""
+
+
+def _is_used_by(reader: Reader, query: Query) -> str:
+    if query.filters or reader.scope or (query.start, query.end) != (EARLIEST, LATEST):
+        return f"id IN (SELECT key_0 FROM ({calls_and_tasks_sql(reader, replace(query, group_by=['policy']))}))"
+    return "true"
+
+
+def policy_uses(reader: Reader, query: Query, part: Slice) -> list[ListedUse]:
+    """Of the policies that the query's calls or tasks used, the one that changed last comes first.
+
+    Each batch that reaches into the slice comes whole and in order of first use, so that its versions can be put in
+    their own order.
+    """
+    sql = f"""
+        SELECT policy, version, definition, first_us, last_us, batch, before_batch, total
         FROM (
             SELECT *, rank() OVER (ORDER BY changed_us DESC, policy, batch) - 1 AS before_batch,
                 count() OVER (PARTITION BY policy, batch) AS in_batch, count() OVER () AS total
-            FROM batched)
+            FROM ({_batched_uses(query, _is_used_by(reader, query))}))
         WHERE before_batch + in_batch > {part.offset} AND before_batch < {part.offset + part.limit}
         ORDER BY before_batch, first_us, definition"""
     return reader.select(ListedUse, sql)
+
+
+def found_uses(reader: Reader, query: Query) -> SqlSource[FoundUse]:
+    """The same uses, to search them or to put them in another order."""
+    texts = {"policy": "policy", "version": "version", "changes": "definition"}
+    # So that 10 comes after 9.
+    numbers = {"policy_version": "(length(version), version)", "first_used_at": "first_us", "last_used_at": "last_us"}
+    order = "changed_us DESC, policy, first_us DESC, version DESC, definition"
+    return SqlSource(reader, FoundUse, _batched_uses(query, _is_used_by(reader, query)), order, texts, numbers)
+
+
+def uses_around(reader: Reader, query: Query, found: Collection[FoundUse]) -> list[BatchedUse]:
+    """The batch of each of these, and the one before it in time, which may have the version that it follows."""
+    batches = {(use.policy, batch) for use in found for batch in (use.batch, use.batch + 1)}
+    sql = f"""
+        SELECT policy, version, definition, first_us, last_us, batch
+        FROM ({_batched_uses(query, f"id IN {literal({use.policy for use in found})}")})
+        WHERE (policy, batch) IN {literal(batches)}
+        ORDER BY policy, batch, first_us, definition"""
+    return reader.select(BatchedUse, sql) if found else []

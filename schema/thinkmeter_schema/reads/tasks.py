@@ -91,26 +91,6 @@ def _select(reader: Reader, query: Query, search: str, outcome: str, task_id: st
     return Selection(reader, Task, " AND ".join(conditions))
 
 
-class TaskTypeCount(msgspec.Struct):
-    service: str
-    task_type: str
-    tasks: int
-    tasks_with_calls: int
-
-
-def types_mostly_without_calls(reader: Reader, query: Query) -> list[TaskTypeCount]:
-    """The task types of which more than half the tasks made no call, the busiest first."""
-    sql = f"""
-        SELECT service, task_type, sum(sign) AS tasks, sumIf(sign, calls > 0) AS tasks_with_calls
-        FROM {TASKS_TABLE}
-        WHERE {reader.where_sql(reader.remaining(query))}
-        GROUP BY service, task_type
-        HAVING tasks_with_calls * 2 < tasks
-        ORDER BY tasks DESC, service, task_type
-        LIMIT 500"""
-    return reader.select(TaskTypeCount, sql)
-
-
 class _Tag(msgspec.Struct):
     name: str
 

@@ -1,9 +1,8 @@
 """Records that had token counts and became no call."""
 
-import msgspec
-
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.sql_source import Listed, SqlSource, columns
 from thinkmeter_schema.settle.filing import NO_CALLS
 from thinkmeter_schema.settle.links import Kind, key_sql
 from thinkmeter_schema.store.connection import literal
@@ -12,7 +11,7 @@ from thinkmeter_schema.times import microseconds
 _TRACE_KEYS = [key_sql(kind, "assumeNotNull(repeats_trace)") for kind in (Kind.TRACE, Kind.LARGE_TRACE)]
 
 
-class UnreadTotal(msgspec.Struct):
+class UnreadTotal(Listed):
     service: str
     instrumentation: str
     signal: str
@@ -21,7 +20,7 @@ class UnreadTotal(msgspec.Struct):
     last_seen_us: int
 
 
-def unread_totals(reader: Reader, query: Query) -> list[UnreadTotal]:
+def unread_totals(reader: Reader, query: Query) -> SqlSource[UnreadTotal]:
     """The most common first. Such a record has no dimension but its source, so other filters do not apply."""
     conditions = [f"at_us >= {microseconds(query.start)}", f"at_us < {microseconds(query.end)}"]
     conditions += [
@@ -36,7 +35,8 @@ def unread_totals(reader: Reader, query: Query) -> list[UnreadTotal]:
         SELECT service, instrumentation, signal, attributes, count() AS records, max(at_us) AS last_seen_us
         FROM unread FINAL
         WHERE {where} AND (repeats_trace IS NULL OR NOT arrayExists(key -> key IN with_calls, {keys}))
-        GROUP BY service, instrumentation, signal, attributes
-        ORDER BY records DESC, service, instrumentation, attributes
-        LIMIT 500"""
-    return reader.select(UnreadTotal, sql)
+        GROUP BY service, instrumentation, signal, attributes"""
+    texts = columns("service", "instrumentation", "signal") | {"attributes": "arrayStringConcat(attributes, ', ')"}
+    numbers = {"records": "records", "last_seen_at": "last_seen_us", "advice": "instrumentation"}
+    order = "records DESC, service, instrumentation, attributes, signal"
+    return SqlSource(reader, UnreadTotal, sql, order, texts, numbers)

@@ -12,6 +12,8 @@ from thinkmeter_schema.store.records import Records
 
 REPLICAS_NOTICE_S = 3
 """Each replica looks for a new horizon and newly erased names every second."""
+DROPPED_BY_LIBRARY = "dropped by the library"
+"""The reason of a loss that the sender reported. All others are of spans that the service rejected."""
 _decode_spans = msgspec.json.Decoder(Span).decode_lines
 
 

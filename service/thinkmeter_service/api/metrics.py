@@ -39,6 +39,6 @@ def metrics(
 
 @router.get("/quality", responses=answers(Quality, Caveats))
 def quality(parameters: QueryParameters) -> Response:
-    """Coverage by service and instrumentation, each gap with what to change, and spans rejected or dropped."""
+    """Coverage by service and instrumentation, each gap with what to change, and what was lost or refused."""
     query = parameters.query()
     return parameters.reply(data_quality(parameters.workspace(query), query))

@@ -83,7 +83,7 @@ def policies(parameters: QueryParameters, limit: Limit = MAX_LISTED, cursor: Cur
 def comparison(
     parameters: QueryParameters, group_by: str = "", limit: Limit = MAX_LISTED, cursor: Cursor = None
 ) -> Response:
-    """Success, score, cut-offs, latency, reviews and cost by group, each with its 95% interval and sample size.
+    """Success, score, bad answers, latency, reviews and cost by group, each with its 95% interval and sample size.
 
     Grouping by `policy_version` also groups by `task_type` and `policy`.
     """
