@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from thinkmeter.pricing import to_pico
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.dimensions import column, level_order
+from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS, column, level_order
 from thinkmeter_schema.query.measures import BINS, SUMS, TASK_COUNTS
 from thinkmeter_schema.query.metrics import METRICS, Row
-from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.query.query import OTHERS, Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
 from thinkmeter_schema.settle import rollups
@@ -142,7 +142,7 @@ def _grouped(
     keys = list(_key_columns(query))
     sql = f"""
         SELECT {", ".join([*keys, *values.values()])}
-        FROM ({parts})
+        FROM ({_with_others_as_one(query, parts)})
         {_group_by(keys)}
         HAVING {having}
         LIMIT {MAX_GROUPS + 1}"""
@@ -157,6 +157,17 @@ def _grouped(
         tuple(value or None for value in row[: len(keys)]): dict(zip(values, row[len(keys) :], strict=True))
         for row in rows
     }
+
+
+def _with_others_as_one(query: Query, parts: str) -> str:
+    if not query.apart:
+        return parts
+    keys = [key for key, name in _key_columns(query).items() if name not in TIME_DIMENSIONS]
+    groups = ", ".join(f"[{', '.join(literal(value or '') for value in group)}]" for group in query.apart)
+    renamed = ", ".join(f"if(is_apart, {key}, {literal(OTHERS)}) AS {key}" for key in keys)
+    return (
+        f"SELECT * REPLACE ({renamed}) FROM (SELECT *, has([{groups}], [{', '.join(keys)}]) AS is_apart FROM ({parts}))"
+    )
 
 
 def _sources(reader: Reader, query: Query, of: str) -> _Sources:

@@ -20,6 +20,9 @@ from thinkmeter_schema.times import (
     started_between,
 )
 
+OTHERS = "\t"
+"""No stored name has a control character."""
+
 
 @dataclass(frozen=True)
 class Query:
@@ -34,6 +37,8 @@ class Query:
     """Replay traffic counts in cost reviews. Elsewhere it takes a filter or a grouping by environment to see it."""
     sliding_s: tuple[int, int] | None = None
     """A step and a length. `minute` is then the end of each such window that fits in the range, and windows overlap."""
+    apart: Sequence[Sequence[str | None]] = ()
+    """If given, only these groups stay apart, and all others are added up as OTHERS. They leave out time."""
 
     def __post_init__(self) -> None:
         for name in self.metrics:

@@ -21,8 +21,6 @@ TOKEN_COOKIE = "thinkmeter_token"
 OPEN_PATHS = ("/healthz", "/login", "/login/oidc", "/login/callback", "/logout")
 _READS = ("GET", "HEAD")
 _OUTCOME_PATH = re.compile(r"/api/v1/tasks/.+/outcome")
-# Dash asks for a page with a POST.
-_PAGE_CALLBACK = "/ui/_dash-update-component"
 _HEADERS = {"x-content-type-options": "nosniff", "x-frame-options": "DENY", "referrer-policy": "same-origin"}
 
 
@@ -39,7 +37,7 @@ def is_loopback(host: str) -> bool:
 
 
 def role_needed(method: str, path: str) -> Role:
-    if method in _READS or path == _PAGE_CALLBACK:
+    if method in _READS:
         return "read"
     return "ingest" if path in OTLP_PATHS or _OUTCOME_PATH.fullmatch(path) else "admin"
 
@@ -91,7 +89,10 @@ class Gate:
 
         async def send_safely(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                # Otherwise Back shows figures after signing out. Scripts and styles say how long they may be kept.
+                headers.setdefault("cache-control", "no-store")
             await send(message)
 
         request = Request(scope)
