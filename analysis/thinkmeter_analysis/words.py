@@ -20,6 +20,21 @@ def dollars(amount: Decimal | float) -> str:
     )
 
 
+def dollars_alike(amounts: Sequence[Decimal | float | None]) -> list[str]:
+    """For a column: all with the same decimals, which are enough for two digits of the middle amount."""
+    sizes = sorted(abs(Decimal(str(amount))) for amount in amounts if amount)
+    places = min(max(1 - sizes[len(sizes) // 2].adjusted(), 2), 8) if sizes else 2
+    least = Decimal(1).scaleb(-places)
+
+    def written(amount: Decimal) -> str:
+        # What is not zero must not look it.
+        if 0 < abs(amount) <= least / 2:
+            return f"<${least:f}" if amount > 0 else f">-${least:f}"
+        return f"{'-' if amount < 0 else ''}${abs(amount):,.{places}f}"
+
+    return [UNKNOWN if amount is None else written(Decimal(str(amount))) for amount in amounts]
+
+
 def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"

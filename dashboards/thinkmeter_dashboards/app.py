@@ -1,69 +1,30 @@
-"""The Dash app: one callback turns the URL into a page. Forms act through the JSON API, under its access rules."""
+"""The Dash app: an empty frame, and the routes from which its scripts fetch each view."""
 
-import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
-from dash import ALL, ClientsideFunction, Dash, Input, Output, State, dcc, html
-from flask import has_request_context, request
+import dash_mantine_components as dmc
+from dash import ALL, ClientsideFunction, Dash, Input, State, _dash_renderer, html
+from flask import Flask, Response, request
 
-from thinkmeter_analysis.words import counted
+from thinkmeter_analysis.tabular.sheets import MEDIA_TYPES
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_dashboards.filter_bar import filter_bar
-from thinkmeter_dashboards.pages import (
-    advisor,
-    alerts,
-    bills,
-    calls,
-    cost,
-    latency,
-    overview,
-    policies,
-    quality,
-    statements,
-    task,
-    tasks,
-    welcome,
-)
+from thinkmeter_dashboards.filter_bar import filter_choices
+from thinkmeter_dashboards.frame import page_of, render
 from thinkmeter_dashboards.view import ROOT, View
-from thinkmeter_dashboards.widgets import Node, aria, data, when
+from thinkmeter_dashboards.widgets import Node, aria, data, to_json
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
-from thinkmeter_schema.settle.progress import Progress
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _Page:
-    title: str
-    render: Callable[[View], list[Node]]
-    in_menu: bool = True
-    has_filters: bool = True
-    needs_data: bool = True
-
-
-PAGES = {
-    "": _Page("Overview", overview.render),
-    "cost": _Page("Cost", cost.render),
-    "statements": _Page("Statements", statements.render, has_filters=False),
-    "bills": _Page("Bills", bills.render, has_filters=False, needs_data=False),
-    "latency": _Page("Latency", latency.render),
-    "alerts": _Page("Alerts", alerts.render, has_filters=False, needs_data=False),
-    "tasks": _Page("Tasks", tasks.render),
-    "task": _Page("Task", task.render, in_menu=False, has_filters=False),
-    "policies": _Page("Policies", policies.render),
-    "advisor": _Page("Advisor", advisor.render),
-    "calls": _Page("Calls", calls.render),
-    "quality": _Page("Data quality", quality.render, needs_data=False),
-}
 
 _INDEX = """<!DOCTYPE html>
 <html lang="en"><head>{%metas%}<title>{%title%}</title><link rel="icon" href="/ui/assets/icon.svg">{%css%}</head>
 <body>{%app_entry%}<footer>{%config%}{%scripts%}{%renderer%}</footer></body></html>"""
+_THEME = {"fontFamily": "system-ui, sans-serif", "defaultRadius": 6, "primaryShade": 9, "respectReducedMotion": True}
+_STATUSES = {Invalid: 400, NotFound: 404, Unavailable: 503}
 
 
 def create_dashboards(workspace: Workspace) -> Dash:
+    # Mantine needs React 19, which Dash has but does not serve by default.
+    _dash_renderer._set_react_version(max(_dash_renderer._available_react_versions))
     app = Dash(
         __name__,
         title="Thinkmeter",
@@ -74,95 +35,87 @@ def create_dashboards(workspace: Workspace) -> Dash:
         suppress_callback_exceptions=True,
         add_log_handler=False,
     )
-    app.layout = html.Div([dcc.Location(id="url", refresh=False), dcc.Store(id="again"), html.Div(id="page")])
-
-    @app.callback(Output("page", "children"), Input("url", "pathname"), Input("url", "search"), Input("again", "data"))
-    def show(pathname: str | None, search: str | None, again: object) -> Node:
-        return render(workspace, (pathname or "").removeprefix(ROOT).strip("/"), search or "")
-
-    app.clientside_callback(ClientsideFunction("thinkmeter", "follow"), Input({"chart": ALL}, "clickData"))
-    app.clientside_callback(
-        ClientsideFunction("thinkmeter", "upload"),
-        Input({"upload": ALL}, "contents"),
-        State({"upload": ALL}, "filename"),
-    )
+    app.layout = _layout()
+    handlers: dict[str, list[Input | State]] = {
+        "start": [Input("main", "id")],
+        "choose": [Input({"choice": ALL}, "value")],
+        "filter": [Input({"filter": ALL, "place": ALL}, "value")],
+        "openPoint": [Input({"chart": ALL}, "clickData")],
+        "openMark": [Input({"chart": ALL}, "clickAnnotationData")],
+        "zoom": [Input({"chart": ALL}, "relayoutData")],
+        "upload": [Input({"upload": ALL}, "contents"), State({"upload": ALL}, "filename")],
+    }
+    for name, inputs in handlers.items():
+        app.clientside_callback(ClientsideFunction("thinkmeter", name), *inputs, prevent_initial_call=name != "start")
+    _add_routes(app.server, workspace)
     return app
 
 
-def render(workspace: Workspace, page: str, search: str) -> Node:
-    view = View(workspace, page, search)
-    notices: list[Node] = []
-    try:
-        progress = view.reader.quick()
-        notices = _notices(view, progress)
-        content = _content(view, progress)
-    except (Invalid, NotFound, Unavailable) as error:
-        content = _problem(str(error))
-    except Exception:
-        logger.exception("The %r page failed", page)
-        content = _problem("Something went wrong. The service's log has the details.")
-    # The key makes the browser rebuild menus and fields, which would otherwise keep what was last chosen in them.
-    return html.Div([_menu(view), html.Main([*notices, *content], id="main")], key=f"{page}{search}{view.now}")
-
-
-def _content(view: View, progress: Progress) -> list[Node]:
-    if (page := PAGES.get(view.page)) is None:
-        raise NotFound("There is no such page.")
-    if progress.is_rebuilding and view.page != "alerts":
-        return welcome.counting()
-    if page.needs_data and not view.days_with_data:
-        return welcome.counting() if progress.pending_spans else welcome.render(view)
-    content = page.render(view)
-    return [
-        html.Div([html.H1(page.title), filter_bar(view) if page.has_filters else None], className="top"),
-        *content,
-    ]
-
-
-def _notices(view: View, progress: Progress) -> list[Node]:
-    notices = []
-    if view.workspace.is_demo:
-        notices.append(
-            html.P("Demo: all of this traffic is synthetic, and is deleted when the service stops.", className="notice")
-        )
-    as_of, waiting = f"Figures are as of {when(view, progress.as_of)}.", counted(progress.pending_spans, "newer span")
-    if progress.stalled_because is not None:
-        text = f" {as_of} Stored and waiting: {waiting}. The cause: {progress.stalled_because}"
-        notices.append(html.P([html.Strong("Counting has stopped."), text], className="notice warning", role="alert"))
-    elif progress.is_rebuilding:
-        text = f"All figures are being derived again. Still to count: {counted(progress.pending_spans, 'span')}."
-        notices.append(html.P(text, className="notice", role="status"))
-    elif progress.pending_spans:
-        notices.append(html.P(f"{as_of} Stored and being counted: {waiting}.", className="notice", role="status"))
-    if progress.set_aside_spans:
-        text = f"Figures leave out {counted(progress.set_aside_spans, 'stored span')} that could not be counted. "
-        link = html.A("See Data quality", href=view.link("quality"))
-        notices.append(html.P([text, link], className="notice warning", role="alert"))
-    return notices
-
-
-def _problem(message: str) -> list[Node]:
-    back = html.A("Back to the overview", href=ROOT)
-    return [
-        html.Div([html.H1("This page cannot be shown"), html.P(message), back], className="card problem", role="alert")
-    ]
-
-
-def _menu(view: View) -> Node:
-    links = [
-        html.A(page.title, href=view.link(name), **aria(current="page" if name == view.page else "false"))
-        for name, page in PAGES.items()
-        if page.in_menu
-    ]
-    theme = html.Button(
-        "◐", title="Light or dark", **aria(label="Switch between light and dark"), **data(theme="switch")
+def _layout() -> Node:
+    search = dmc.TextInput(
+        name="q", placeholder="Find a task or call by its id", inputProps={"type": "search", **aria(label="Find an id")}
     )
-    brand = html.A("Thinkmeter", href=ROOT, className="brand")
-    return html.Header(
-        [brand, html.Nav(links), html.Span(view.zone.key, className="zone"), _sign_out(), theme], className="bar"
+    header = [
+        html.Div(id="menu_button"),
+        html.A("Thinkmeter", href=ROOT, className="brand"),
+        html.Form(search, role="search", **aria(label="Ids"), **data(go=f"{ROOT}search")),
+        dmc.Loader(size="xs", className="loading", **aria(hidden="true")),
+        html.Div(id="account"),
+        dmc.ColorSchemeToggle(
+            lightIcon="◐", darkIcon="◐", variant="default", size="lg", **aria(label="Switch between light and dark")
+        ),
+    ]
+    parts = [html.Div(id=name) for name in ("connection", "notices", "top", "filters", "content")]
+    return dmc.MantineProvider(
+        [
+            html.Header(header, className="bar"),
+            html.Div([html.Div(id="menu"), html.Main(parts, id="main")], className="body"),
+            # The second click of a double click lands outside, and must not close it.
+            dmc.Modal(id="dialog", size="lg", closeOnClickOutside=False, closeButtonProps=aria(label="Close")),
+            dmc.NotificationContainer(id="messages", autoClose=8000),
+        ],
+        theme=_THEME,
+        defaultColorScheme="auto",
     )
 
 
-def _sign_out() -> Node:
-    who = request.environ.get("asgi.scope", {}).get("state", {}).get("who") if has_request_context() else None
-    return who and html.Form(html.Button("Sign out", title=f"Signed in as {who}"), action="/logout", method="POST")
+def _add_routes(server: Flask, workspace: Workspace) -> None:
+    def search() -> str:
+        return request.query_string.decode(errors="replace")
+
+    def as_json(document: object) -> Response:
+        return Response(to_json(document), mimetype="application/json")
+
+    @server.get("/_page/")
+    @server.get("/_page/<path:page>")
+    def page_parts(page: str = "") -> Response:
+        return as_json(render(workspace, page.strip("/"), search()))
+
+    @server.get("/_choices/")
+    @server.get("/_choices/<path:page>")
+    def choices(page: str = "") -> Response:
+        view = View(workspace, page.strip("/"), search())
+        query = view.query if page_of(view).has_range else view.ever
+        return as_json(filter_choices(view, query, request.args["dimension"], request.args["text"]))
+
+    @server.get("/_csv/")
+    @server.get("/_csv/<path:page>")
+    def download(page: str = "") -> Response:
+        view, name = View(workspace, page, search()), request.args["table"]
+        page_of(view).render(view)
+        if name not in view.downloads:
+            raise NotFound("The page no longer has this table.")
+        lines = view.downloads[name]()
+        # The heading and the first rows are made now, so that an early failure is an error and not a file cut short.
+        first = list(islice(lines, 2))
+        response = Response(chain(first, lines), content_type=MEDIA_TYPES["csv"])
+        ending = "-without-expired" if view.reader.partial_answers else ""
+        response.headers.set("content-disposition", "attachment", filename=f"{name}{ending}.csv")
+        return response
+
+    def explain(error: Exception) -> Response:
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return Response(str(error), status, mimetype="text/plain")
+
+    for kind in _STATUSES:
+        server.register_error_handler(kind, explain)

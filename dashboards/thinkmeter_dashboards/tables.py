@@ -1,105 +1,213 @@
-"""Tables, each of which can be downloaded."""
+"""Tables. The address holds each one's order, search and page, and the browser gets only the rows that it shows."""
 
 import re
-from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+import dash_ag_grid as dag
+import dash_mantine_components as dmc
 from dash import html
+from dash.development.base_component import Component
 
 from thinkmeter_analysis.tabular.sheets import to_csv
-from thinkmeter_analysis.words import UNKNOWN, in_unit, named
+from thinkmeter_analysis.words import counted, dollars_alike, in_unit
+from thinkmeter_dashboards.columns import Column, Item, WholeList, as_text
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, aria, empty, label_of, note, when
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_dashboards.widgets import Node, aria, data, empty, label_of
+from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
-Item = TypeVar("Item")
-_SHOWN_ROWS = 50
+# Widths are estimated here, since measuring them in the browser draws each table twice.
+_LETTER_PX, _PADDING_PX = 7.4, 22
+_WIDEST_PX, _WIDEST_PINNED_PX = 260, 150
+_GRID = {
+    "domLayout": "autoHeight",
+    "rowHeight": 33,
+    "animateRows": False,
+    "suppressMultiSort": True,
+    "suppressMovableColumns": True,
+    "suppressFieldDotNotation": True,
+    "tooltipShowDelay": 300,
+    # With these, text can be copied and found, and Tab goes from link to link as it does on the rest of the page.
+    "enableCellTextSelection": True,
+    "ensureDomOrder": True,
+    "suppressColumnVirtualisation": True,
+    "suppressCellFocus": True,
+    "getRowClass": {"function": "params.data.tone"},
+}
+_LISTENERS = {
+    "sortChanged": ["sortOnServer(params)"],
+    **{event: ["pinIfNarrow(params)"] for event in ("firstDataRendered", "gridSizeChanged", "newColumnsLoaded")},
+}
+_EVERY_COLUMN = {
+    "cellRenderer": "Cell",
+    "cellDataType": False,
+    "wrapHeaderText": True,
+    "autoHeaderHeight": True,
+    # The rows arrive sorted.
+    "comparator": {"function": "keepOrder"},
+    "suppressKeyboardEvent": {"function": "true"},
+}
 
 
 @dataclass(frozen=True)
-class Column(Generic[Item]):
-    name: str
-    """Its heading in the CSV and, unless there is a label, on the page."""
-    value: Callable[[Item], Any] | None = None
-    """A column without one is left out of the CSV."""
-    label: str = ""
-    unit: str = ""
-    help: str | None = None
-    link: Callable[[Item], str | None] | None = None
-    show: Callable[[Item], Node] | None = None
-    sort: str | None = None
-    """A link that sorts by this column."""
+class _Options:
+    """A table's part of the address."""
 
+    view: View
+    prefix: str
 
-def metric_column(name: str, label: str = "") -> Column[Row]:
-    metric = METRICS[name]
-    return Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help)
+    def get(self, name: str) -> str:
+        return self.view.options.get(self.prefix + name, "")
 
-
-def dimension_column(view: View, name: str) -> Column[Row]:
-    return filter_column(view, name, lambda row: row[name])
-
-
-def filter_column(view: View, name: str, value: Callable[[Item], str | None]) -> Column[Item]:
-    """Each cell narrows the view to its value of the dimension."""
-    return Column(
-        name, value, link=lambda row: view.narrowed({name: value(row)}, [name]), show=lambda row: named(value(row))
-    )
+    def link(self, **changes: str | None) -> str:
+        changed = {"cursor": None, **changes}
+        return self.view.with_options({self.prefix + name: value for name, value in changed.items()})
 
 
 def table(
     view: View,
     name: str,
     columns: Sequence[Column[Item]],
-    rows: Sequence[Item],
+    rows: Sequence[Item] | Source[Item],
     *,
     nothing: str = "Nothing in this range.",
     tone: Callable[[Item], str] = lambda row: "",
-    download: str | None = None,
-    shown_rows: int = _SHOWN_ROWS,
+    page_rows: int = 15,
+    order: str = "",
+    is_descending: bool = True,
+    is_main: bool = False,
 ) -> Node:
-    """`download` is the URL of the whole list, for a table that shows one page of it."""
-    if not rows:
+    """`order` is that of the rows until the reader chooses one.
+
+    In the address, the options of a page's main table are `order`, `direction`, `search` and `cursor`. Those of other
+    tables begin with the table's name.
+    """
+    key = re.sub(r"\W+", "-", name.lower())
+    options = _Options(view, "" if is_main else f"{key}.")
+    source = WholeList(view, columns, rows) if isinstance(rows, Sequence) else rows
+    if any(column.order_name == options.get("order") for column in columns):
+        order, is_descending = options.get("order"), options.get("direction") != "up"
+    wanted = Wanted(order, is_descending, options.get("search").strip(), options.get("cursor") or None, page_rows)
+    view.downloads[key] = lambda: _csv(columns, source, wanted)
+    part = source.part(wanted)
+    if not part.total and not wanted.search:
         return empty(nothing)
-    head = html.Tr([_heading(column) for column in columns])
-    body = [html.Tr([_cell(view, column, row) for column in columns], className=tone(row)) for row in rows[:shown_rows]]
-    more = f"The first {shown_rows} of {len(rows):,} rows. " if len(rows) > shown_rows else ""
-    file_name = re.sub(r"\W+", "-", name.lower()) + ".csv"
-    return html.Div(
-        [
-            html.Div(
-                html.Table([html.Thead(head), html.Tbody(body)], **aria(label=name)), className="scroll", tabIndex=0
-            ),
-            note(more, html.A("Download CSV", href=download or _csv_link(columns, rows), download=file_name)),
-        ]
+    download = html.A("Download CSV", href=view.with_options({"table": key}, f"_csv/{view.page}"))
+    tools = html.Div([_search(name, options), html.Span(_count(part), className="count"), download], className="tools")
+    listed = _grid(view, key, columns, part.rows, tone, options, wanted) if part.rows else empty("No row matches.")
+    return html.Div([tools, listed, _pager(name, options, part)], className="table", role="group", **aria(label=name))
+
+
+def _csv(columns: Sequence[Column[Item]], source: Source[Item], wanted: Wanted) -> Iterator[bytes]:
+    values = {column.name: column.value for column in columns if column.value}
+    chunks = source.chunks(wanted)
+    return to_csv(values, ([{name: value(row) for name, value in values.items()} for row in rows] for rows in chunks))
+
+
+def _search(name: str, options: _Options) -> Node:
+    return dmc.TextInput(
+        value=options.get("search"),
+        placeholder="Search",
+        size="xs",
+        debounce=True,
+        inputProps={"type": "search", **aria(label=f"Search {name}"), **data(table=options.prefix)},
     )
 
 
-def _csv_link(columns: Sequence[Column[Item]], rows: Sequence[Item]) -> str:
-    values = {column.name: column.value for column in columns if column.value}
-    content = b"".join(to_csv(values, [[{name: value(row) for name, value in values.items()} for row in rows]]))
-    return f"data:text/csv;base64,{b64encode(content).decode()}"
+def _count(part: Part[Item]) -> str:
+    if len(part.rows) in (0, part.total):
+        return counted(part.total, "row")
+    return f"{part.skipped + 1:,} to {part.skipped + len(part.rows):,} of {part.total:,}"
 
 
-def _heading(column: Column[Item]) -> Node:
-    label = column.label or label_of(column.name)
-    content = html.A(f"{label} ↓", href=column.sort, title=column.help) if column.sort else label
-    return html.Th(content, scope="col", title=column.help, className="number" if column.unit else None)
+def _pager(name: str, options: _Options, part: Part[Item]) -> Node:
+    if part.previous is None and part.next is None:
+        return None
+    links = {
+        "First": None if part.previous is None else options.link(),
+        "Previous": None if part.previous is None else options.link(cursor=part.previous),
+        "Next": None if part.next is None else options.link(cursor=part.next),
+        "Last": None if part.last is None else options.link(cursor=part.last),
+    }
+    buttons = [
+        html.A(text, href=href, className="button", role="link", **aria(disabled="false" if href else "true"))
+        for text, href in links.items()
+    ]
+    return html.Nav(buttons, className="pager", **aria(label=f"Pages of {name}"))
 
 
-def _cell(view: View, column: Column[Item], row: Item) -> Node:
-    value = column.value(row) if column.value else None
+def _grid(
+    view: View,
+    key: str,
+    columns: Sequence[Column[Item]],
+    rows: Sequence[Item],
+    tone: Callable[[Item], str],
+    options: _Options,
+    wanted: Wanted,
+) -> Node:
+    cells: list[dict[str, Any]] = [{"place": str(place), "tone": tone(row)} for place, row in enumerate(rows)]
+    definitions = []
+    for column in columns:
+        contents, field = _contents(view, column, rows), f"cell:{column.name}"
+        for of_row, row, content in zip(cells, rows, contents, strict=True):
+            of_row[field] = {"content": content, "href": column.link(row) if column.link else None}
+        is_time = column.value is not None and isinstance(column.value(rows[0]), datetime)
+        definitions.append({"field": field} | _look(column, contents) | _sorting(column, is_time, options, wanted))
+    pinned = [f"cell:{column.name}" for column in columns if column.pinned]
+    return dag.AgGrid(
+        id=f"table-{key}",
+        columnDefs=definitions,
+        rowData=cells,
+        getRowId="params.data.place",
+        defaultColDef=_EVERY_COLUMN,
+        dashGridOptions=_GRID | {"context": {"id": f"table-{key}", "pinned": pinned}},
+        eventListeners=_LISTENERS,
+    )
+
+
+def _contents(view: View, column: Column[Item], rows: Sequence[Item]) -> Sequence[Node]:
     if column.show is not None:
-        content = column.show(row)
-    elif column.unit:
-        content = in_unit(value, column.unit)
-    elif isinstance(value, datetime):
-        content = when(view, value)
-    else:
-        content = UNKNOWN if value in (None, "") else str(value)
-    kind = "number" if column.unit else "time" if isinstance(value, datetime) else None
-    href = column.link(row) if column.link else None
-    return html.Td(html.A(content, href=href) if href else content, className=kind)
+        return [column.show(row) for row in rows]
+    values = [column.value(row) if column.value else None for row in rows]
+    if column.unit == "usd":
+        return dollars_alike(values)
+    return [in_unit(value, column.unit) if column.unit else as_text(view, value) for value in values]
+
+
+def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
+    label = column.label or label_of(column.name)
+    # A heading may wrap once, and needs room for its arrow.
+    heading_letters = max(*map(len, label.split()), len(label) * 0.6) + 1
+    letters = max(heading_letters, *map(_letters, contents))
+    needed_px = round(letters * _LETTER_PX + _PADDING_PX)
+    width_px = min(needed_px, _WIDEST_PINNED_PX if column.pinned else _WIDEST_PX)
+    may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)
+    look = {"headerName": label, "headerTooltip": column.help, "wrapText": may_wrap, "autoHeight": may_wrap}
+    size = {"minWidth": width_px, "flex": needed_px}
+    return look | size | ({"type": "rightAligned"} if column.unit else {})
+
+
+def _letters(content: Node) -> int:
+    """In its longest line, with a few for the edges of each badge or button."""
+    if isinstance(content, Component):
+        edges = 3 if isinstance(content, html.Button | html.Span) else 0
+        return _letters(getattr(content, "children", None) or "") + edges
+    if isinstance(content, list):
+        return sum(map(_letters, content))
+    return max(map(len, str(content or "").split("\n")))
+
+
+def _sorting(column: Column[Item], is_time: bool, options: _Options, wanted: Wanted) -> dict[str, Any]:
+    if column.value is None:
+        return {"sortable": False}
+    order = column.order_name
+    return {
+        "sort": ("desc" if wanted.is_descending else "asc") if order == wanted.order else None,
+        "sortingOrder": ["desc", "asc"] if column.unit or is_time else ["asc", "desc"],
+        "context": {
+            "asc": options.link(order=order, direction="up"),
+            "desc": options.link(order=order, direction=None),
+        },
+    }

@@ -1,6 +1,6 @@
 """What a URL asks to see. The range and the filters live in the URL, so a link shares the view."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
@@ -8,10 +8,13 @@ from urllib.parse import parse_qsl, urlencode
 
 from thinkmeter_analysis.finance.periods import Periods, compare
 from thinkmeter_analysis.workspace import Workspace
-from thinkmeter_schema.query.dimensions import is_dimension, unknown
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS, is_dimension, unknown
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.query.query import Query, parse_query
-from thinkmeter_schema.times import EARLIEST, LATEST, midnight, month_range, next_month
+from thinkmeter_schema.reads.groups import busiest_groups
+from thinkmeter_schema.reads.paging import Slice
+from thinkmeter_schema.times import EARLIEST, LATEST, midnight, month_range, next_month, parse_time
 
 ROOT = "/ui/"
 RANGES = {
@@ -25,8 +28,28 @@ RANGES = {
     "last_month": "Last month",
     "all": "All time",
 }
-_RANGE_KEYS = ("range", "from", "to", "time")
+_PERIOD_KEYS = ("from", "to", *TIME_DIMENSIONS)
+_RANGE_KEYS = ("range", *_PERIOD_KEYS)
+_SHARED_KEYS = (*_RANGE_KEYS, "time", "replay")
 _STEPS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1)}
+
+
+def address(page: str, parameters: Mapping[str, object] | Iterable[tuple[str, object]] = ()) -> str:
+    """A page with these parameters alone. One that is None is left out, and one that is a list is repeated."""
+    pairs = parameters.items() if isinstance(parameters, Mapping) else parameters
+    search = urlencode([(name, value) for name, value in pairs if value is not None], doseq=True)
+    return f"{ROOT}{page}?{search}".removesuffix("?")
+
+
+class Redirect(Exception):
+    """A page raises it to have the browser open another in its place."""
+
+    def __init__(self, href: str) -> None:
+        self.href = href
+
+
+def _is_filter(name: str) -> bool:
+    return is_dimension(name) and name not in TIME_DIMENSIONS
 
 
 class View:
@@ -36,13 +59,35 @@ class View:
         self.reader, self.zone = self.workspace.reader, workspace.reader.zone
         self.now = now or datetime.now(UTC)
         self.today = self.now.astimezone(self.zone).date()
-        self._pairs = parse_qsl(search.lstrip("?"), keep_blank_values=True)
-        self.filters = [(name, value) for name, value in self._pairs if is_dimension(name)]
-        self.options = {name: value for name, value in self._pairs if not is_dimension(name)}
+        self._given = parse_qsl(search.lstrip("?"), keep_blank_values=True)
+        self.options = {name: value for name, value in self._given if not _is_filter(name)}
+        self.downloads: dict[str, Callable[[], Iterator[bytes]]] = {}
+        """Each table that has been drawn, as a file."""
+
+    @cached_property
+    def filters(self) -> list[tuple[str, str]]:
+        """Spaces around a value are a slip of the hand, unless a stored name has them too."""
+        found = []
+        for name, value in self._given:
+            if not _is_filter(name):
+                continue
+            if value == value.strip() or self._is_stored(name, value):
+                found.append((name, value))
+            elif value.strip():
+                found.append((name, value.strip()))
+        return list(dict.fromkeys(found))
+
+    def _is_stored(self, name: str, value: str) -> bool:
+        query = Query(group_by=[name], with_replay=True).where({name: value})
+        return bool(busiest_groups(self.reader, query, Slice(0, 1))[0])
+
+    @cached_property
+    def _pairs(self) -> list[tuple[str, str]]:
+        return [*self.options.items(), *self.filters]
 
     @cached_property
     def range_name(self) -> str:
-        if self.options.get("from") or self.options.get("to"):
+        if any(map(self.options.get, _PERIOD_KEYS)):
             return "custom"
         name = self.options.get("range") or self._fitting_range()
         if name not in RANGES:
@@ -65,9 +110,17 @@ class View:
         return "14d" if days and 28 <= (self.today - days[0]).days < 60 else "30d"
 
     @cached_property
+    def ever(self) -> Query:
+        """The filters with no range."""
+        return parse_query([*self.filters, ("replay", self.options.get("replay", ""))], self.zone)
+
+    @cached_property
     def query(self) -> Query:
-        given = [(name, value) for name, value in self._pairs if name in _RANGE_KEYS[1:]]
-        query = parse_query([*self.filters, *given], self.zone)
+        given = {name: value for name, value in self.options.items() if value and name in _SHARED_KEYS[1:]}
+        ends = [parse_time(name, given[name], self.zone) for name in ("from", "to") if name in given]
+        if ends != sorted(ends):
+            raise Invalid("From is later than To. Choose other dates, or another range.")
+        query = parse_query([*self.filters, *given.items()], self.zone)
         start, end = self._preset(self.range_name if self.range_name != "custom" else "all")
         if self.range_name == "custom":
             start, end = (
@@ -137,30 +190,30 @@ class View:
         self.query = replace(self.query, with_replay=True)
 
     def link(self, page: str | None = None, changes: Mapping[str, object] | None = None, **options: object) -> str:
-        """This view on `page`, with some parameters changed. None removes one. A page's own options stay on it."""
+        """This view on `page`, with some parameters changed. None removes one.
+
+        A page's own options stay on it, and its tables go back to their first rows.
+        """
         changed = {**(changes or {}), **options}
-        dropped = {*changed, "cursor", *(_RANGE_KEYS if changed.keys() & set(_RANGE_KEYS) else ())}
+        dropped = {*changed, *(_RANGE_KEYS if changed.keys() & set(_RANGE_KEYS) else ())}
         stays = page in (None, self.page)
         pairs = [
             (name, value)
             for name, value in self._pairs
-            if name not in dropped and (stays or name in _RANGE_KEYS or is_dimension(name))
+            if name not in dropped
+            and (is_dimension(name) or name in _SHARED_KEYS or (stays and not name.endswith("cursor")))
         ]
-        pairs += [(name, self._text(value)) for name, value in changed.items() if value is not None]
-        return f"{ROOT}{self.page if page is None else page}{'?' if pairs else ''}{urlencode(pairs)}"
+        added = [(name, self._text(value)) for name, value in changed.items()]
+        return address(self.page if page is None else page, [*pairs, *added])
+
+    def with_options(self, changes: Mapping[str, str | None], page: str | None = None) -> str:
+        """Unlike `link`, it changes nothing else."""
+        kept = [(name, value) for name, value in self._pairs if name not in changes]
+        return address(self.page if page is None else page, [*kept, *changes.items()])
 
     def narrowed(self, row: Row, dimensions: Iterable[str], page: str | None = None, **options: object) -> str:
         """A link to what a row stands for."""
-        changes: dict[str, object] = {}
-        for name in dimensions:
-            if name == self.bucket and row[name] in self.buckets:
-                changes["from"], changes["to"] = self.buckets[row[name]]
-            elif name in ("day", "month"):
-                period = parse_query([(name, row[name])], self.zone)
-                changes["from"], changes["to"] = period.start, period.end
-            else:
-                changes[name] = row[name] or ""
-        return self.link(page, changes, **options)
+        return self.link(page, {name: row[name] or "" for name in dimensions}, **options)
 
     def api_link(self, path: str, **options: object) -> str:
         """The same range and filters on an API route."""
@@ -168,5 +221,5 @@ class View:
         period += [("replay", "true")] * self.query.with_replay
         return f"/api/v1/{path}?{urlencode([*self.filters, *period, *options.items()])}"
 
-    def _text(self, value: object) -> str:
-        return value.astimezone(self.zone).isoformat(timespec="seconds") if isinstance(value, datetime) else str(value)
+    def _text(self, value: object) -> object:
+        return value.astimezone(self.zone).isoformat(timespec="seconds") if isinstance(value, datetime) else value

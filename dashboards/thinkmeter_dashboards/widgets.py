@@ -1,18 +1,18 @@
 """The pieces that pages are built from. Text always goes in as a child, so markup in a name stays text."""
 
-from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
-from urllib.parse import urlencode
 
-from dash import dcc, html
+import dash_mantine_components as dmc
+import msgspec
+from dash import html
 
 from thinkmeter.fields import Work
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
 from thinkmeter_analysis.finance.periods import left_out
 from thinkmeter_analysis.words import counted, figure
 from thinkmeter_dashboards.expiry import expiry_note
-from thinkmeter_dashboards.view import ROOT, View
+from thinkmeter_dashboards.view import View, address
 from thinkmeter_schema.query.answers import partial_metrics
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.rows import identity_of
@@ -20,8 +20,12 @@ from thinkmeter_schema.rows import identity_of
 Node = Any
 
 
+def to_json(node: Node) -> bytes:
+    return msgspec.json.encode(node, enc_hook=lambda component: component.to_plotly_json())
+
+
 def data(**values: str) -> dict[str, Any]:
-    """data-* attributes, which assets/app.js acts on."""
+    """data-* attributes, which the scripts in assets/ act on."""
     return {f"data-{name.replace('_', '-')}": value for name, value in values.items()}
 
 
@@ -34,8 +38,17 @@ def label_of(name: str) -> str:
 
 
 def explained(text: str, help: str | None) -> Node:
-    """Shows its definition on hover and on keyboard focus."""
-    return html.Span(text, className="explained", tabIndex=0, **data(help=help)) if help else text
+    """Shows its definition on hover, on keyboard focus and on a touch."""
+    if not help:
+        return text
+    return dmc.Tooltip(
+        html.Span(text, className="explained", tabIndex=0),
+        label=help,
+        multiline=True,
+        maw=300,
+        events={"hover": True, "focus": True, "touch": True},
+        boxWrapperProps={"component": "span"},
+    )
 
 
 def card(title: str, *children: Node, help: str | None = None, wide: bool = False, action: Node = None) -> Node:
@@ -49,6 +62,11 @@ def grid(*cards: Node, pairs: bool = False) -> Node:
 
 def note(*text: Node) -> Node:
     return html.P(list(text), className="note")
+
+
+def notice(*text: Node, is_warning: bool = False) -> Node:
+    kind, role = ("notice warning", "alert") if is_warning else ("notice", "status")
+    return html.P(list(text), className=kind, role=role)
 
 
 def empty(text: str) -> Node:
@@ -110,40 +128,8 @@ def uncosted(view: View, row: Row) -> list[Node]:
 
 
 def task_link(row: Work) -> str | None:
-    return f"{ROOT}task?{urlencode({'id': row.task_id, **identity_of(row)})}" if row.task_id else None
+    return address("task", {"id": row.task_id, **identity_of(row)}) if row.task_id else None
 
 
 def when(view: View, moment: datetime) -> str:
     return f"{moment.astimezone(view.zone):%Y-%m-%d %H:%M:%S}"
-
-
-def pager(view: View, cursor: str | None) -> Node:
-    first = html.A("First page", href=view.link(), className="button") if view.options.get("cursor") else None
-    return html.Div(
-        [first, cursor and html.A("Next page", href=view.link(cursor=cursor), className="button")], className="actions"
-    )
-
-
-def chooser(label: str, chosen: str, links: Mapping[str, tuple[str, str]]) -> Node:
-    """A menu whose choices are links. `links` maps each choice to its text and URL."""
-    options = [html.Option(text, value=href, selected=key == chosen) for key, (text, href) in links.items()]
-    return html.Label([html.Span(label), html.Select(options, **data(go="link"))], className="field")
-
-
-def option_chooser(view: View, label: str, option: str, chosen: str, choices: Mapping[str, str]) -> Node:
-    return chooser(label, chosen, {key: (text, view.link(None, {option: key})) for key, text in choices.items()})
-
-
-def select(label: str, name: str, choices: Mapping[str, str], **attributes: Any) -> Node:
-    options = [html.Option(text, value=key) for key, text in choices.items()]
-    return html.Label([html.Span(label), html.Select(options, name=name, **attributes)], className="field")
-
-
-def field(label: str, name: str, value: str = "", **attributes: Any) -> Node:
-    return html.Label([html.Span(label), dcc.Input(name=name, value=value, **attributes)], className="field")
-
-
-def form(button: str, fields: Iterable[Node], **behaviour: str) -> Node:
-    """With `go`, it opens that URL with the fields added. With `post`, it sends them to that API route as JSON."""
-    status = html.Span(className="status", role="status")
-    return html.Form([*fields, html.Button(button, type="submit"), status], className="actions", **data(**behaviour))

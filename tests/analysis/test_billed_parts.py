@@ -11,7 +11,7 @@ from tests.support.replays import anthropic_bedrock
 from tests.support.servers import PROTOBUF
 from tests.support.spans import NOON, TEST_PRICES, call, pick, request_body, task
 from thinkmeter_analysis.finance.repricing import price_unpriced
-from thinkmeter_dashboards.app import render
+from thinkmeter_dashboards.frame import render
 
 COST = ("cost_usd", "cost_source")
 

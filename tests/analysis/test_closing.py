@@ -11,12 +11,12 @@ from dash import html
 from pyarrow import parquet
 
 from tests.analysis.test_finance import csv_rows, download, total
-from tests.dashboards.test_notices import as_text, walk
+from tests.support.pages import as_text, walk
 from tests.support.spans import NOON, TEST_PRICES, call, pick
 from thinkmeter_analysis.finance.closing import preview_closing
 from thinkmeter_analysis.finance.daily_usage import closed_usage
 from thinkmeter_analysis.words import named
-from thinkmeter_dashboards.app import render
+from thinkmeter_dashboards.frame import render
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.settle.progress import Progress
 

@@ -7,7 +7,7 @@ from plotly.utils import PlotlyJSONEncoder
 
 from tests.support.spans import NOON, TEST_PRICES, call, pick, span, task
 from thinkmeter_analysis.policies import like_work, side_by_side
-from thinkmeter_dashboards.app import render
+from thinkmeter_dashboards.frame import render
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads import policies
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE

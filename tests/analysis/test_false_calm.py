@@ -12,7 +12,7 @@ from thinkmeter_analysis.alerts.backtest import backtest
 from thinkmeter_analysis.finance.budgets import budgets
 from thinkmeter_analysis.known_names import suggestion
 from thinkmeter_analysis.overview.highlights import highlights, nothing_found
-from thinkmeter_dashboards.app import render
+from thinkmeter_dashboards.frame import render
 from thinkmeter_schema.query.query import Query
 
 NO_USAGE = {"input_tokens": None, "output_tokens": None}

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.analysis.test_closing import costing
-from tests.dashboards.test_notices import as_text
+from tests.support.pages import as_text
 from tests.support.spans import call, pick
 from thinkmeter_analysis.finance.periods import compare, name_range, previous_range
-from thinkmeter_dashboards.app import render
+from thinkmeter_dashboards.frame import render
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import EARLIEST, LATEST, parse_time
 

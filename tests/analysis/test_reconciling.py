@@ -6,14 +6,14 @@ from decimal import Decimal
 
 import pytest
 
-from tests.dashboards.test_notices import as_text
+from tests.support.pages import as_text
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
 from thinkmeter_analysis.bills.causes import causes
 from thinkmeter_analysis.bills.matching import Matches, Measured, Place, Pool
 from thinkmeter_analysis.bills.periods import Period
 from thinkmeter_analysis.bills.records import imports
 from thinkmeter_analysis.bills.standing import Account
-from thinkmeter_dashboards.app import render
+from thinkmeter_dashboards.frame import render
 from thinkmeter_schema.upkeep.retention import expire
 
 OPENAI_HEADER = (

@@ -1,15 +1,12 @@
 """What pages and the API say when their figures are not the whole truth: after retention, or while counting fails."""
 
-import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from dash import html
-from dash.development.base_component import Component
-from plotly.utils import PlotlyJSONEncoder
 
+from tests.support.pages import Page, as_text, text_of
 from tests.support.spans import TEST_PRICES, call, pick, task
-from thinkmeter_dashboards.app import PAGES, render
+from thinkmeter_dashboards.frame import PAGES, render
 from thinkmeter_dashboards.view import RANGES
 from thinkmeter_schema.errors import Unavailable
 from thinkmeter_schema.settle import Settler
@@ -30,28 +27,15 @@ LONG_VIEWS = [
 ]
 
 
-def walk(node):
-    if isinstance(node, list):
-        for child in node:
-            yield from walk(child)
-    elif isinstance(node, Component):
-        yield node
-        yield from walk(getattr(node, "children", None))
-
-
-def as_text(node):
-    return json.dumps(node, cls=PlotlyJSONEncoder, ensure_ascii=False)
-
-
 def figures(service, page, search):
     """Each card, and each tile's value, by its title."""
-    found = {}
-    for node in walk(render(service.workspace, page, search)):
-        if isinstance(node, html.Section):
-            found[as_text(node.children[0].children[0])] = as_text(node)
-        elif getattr(node, "className", "") == "tile":
-            label, value, detail = map(as_text, node.children)
-            found[label] = detail if "without expired calls" in detail else value
+    shown = Page(service, f"{page}?{search}")
+    found = {
+        text_of(card["props"]["children"][0]["props"]["children"][0]): as_text(card) for card in shown.find("Section")
+    }
+    for tile in shown.find(className="tile"):
+        label, value, detail = map(text_of, tile["props"]["children"])
+        found[label] = detail if "without expired calls" in detail else value
     return found
 
 

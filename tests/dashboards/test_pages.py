@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from tests.support.browser import browsing, click, drawn, needs_browser, redrawn, tile, visit
 from tests.support.spans import NOON, TEST_PRICES, call, task
 from thinkmeter_analysis.words import dollars
-from thinkmeter_dashboards.app import PAGES
+from thinkmeter_dashboards.frame import PAGES
 from thinkmeter_service.demo.story import RUNAWAY_TENANT
 
 pytestmark = needs_browser

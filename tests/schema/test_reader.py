@@ -14,7 +14,7 @@ import pytest
 from tests.support.spans import NOON, TEST_PRICES, call, pick, span, task
 from thinkmeter.fields import Span
 from thinkmeter_analysis.finance.repricing import price_unpriced
-from thinkmeter_dashboards.app import PAGES, render
+from thinkmeter_dashboards.frame import PAGES, render
 from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.query import Query

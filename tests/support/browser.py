@@ -12,9 +12,24 @@ CHROMIUM = os.environ.get("CHROMIUM") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
 needs_browser = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="Chromium is not installed")
-_DRAWN = """() => document.querySelector("h1") && !document.querySelector('#page[data-dash-is-loading="true"]')
-    && document.querySelectorAll(".dash-graph").length
-    === document.querySelectorAll(".js-plotly-plot .cartesianlayer").length"""
+_DRAWN = """() => {
+    const count = (selector) => document.querySelectorAll(selector).length;
+    return document.body?.dataset.state === "shown" && count("#content > *")
+        && count("#content [role=img]:has(> div)") === count(".js-plotly-plot .cartesianlayer")
+        && count(".table:not(:has(> .empty))") === count(".table:has(.ag-row .ag-cell > *)");
+}"""
+_WATCH = """() => {
+    window.hasLoaded = false;
+    new MutationObserver(() => (window.hasLoaded ||= document.body.dataset.state === "loading"))
+        .observe(document.body, {attributes: true});
+}"""
+_ROWS = """(table) => [...table.querySelectorAll(".ag-row")]
+    .reduce((rows, row) => {
+        const cells = (rows[row.getAttribute("row-index")] ??= {});
+        for (const cell of row.querySelectorAll(".ag-cell"))
+            cells[cell.getAttribute("col-id").replace("cell:", "")] = cell.innerText;
+        return rows;
+    }, [])"""
 
 
 @contextmanager
@@ -26,7 +41,6 @@ def browsing(url, *, expected_errors=(), **options):
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("request", lambda sent: urlsplit(sent.url).hostname in (None, "127.0.0.1") or faults.append(sent.url))
-        page.on("dialog", lambda dialog: dialog.accept())
         yield page
         browser.close()
     assert [fault for fault in faults if not any(words in fault for words in expected_errors)] == []
@@ -34,6 +48,7 @@ def browsing(url, *, expected_errors=(), **options):
 
 def drawn(page):
     page.wait_for_function(_DRAWN)
+    page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done, 30)))")
     return page
 
 
@@ -44,9 +59,9 @@ def visit(page, path):
 
 def redrawn(page, action):
     """Do something that leads to another view, and wait for it."""
-    page.evaluate("document.querySelector('main').dataset.old = 'true'")
+    page.evaluate(_WATCH)
     action()
-    page.wait_for_function("() => document.querySelector('main:not([data-old])')")
+    page.wait_for_function("() => window.hasLoaded")
     return drawn(page)
 
 
@@ -56,3 +71,22 @@ def click(page, name, within="main"):
 
 def tile(page, label):
     return page.locator(".tile", has=page.get_by_text(label, exact=True)).locator("dd").first.inner_text()
+
+
+def choose(page, label, choice):
+    page.get_by_role("combobox", name=label, exact=True).last.click(force=True)
+    return redrawn(page, page.get_by_role("option", name=choice, exact=True).click)
+
+
+def table(page, name):
+    return page.locator("main").get_by_role("group", name=name, exact=True)
+
+
+def rows(page, name):
+    """The text of each cell, by its column's name."""
+    return table(page, name).evaluate(_ROWS)
+
+
+def open_dialog(page, button, within=None):
+    (within or page).get_by_role("button", name=button, exact=True).first.click()
+    return page.get_by_role("dialog")

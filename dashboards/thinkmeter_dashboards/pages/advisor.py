@@ -8,10 +8,12 @@ from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, Limits, advise
 from thinkmeter_analysis.advice.cards import Advice
 from thinkmeter_analysis.advice.usage import LEAST_CALLS
 from thinkmeter_analysis.words import dollars, in_unit
+from thinkmeter_dashboards.columns import Column, filter_column
+from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import Column, filter_column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, code, empty, grid, note, option_chooser
+from thinkmeter_dashboards.widgets import Node, badge, card, code, empty, grid, note
 from thinkmeter_schema.reads.usage import Group
 
 _TARGETS = {str(share): f"{share:.1%}" for share in (0.005, 0.01, DEFAULT_TARGET, 0.05, 0.1)}
@@ -60,7 +62,7 @@ def render(view: View) -> list[Node]:
         else None,
         card(
             "Limits from the tokens really used",
-            table(view, "Limits", columns, report.limits, nothing=nothing, shown_rows=25),
+            table(view, "Limits", columns, report.limits, nothing=nothing, page_rows=25),
         ),
     ]
 

@@ -1,6 +1,5 @@
 """What fires, what fired, and what is silenced."""
 
-import json
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
@@ -13,9 +12,11 @@ from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.words import counted, duration, limit_in_words, percent, span_of
-from thinkmeter_dashboards.tables import Column, table
+from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.controls import dialog_button, field, form, select
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, field, form, select, tile, tile_row
+from thinkmeter_dashboards.widgets import Node, badge, card, tile, tile_row
 from thinkmeter_schema.query.metrics import METRICS
 
 _LENGTHS = {"2h": "2 hours", "30m": "30 minutes", "1d": "1 day", "1w": "1 week"}
@@ -67,7 +68,7 @@ def render(view: View) -> list[Node]:
         *([_doubts(view, found.undecided_rules)] if found.undecided_rules else []),
         card(
             "History",
-            table(view, "Alert history", past, found.history, nothing="Nothing has fired yet.", shown_rows=15),
+            table(view, "Alert history", past, found.history, nothing="Nothing has fired yet.", page_rows=15),
         ),
         _silences(view, found),
         _rules(view, found),
@@ -85,8 +86,8 @@ def _doubts(view: View, doubts: list[Doubt]) -> Node:
 
 
 def _silence_button(alert: Alert) -> Node:
-    body = json.dumps({"rule": alert.rule, "labels": alert.finding.labels, "duration": "2h"})
-    return form("Silence 2 h", [], post="/api/v1/silences", body=body)
+    body = {"rule": alert.rule, "labels": alert.finding.labels, "duration": "2h"}
+    return form("Silence 2 h", [], post="/api/v1/silences", body=body, done="Silenced.")
 
 
 def _silences(view: View, found: Overview) -> Node:
@@ -96,12 +97,20 @@ def _silences(view: View, found: Overview) -> Node:
         Column("until", lambda silence: silence.until),
         Column("by", lambda silence: silence.by),
         Column("comment", lambda silence: silence.comment),
-        Column("action", show=lambda silence: form("End now", [], post=f"/api/v1/silences/{silence.id}/end")),
+        Column(
+            "action", show=lambda silence: form("End now", [], post=f"/api/v1/silences/{silence.id}/end", done="Ended.")
+        ),
     ]
     rules = {rule.name: rule.name for rule in view.workspace.settings.alerting.all_rules} | {"": "Every rule"}
     fields = [select("Rule", "rule", rules), select("For", "duration", _LENGTHS), field("Why", "comment")]
     listed = table(view, "Silences", columns, found.silences, nothing="Nothing is silenced.")
-    return card("Silences", listed, form("Add silence", fields, post="/api/v1/silences"))
+    return card(
+        "Silences",
+        listed,
+        dialog_button(
+            "Add a silence", "Add a silence", form("Add silence", fields, post="/api/v1/silences", done="Silenced.")
+        ),
+    )
 
 
 def _rules(view: View, found: Overview) -> Node:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from dash import dcc, html
+from dash import html
 
 from thinkmeter_analysis.bills.listing import ListedBill, listed_bills
 from thinkmeter_analysis.bills.names import Names
@@ -11,10 +11,12 @@ from thinkmeter_analysis.bills.periods import month_of
 from thinkmeter_analysis.bills.reconcile import AccountTotal, BillGap, DifferingCall, ReconciledDay, reconcile
 from thinkmeter_analysis.bills.standing import Standing
 from thinkmeter_analysis.words import days_from_to, listed
+from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.controls import dialog_button, field, form, option_chooser, select, upload_form
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import Column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, data, field, form, note, option_chooser, select
+from thinkmeter_dashboards.widgets import Node, badge, card, note
 from thinkmeter_schema.reads.presenting import to_json
 from thinkmeter_schema.store.records import AuditEntry, audit_trail
 from thinkmeter_schema.times import month_range
@@ -41,7 +43,7 @@ def render(view: View) -> list[Node]:
         Column("notes", lambda bill: " ".join(bill.notes)),
         Column(
             "action",
-            show=lambda bill: form("Remove", [], post=f"/api/v1/bills/{bill.id}/remove", confirm="Remove this bill?"),
+            show=lambda bill: form("Remove", [], post=f"/api/v1/bills/{bill.id}/remove", done="Removed."),
         ),
     ]
     imported = table(view, "Bills", columns, bills, nothing="No bill has been imported yet.")
@@ -52,14 +54,13 @@ def render(view: View) -> list[Node]:
 def _upload(names: Names, bills: list[ListedBill]) -> Node:
     accounts = {account for own in names.of_calls.values() for account in own} - {""}
     options = [
-        field("Account (optional)", "account", list="known-accounts"),
-        field("Provider (for a plain sheet)", "provider", list="known-providers"),
+        field("Account (optional)", "account"),
+        field("Provider (for a plain sheet)", "provider"),
         _suggestions("known-accounts", accounts),
         _suggestions("known-providers", names.of_calls),
         select("Each date is", "period", {"": "Tell from the file", "day": "One day", "month": "Its whole month"}),
         select("Dates", "date_order", {"": "Tell from the file", "dmy": "Day first", "mdy": "Month first"}),
         select("Decimal mark", "decimal", {"": "Tell from the file", ".": "Point", ",": "Comma"}),
-        html.Span(className="status", role="alert"),
     ]
     latest = [f"The last import was {bill.name}. {' '.join(bill.notes)}" for bill in bills[:1] if bill.notes]
     return card(
@@ -68,10 +69,7 @@ def _upload(names: Names, bills: list[ListedBill]) -> Node:
             "OpenAI's or Anthropic's cost export (CSV or saved API pages), OpenRouter's activity CSV, or a sheet with "
             "date, model and amount. A bill replaces earlier ones for its days. To add another account's, name it."
         ),
-        html.Form(options, className="actions", **data(upload="/api/v1/bills")),
-        dcc.Upload(
-            html.Button("Choose a file, or drop one here", type="button"), id={"upload": "bill"}, className="drop"
-        ),
+        dialog_button("Import a bill", "Import a bill", upload_form(options, post="/api/v1/bills", done="Imported.")),
         *(html.P(words, className="notice", role="status") for words in latest),
     )
 
@@ -142,7 +140,7 @@ def _reconciliation(view: View, standing: Standing) -> list[Node]:
         card("Gaps", table(view, "Gaps", gaps, found.gaps), help=_GAPS_HELP) if found.gaps else None,
         by_call,
         card(
-            "Every day and model", table(view, "Reconciliation", _day_columns(ReconciledDay), found.rows, shown_rows=10)
+            "Every day and model", table(view, "Reconciliation", _day_columns(ReconciledDay), found.rows, page_rows=10)
         ),
     ]
 
@@ -156,5 +154,5 @@ def _audit_trail(view: View) -> Node:
         Column("details", lambda entry: entry.details, show=lambda entry: to_json(entry.details).decode()[:300]),
     ]
     return card(
-        "Audit trail", table(view, "Audit trail", columns, rows, nothing="Nothing has been done yet.", shown_rows=10)
+        "Audit trail", table(view, "Audit trail", columns, rows, nothing="Nothing has been done yet.", page_rows=10)
     )

@@ -14,22 +14,14 @@ from thinkmeter_analysis.finance.forecast import Outlook
 from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import CAUSES, waterfall
 from thinkmeter_analysis.words import UNKNOWN, counted, dollars, in_unit, named
-from thinkmeter_dashboards import charts
+from thinkmeter_dashboards import charts, colours
+from thinkmeter_dashboards.columns import Column, dimension_column, metric_column
+from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import Column, dimension_column, metric_column, table
+from thinkmeter_dashboards.tables import table
+from thinkmeter_dashboards.time_charts import over_time, time_chart
 from thinkmeter_dashboards.view import ROOT, View
-from thinkmeter_dashboards.widgets import (
-    Node,
-    badge,
-    card,
-    code,
-    empty,
-    grid,
-    label_of,
-    note,
-    option_chooser,
-    tiles,
-)
+from thinkmeter_dashboards.widgets import Node, badge, card, code, empty, grid, label_of, note, tiles
 from thinkmeter_schema.query.dimensions import DIMENSIONS
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.reads.tasks import tag_dimensions
@@ -51,11 +43,10 @@ def render(view: View) -> list[Node]:
         tiles(view, "cost_usd", "reasoning_cost_share", "wasted_cost_usd", "cache_savings_usd", "calls"),
         _unpriced(view),
         grid(
-            charts.time_chart(
+            time_chart(
                 view,
                 "cost_usd",
-                view.over_time("cost_usd", by=[by]),
-                [by],
+                over_time(view, "cost_usd", by=[by]),
                 title=f"Spend by {label_of(by).lower()}",
                 bars=True,
             ),
@@ -86,7 +77,7 @@ def _breakdown(view: View, by: str, then: str) -> Node:
     month = f"{min(view.query.end.astimezone(view.zone) - timedelta(seconds=1), view.now.astimezone(view.zone)):%Y-%m}"
     columns: list[Column[Row]] = [
         *(dimension_column(view, name) for name in names),
-        metric_column("cost_usd"),
+        metric_column("cost_usd", pinned=True),
         Column("previous_usd", lambda row: before(row).get("cost_usd"), "Previous period", "usd"),
         Column("change", unit="text", show=lambda row: view.periods.change("cost_usd", before(row), row)),
         *map(metric_column, metrics[1:]),
@@ -102,7 +93,7 @@ def _breakdown(view: View, by: str, then: str) -> Node:
     ordered = sorted(rows.values(), key=lambda row: -(row["cost_usd"] or 0))
     return card(
         "Spend",
-        table(view, "Spend", columns, ordered, shown_rows=25),
+        table(view, "Spend", columns, ordered, page_rows=25),
         note(view.periods.sentence),
         action=html.Div(menus, className="menus"),
     )
@@ -128,10 +119,10 @@ def _waterfall(view: View) -> Node:
         "cliponaxis": False,
         "hovertext": [view.periods.before_days, *CAUSES.values(), view.periods.after_days],
         "hoverinfo": "text",
-        "increasing": {"marker": {"color": charts.RED}},
-        "decreasing": {"marker": {"color": charts.GREEN}},
-        "totals": {"marker": {"color": charts.BLUE}},
-        "connector": {"line": {"color": charts.GREY, "width": 1}},
+        "increasing": {"marker": {"color": colours.RED}},
+        "decreasing": {"marker": {"color": colours.GREEN}},
+        "totals": {"marker": {"color": colours.BLUE}},
+        "connector": {"line": {"color": colours.GREY, "width": 1}},
     }
     words = ", ".join(f"{label_of(cause)} {dollars(amount)}" for cause, amount in found.changes_usd.items())
     chart = charts.graph(
@@ -273,5 +264,5 @@ def _unpriced(view: View) -> Node:
         note(
             'They are in no total. Paste these lines, fill in each "" and restart. That prices those not yet expired.'
         ),
-        table(view, "Unpriced", columns, rows, shown_rows=5),
+        table(view, "Unpriced", columns, rows, page_rows=5),
     )

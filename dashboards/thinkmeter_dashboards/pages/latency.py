@@ -1,7 +1,6 @@
 """How long calls take, at which level, and what changed around then."""
 
 from collections import Counter, defaultdict
-from datetime import datetime
 from typing import Any
 
 from dash import html
@@ -9,11 +8,14 @@ from dash import html
 from thinkmeter_analysis.alerts.records import AlertRecords
 from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.words import duration, named
-from thinkmeter_dashboards import charts
+from thinkmeter_dashboards import charts, colours
+from thinkmeter_dashboards.columns import dimension_column, metric_column
+from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import dimension_column, metric_column, table
+from thinkmeter_dashboards.tables import table
+from thinkmeter_dashboards.time_charts import Mark, over_time, time_chart
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, card, empty, grid, note, option_chooser, task_link, tiles
+from thinkmeter_dashboards.widgets import Node, card, empty, grid, note, task_link, tiles
 from thinkmeter_schema.query.answers import histograms
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.measures import middle_of
@@ -29,7 +31,7 @@ _MAX_MARKS = 30
 def render(view: View) -> list[Node]:
     chosen = next((name for name in _PERCENTILES if name == view.options.get("percentile")), "p95_latency_ms")
     by, marks = ["level"], _marks(view)
-    timed, failed = view.over_time(chosen, "p95_first_token_ms", by=by), view.over_time("timeout_rate", "error_rate")
+    timed, failed = over_time(view, chosen, "p95_first_token_ms", by=by), over_time(view, "timeout_rate", "error_rate")
     figures = (*_PERCENTILES, "p95_first_token_ms", "timeout_rate", "error_rate")
     actions = [
         option_chooser(view, "Percentile", "percentile", chosen, _PERCENTILES),
@@ -39,14 +41,12 @@ def render(view: View) -> list[Node]:
         tiles(view, *figures),
         html.Div([*actions, note("On the time axes, ◆ is a new policy version and ▲ an alert.")], className="menus"),
         grid(
-            charts.time_chart(view, chosen, timed, by, title=f"{_PERCENTILES[chosen]} latency by level", marks=marks),
-            charts.time_chart(
-                view, "p95_first_token_ms", timed, by, title="p95 time to first visible token", marks=marks
-            ),
+            time_chart(view, chosen, timed, title=f"{_PERCENTILES[chosen]} latency by level", marks=marks),
+            time_chart(view, "p95_first_token_ms", timed, title="p95 time to first visible token", marks=marks),
             _distribution(view),
             _against_reasoning(view),
-            charts.time_chart(view, "timeout_rate", failed, marks=marks),
-            charts.time_chart(view, "error_rate", failed, marks=marks),
+            time_chart(view, "timeout_rate", failed, marks=marks),
+            time_chart(view, "error_rate", failed, marks=marks),
         ),
         _level_table(view, ("calls", *figures)),
     ]
@@ -58,17 +58,19 @@ def _level_table(view: View, metrics: tuple[str, ...]) -> Node:
     return card("By level", table(view, "Latency by level", columns, view.rows(*metrics, by=["level"])))
 
 
-def _marks(view: View) -> list[tuple[datetime, str]]:
+def _marks(view: View) -> list[Mark]:
     by = ("policy", "policy_version")
     known = {(row["policy"], row["policy_version"]) for row in view.workspace.rows(view.previous.ask("calls", by=by))}
     first_seen, marks = {policy: "" for policy, _ in known}, []
     for row in view.over_time("calls", by=by):
         version, bucket = (row["policy"], row["policy_version"]), row[view.bucket]
         if version not in known and first_seen.setdefault(row["policy"], bucket) != bucket and bucket in view.buckets:
-            marks.append((view.buckets[bucket][0], f"◆ {named(row['policy'])} version {named(row['policy_version'])}"))
+            marks.append(
+                Mark(view.buckets[bucket][0], "◆", f"{named(row['policy'])} version {named(row['policy_version'])}")
+            )
         known.add(version)
     for alert in AlertRecords(view.workspace.store).fired_during(view.query):
-        marks.append((alert.evaluated_at, f"▲ {alert.rule} {describe(alert.finding.labels)}"))
+        marks.append(Mark(alert.evaluated_at, "▲", f"{alert.rule} {describe(alert.finding.labels)}"))
     return marks[:_MAX_MARKS]
 
 
@@ -76,7 +78,7 @@ def _by_level(view: View, title: str, traces: dict[str | None, charts.Trace], ab
     if not traces:
         return card(title, empty("Nothing is known for this range."))
     levels = sorted(traces, key=level_order)
-    entries = [(named(level), charts.level_colour(level), view.link(level=level or "")) for level in levels]
+    entries = [(named(level), colours.level_colour(level), view.link(level=level or "")) for level in levels]
     drawn = [traces[level] | {"type": "scatter", "hoverinfo": "text"} for level in levels]
     return card(
         title, charts.graph(title.lower().replace(" ", "-"), drawn, title, **layout), charts.legend(entries), help=about
@@ -100,7 +102,7 @@ def _distribution(view: View) -> Node:
                     f"{steps[place]:,} calls near {duration(ms)}" for place, ms in zip(places, times_ms, strict=True)
                 ],
                 "mode": "lines",
-                "line": {"color": charts.level_colour(level), "shape": "hvh", "width": 1.5},
+                "line": {"color": colours.level_colour(level), "shape": "hvh", "width": 1.5},
             }
     xaxis = charts.AXES["ms"] | {"type": "log", "dtick": 1}
     return _by_level(
@@ -125,7 +127,7 @@ def _against_reasoning(view: View) -> Node:
             "hovertext": [f"{charts.text(call.model)}: {duration(call.duration_ms)}" for call in calls],
             "customdata": [task_link(call) for call in calls],
             "mode": "markers",
-            "marker": {"color": charts.level_colour(level), "size": 5, "opacity": 0.7},
+            "marker": {"color": colours.level_colour(level), "size": 5, "opacity": 0.7},
         }
         for level, calls in by_level.items()
     }

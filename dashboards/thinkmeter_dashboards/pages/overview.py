@@ -3,16 +3,17 @@
 from dash import html
 
 from thinkmeter_analysis.overview.highlights import highlights, nothing_found
-from thinkmeter_analysis.overview.largest import MOST_GROUPS, among_largest
-from thinkmeter_dashboards.charts import time_chart
 from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.time_charts import over_time, time_chart
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, grid, tiles
 from thinkmeter_schema.query.metrics import Row
 
 
 def render(view: View) -> list[Node]:
-    plain = view.over_time("reasoning_token_ratio", "empty_visible_output_rate", "cost_per_successful_task", "cost_usd")
+    plain = over_time(
+        view, "reasoning_token_ratio", "empty_visible_output_rate", "cost_per_successful_task", "cost_usd"
+    )
     latency = view.over_time("p95_latency_by_effort", "calls")
     return [
         _attention(view, latency),
@@ -31,7 +32,12 @@ def render(view: View) -> list[Node]:
             time_chart(view, "empty_visible_output_rate", plain),
             time_chart(view, "cost_per_successful_task", plain),
             _incomplete_by_policy(view),
-            time_chart(view, "p95_latency_by_effort", latency, ("level",), title="p95 latency by level"),
+            time_chart(
+                view,
+                "p95_latency_by_effort",
+                over_time(view, "p95_latency_by_effort", by=["level"]),
+                title="p95 latency by level",
+            ),
             time_chart(view, "cost_usd", plain, bars=True),
         ),
     ]
@@ -39,10 +45,7 @@ def render(view: View) -> list[Node]:
 
 def _incomplete_by_policy(view: View) -> Node:
     metric, by = "incomplete_rate_by_policy", ("policy", "policy_version")
-    shown = among_largest(view.workspace, view.query, "calls", by, {"incomplete": 1})
-    rows = view.workspace.rows(shown.ask(metric, by=[view.bucket]))
-    among = "" if shown is view.query else f", among the {MOST_GROUPS} with most incomplete answers"
-    return time_chart(view, metric, rows, by, title=f"Incomplete rate by policy{among}")
+    return time_chart(view, metric, over_time(view, metric, by=by), title="Incomplete rate by policy")
 
 
 @notes_expiry

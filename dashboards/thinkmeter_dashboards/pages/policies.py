@@ -13,11 +13,13 @@ from thinkmeter_analysis.policies.sides import Choice, Side
 from thinkmeter_analysis.policies.versions import PolicyVersion, policy_versions
 from thinkmeter_analysis.stats.intervals import Estimate
 from thinkmeter_analysis.words import UNKNOWN, named
-from thinkmeter_dashboards import charts
+from thinkmeter_dashboards import charts, colours
+from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.controls import chooser
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import Column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, chooser, empty, explained, grid, note, pager
+from thinkmeter_dashboards.widgets import Node, badge, card, empty, explained, grid, note
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
@@ -145,7 +147,7 @@ def _cost_against_success(view: View, levels: dict[str, Estimates]) -> Node:
         }
         for level, figures in levels.items()
         if (cost := figures[ALL_IN_COST]) and math.isfinite(cost.high) and (success := figures[SUCCESS])
-        for colour in [charts.level_colour(level)]
+        for colour in [colours.level_colour(level)]
     ]
     xaxis = charts.AXES["usd"] | {"title": {"text": METRICS[ALL_IN_COST].label}, "rangemode": "tozero"}
     yaxis = charts.AXES["ratio"] | {"title": {"text": "Success rate"}, "rangemode": "normal"}
@@ -177,5 +179,5 @@ def _versions(view: View, query: Query) -> Node:
         Column("changes", lambda row: row.changes, "Content, or what changed", show=content),
     ]
     nothing = "Pass a Policy to thinkmeter.task() and its versions appear here."
-    more = [note(found.left_out), pager(view, found.next)] if found.left_out else []
+    more = [note(found.left_out)] if found.left_out else []
     return card("Policy versions", table(view, "Policy versions", columns, found.rows, nothing=nothing), *more)

@@ -10,8 +10,9 @@ from thinkmeter_analysis.quality.gaps import (
     UnreadRecords,
     data_quality,
 )
+from thinkmeter_dashboards.columns import Column, dimension_column, filter_column, metric_column
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import Column, dimension_column, filter_column, metric_column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, note, tiles
 

@@ -10,21 +10,11 @@ from thinkmeter.pricing import to_usd
 from thinkmeter_analysis.finance.closing import preview_closing
 from thinkmeter_analysis.finance.statement_forms import amount_key
 from thinkmeter_analysis.finance.statements import PAYERS, Charge, Part, Statement, statement
-from thinkmeter_dashboards.tables import Column, table
+from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.controls import chooser, dialog_button, form, option_chooser
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Node,
-    card,
-    chooser,
-    empty,
-    form,
-    label_of,
-    note,
-    option_chooser,
-    tile,
-    tile_row,
-    when,
-)
+from thinkmeter_dashboards.widgets import Node, card, empty, label_of, note, tile, tile_row, when
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.times import month_range
 
@@ -169,12 +159,12 @@ def _closing(view: View, month: str) -> Node:
         f"Close {month}",
         [],
         post=f"/api/v1/statements/{month}/close?digest={preview.digest}",
-        confirm="\n\n".join([preview.summary, *preview.warnings, "Close it? This cannot be undone."]),
+        done=f"{month} is closed.",
     )
     return card(
         "Close the month",
         html.P(html.Strong(preview.summary)),
         *(html.P(warning, className="notice warning") for warning in preview.warnings),
         note("This freezes the statements of every team and tenant. Later changes appear as adjustments."),
-        button,
+        dialog_button(f"Close {month}", f"Close {month}", html.P("This cannot be undone."), button),
     )

@@ -8,25 +8,13 @@ from dash import html
 
 from thinkmeter_analysis.advice.doctor import diagnose
 from thinkmeter_analysis.words import counted, duration, in_unit
+from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.controls import dialog_button, field, form, option_chooser, select
 from thinkmeter_dashboards.pages.task_calls import call_table, timeline
 from thinkmeter_dashboards.pages.tasks import outcome_badge
-from thinkmeter_dashboards.tables import Column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Node,
-    badge,
-    card,
-    field,
-    form,
-    label_of,
-    note,
-    option_chooser,
-    select,
-    task_link,
-    tile,
-    tile_row,
-    when,
-)
+from thinkmeter_dashboards.widgets import Node, badge, card, label_of, note, task_link, tile, tile_row, when
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import TAG_PREFIX
 from thinkmeter_schema.reads.paging import MAX_PAGE_ROWS
@@ -165,7 +153,7 @@ def _outcome(view: View, task: Task) -> Node:
     fields = [
         select("Outcome", "outcome", {"": "Keep", "success": "Success", "failure": "Failure"}),
         select("Review", "review", {"": "Keep", "needed": "Needed", "done": "Done", "none": "None"}),
-        field("Score", "score", inputMode="numeric"),
+        field("Score", "score"),
         field("Note", "note"),
     ]
     path = f"/api/v1/tasks/{quote(task.task_id, safe='')}/outcome?{urlencode(identity_of(task))}"
@@ -173,4 +161,10 @@ def _outcome(view: View, task: Task) -> Node:
     history = table(view, "Outcome history", columns, events, nothing="The outcome was inferred from the trace.")
     pager = _pager(view, "history", count_spans(view.reader, task).history)
     cut = note("The CSV has this page. The audit record has the whole history.") if pager else None
-    return card("Outcome", history, cut, form("Record", fields, post=path), action=html.Div(pager, className="menus"))
+    return card(
+        "Outcome",
+        history,
+        cut,
+        dialog_button("Record an outcome", "Record an outcome", form("Record", fields, post=path, done="Recorded.")),
+        action=html.Div(pager, className="menus"),
+    )

@@ -2,25 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from datetime import timedelta
 from itertools import accumulate, pairwise
 from typing import NamedTuple
-from urllib.parse import urlencode
 
 from dash import html
 
 from thinkmeter_analysis.tasks.costs import CostLine, cost_lines, cost_notes, token_buckets
 from thinkmeter_analysis.words import duration, named
-from thinkmeter_dashboards import charts
+from thinkmeter_dashboards import charts, colours
+from thinkmeter_dashboards.columns import Column
 from thinkmeter_dashboards.pages.calls import finish_badge
-from thinkmeter_dashboards.tables import Column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, badge, label_of, note
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.reads.task_detail import NumberedCall, steps_around
-from thinkmeter_schema.rows import Call, Task, Timed, identity_of
+from thinkmeter_schema.rows import Call, Task, Timed
 
-_PARTS = {"input": charts.SKY, "cache": charts.GREY, "reasoning": charts.ORANGE, "visible_output": charts.GREEN}
+_PARTS = {"input": colours.SKY, "cache": colours.GREY, "reasoning": colours.ORANGE, "visible_output": colours.GREEN}
 _PER: dict[int | None, str] = {10**6: "M", 1000: "k", 3600: "hour"}
 _MOST_STEPS = 30
 
@@ -37,12 +36,12 @@ def timeline(view: View, task: Task, shown: Sequence[NumberedCall]) -> list[Node
         return [note("No such calls.")]
     calls = [row.call for row in shown]
     bars = [
-        _Bar(step, f"Step {step.step} · {named(step.service)}", charts.GREY)
+        _Bar(step, f"Step {step.step} · {named(step.service)}", colours.GREY)
         for step in steps_around(view.reader, task, calls, _MOST_STEPS)
     ]
     for number, call in shown:
         label = f"{number}. {call.step or named(call.model)} · {named(call.service)}"
-        bars.append(_Bar(call, label, charts.level_colour(call.level), bool(call.waste)))
+        bars.append(_Bar(call, label, colours.level_colour(call.level), bool(call.waste)))
     bars.sort(key=lambda bar: bar.times.started_us)
     trace = {
         "type": "bar",
@@ -72,7 +71,7 @@ def timeline(view: View, task: Task, shown: Sequence[NumberedCall]) -> list[Node
         yaxis=labels,
     )
     levels = sorted({call.level for call in calls}, key=level_order)
-    legend = charts.legend((level or "no text", charts.level_colour(level), None) for level in levels)
+    legend = charts.legend((level or "no text", colours.level_colour(level), None) for level in levels)
     return [chart, legend, note("Hatched calls were wasted.")]
 
 
@@ -90,14 +89,12 @@ def call_table(view: View, task: Task, shown: Sequence[NumberedCall]) -> Node:
         Column("arithmetic", show=lambda row: html.Div(_arithmetic(row.call), className="lines")),
         Column("cost_usd", lambda row: row.call.cost_usd, "Cost", "usd"),
     ]
-    period = {"from": task.started_at.isoformat(), "to": (task.ended_at + timedelta(seconds=1)).isoformat()}
     listed = table(
         view,
         "Calls",
         columns,
         shown,
         tone=lambda row: "bad" if row.call.waste else "",
-        download=f"/api/v1/exports/calls?{urlencode({'task_id': task.task_id, **identity_of(task), **period})}",
         nothing="No calls.",
     )
     return html.Div([charts.legend((label_of(part), colour, None) for part, colour in _PARTS.items()), listed])

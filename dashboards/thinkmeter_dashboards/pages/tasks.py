@@ -2,20 +2,12 @@
 
 from dash import html
 
+from thinkmeter_dashboards.columns import Column, dimension_column, metric_column
+from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import notes_expiry
-from thinkmeter_dashboards.tables import Column, dimension_column, metric_column, table
+from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import (
-    Node,
-    badge,
-    card,
-    field,
-    form,
-    option_chooser,
-    pager,
-    task_link,
-    tiles,
-)
+from thinkmeter_dashboards.widgets import Node, badge, card, task_link, tiles
 from thinkmeter_schema.reads.tasks import list_tasks
 from thinkmeter_schema.rows import Task
 
@@ -66,7 +58,7 @@ def render(view: View) -> list[Node]:
 def _by_type(view: View, labels: dict[str, str]) -> Node:
     columns = [dimension_column(view, "task_type"), *(metric_column(name, label) for name, label in labels.items())]
     rows = sorted(view.rows(*labels, by=["task_type"]), key=lambda row: -row["tasks"])
-    return card("By task type", table(view, "Task types", columns, rows, shown_rows=20))
+    return card("By task type", table(view, "Task types", columns, rows, page_rows=20))
 
 
 @notes_expiry
@@ -84,12 +76,12 @@ def _list(view: View) -> Node:
     )
     columns: list[Column[Task]] = [
         Column("task_id", lambda task: task.task_id, "Task", link=task_link),
-        Column("started_at", lambda task: task.started_at, "Started", sort=view.link(order="started")),
+        Column("started_at", lambda task: task.started_at, "Started", order="started"),
         Column("task_type", lambda task: task.task_type),
         Column("tenant", lambda task: task.tenant),
         Column("level", lambda task: task.level),
         Column("outcome", show=outcome_badge),
-        Column("calls", lambda task: task.calls, unit="count", sort=view.link(order="calls")),
+        Column("calls", lambda task: task.calls, unit="count", order="calls"),
         Column(
             "uncosted_calls",
             lambda task: task.unpriced_calls + task.unknown_usage_calls,
@@ -97,16 +89,13 @@ def _list(view: View) -> Node:
             "count",
             "Calls that are unpriced or have no usage.",
         ),
-        Column("duration_ms", lambda task: task.duration_ms, "Duration", "ms", sort=view.link(order="duration")),
-        Column("wasted_cost_usd", lambda task: task.wasted_cost_usd, "Wasted", "usd", sort=view.link(order="wasted")),
-        Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", sort=view.link(order="cost")),
+        Column("duration_ms", lambda task: task.duration_ms, "Duration", "ms", order="duration"),
+        Column("wasted_cost_usd", lambda task: task.wasted_cost_usd, "Wasted", "usd", order="wasted"),
+        Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", order="cost"),
     ]
     controls = [
         option_chooser(view, "Order", "order", order or "started", _ORDERS),
         option_chooser(view, "Outcome", "outcome", outcome, {"": "Any", "success": "Success", "failure": "Failure"}),
-        form("Search", [field("Task id", "search", search)], go=view.link()),
     ]
-    listed = table(
-        view, "Tasks", columns, page.rows, download=view.api_link("exports/tasks", search=search, outcome=outcome)
-    )
-    return card("Tasks", listed, pager(view, page.next), action=html.Div(controls, className="menus"))
+    listed = table(view, "Tasks", columns, page.rows, is_main=True, page_rows=20)
+    return card("Tasks", listed, action=html.Div(controls, className="menus"))

@@ -5,7 +5,7 @@ from flask import has_request_context, request
 
 from thinkmeter.delivery import DEFAULT_ENDPOINT
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, card, code, data, note
+from thinkmeter_dashboards.widgets import Node, card, code, note
 
 _LINES = """import thinkmeter
 from openai import OpenAI
@@ -20,7 +20,7 @@ with thinkmeter.task("contract_risk_review", tenant="acme"):
 def render(view: View) -> list[Node]:
     endpoint = request.host_url.rstrip("/") if has_request_context() else DEFAULT_ENDPOINT
     return [
-        html.H1("No calls yet", **data(poll="true")),
+        html.H1("No calls yet"),
         card(
             "Add these lines to your application",
             code(_LINES.format(endpoint=endpoint)),
@@ -39,4 +39,4 @@ def render(view: View) -> list[Node]:
 
 
 def counting() -> list[Node]:
-    return [html.H1("Counting the stored spans", **data(poll="true")), note("This page fills in when that is done.")]
+    return [html.H1("Counting the stored spans"), note("This page fills in when that is done.")]

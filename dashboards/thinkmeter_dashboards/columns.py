@@ -1,0 +1,107 @@
+"""What a table's columns hold, and how a list that is read whole is searched, sorted and paged by them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from thinkmeter_analysis.words import UNKNOWN, named
+from thinkmeter_dashboards.view import View
+from thinkmeter_dashboards.widgets import Node, when
+from thinkmeter_schema.query.dimensions import level_order
+from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.reads.sources import Part, Wanted
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Column(Generic[Item]):
+    name: str
+    """Its heading in the CSV and, unless there is a label, on the page."""
+    value: Callable[[Item], Any] | None = None
+    """What is sorted, searched and downloaded. Only an action has none."""
+    label: str = ""
+    unit: str = ""
+    help: str | None = None
+    link: Callable[[Item], str | None] | None = None
+    show: Callable[[Item], Node] | None = None
+    order: str = ""
+    """What the address calls the order by this column, if not by its name."""
+    pinned: bool = False
+    """It stays in view on a narrow screen."""
+
+    @property
+    def order_name(self) -> str:
+        return self.order or self.name
+
+
+def metric_column(name: str, label: str = "", *, pinned: bool = False) -> Column[Row]:
+    metric = METRICS[name]
+    return Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help, pinned=pinned)
+
+
+def dimension_column(view: View, name: str) -> Column[Row]:
+    return filter_column(view, name, lambda row: row[name])
+
+
+def filter_column(view: View, name: str, value: Callable[[Item], str | None]) -> Column[Item]:
+    """Each cell narrows the view to its value of the dimension."""
+    return Column(
+        name, value, link=lambda row: view.narrowed({name: value(row)}, [name]), show=lambda row: named(value(row))
+    )
+
+
+def as_text(view: View, value: object) -> str:
+    if isinstance(value, datetime):
+        return when(view, value)
+    return UNKNOWN if value is None or value == "" else str(value)
+
+
+@dataclass(frozen=True)
+class WholeList(Generic[Item]):
+    """A source whose cursors are the number of rows to skip."""
+
+    view: View
+    columns: Sequence[Column[Item]]
+    rows: Sequence[Item]
+
+    def part(self, wanted: Wanted) -> Part[Item]:
+        (rows,) = self.chunks(wanted)
+        last = max(len(rows) - 1, 0) // wanted.limit * wanted.limit
+        cursor = (wanted.cursor or "")[:12]
+        # The list may have grown shorter since the cursor was made.
+        skipped = min(int(cursor), last) if cursor.isdecimal() else 0
+        has_more = skipped + wanted.limit < len(rows)
+        return Part(
+            rows[skipped : skipped + wanted.limit],
+            len(rows),
+            skipped,
+            previous=str(max(skipped - wanted.limit, 0)) if skipped else None,
+            next=str(skipped + wanted.limit) if has_more else None,
+            last=str(last) if has_more else None,
+        )
+
+    def chunks(self, wanted: Wanted) -> Iterator[Sequence[Item]]:
+        yield self._sorted(self._matching(wanted.search), wanted)
+
+    def _matching(self, search: str) -> Sequence[Item]:
+        if not (words := search.casefold().split()):
+            return self.rows
+        values = [column.value for column in self.columns if column.value and not column.unit]
+        texts = (" ".join([as_text(self.view, value(row)) for value in values]).casefold() for row in self.rows)
+        return [row for row, text in zip(self.rows, texts, strict=True) if all(word in text for word in words)]
+
+    def _sorted(self, rows: Sequence[Item], wanted: Wanted) -> Sequence[Item]:
+        column = next((column for column in self.columns if column.order_name == wanted.order), None)
+        if column is None or column.value is None:
+            return rows
+        key = level_order if column.name == "level" else _sort_key
+        valued = [(column.value(row), row) for row in rows]
+        known = [(key(value), row) for value, row in valued if value is not None and value != ""]
+        known.sort(key=lambda pair: pair[0], reverse=wanted.is_descending)
+        return [row for _, row in known] + [row for value, row in valued if value is None or value == ""]
+
+
+def _sort_key(value: Any) -> Any:
+    return str(value).casefold() if isinstance(value, str | dict | list) else value
