@@ -19,6 +19,7 @@ from thinkmeter_dashboards.pages import (
     bills,
     calls,
     cost,
+    help,
     latency,
     overview,
     policies,
@@ -69,6 +70,7 @@ PAGES = {
     # Developers
     "calls": Page("Calls", calls.render, "Developers"),
     "quality": Page("Data quality", quality.render, "Developers", needs_data=False),
+    "help": _plain("Help", help.render, "Help", needs_data=False),
 }
 
 
@@ -154,6 +156,8 @@ def _notices(view: View, progress: Progress) -> list[Node]:
     if progress.set_aside_spans:
         text = f"Figures leave out {counted(progress.set_aside_spans, 'stored span')} that could not be counted. "
         notices.append(notice(text, html.A("See Data quality", href=address("quality")), is_warning=True))
+    if not (progress.is_rebuilding or progress.pending_spans or view.has_calls) and (arrived := welcome.arrivals(view)):
+        notices.append(arrived)
     return notices
 
 

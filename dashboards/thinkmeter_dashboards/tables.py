@@ -15,7 +15,7 @@ from thinkmeter_analysis.tabular.sheets import to_csv
 from thinkmeter_analysis.words import counted, dollars_alike, in_unit
 from thinkmeter_dashboards.columns import Column, Item, WholeList, as_text
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, aria, data, empty, label_of
+from thinkmeter_dashboards.widgets import Node, aria, data, empty, help_of, label_of
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
@@ -184,7 +184,8 @@ def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
     needed_px = round(letters * _LETTER_PX + _PADDING_PX)
     width_px = min(needed_px, _WIDEST_PINNED_PX if column.pinned else _WIDEST_PX)
     may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)
-    look = {"headerName": label, "headerTooltip": column.help, "wrapText": may_wrap, "autoHeight": may_wrap}
+    help = column.help or help_of(column.name)
+    look = {"headerName": label, "headerTooltip": help, "wrapText": may_wrap, "autoHeight": may_wrap}
     size = {"minWidth": width_px, "flex": needed_px}
     return look | size | ({"type": "rightAligned"} if column.unit else {})
 

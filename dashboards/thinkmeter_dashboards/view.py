@@ -95,9 +95,17 @@ class View:
         return name
 
     @cached_property
+    def _daily_counts(self) -> list[Row]:
+        return self.workspace.rows(Query(("calls", "tasks"), ("day",), with_replay=True))
+
+    @cached_property
     def days_with_data(self) -> list[date]:
-        rows = self.workspace.rows(Query(("calls", "tasks"), ("day",), with_replay=True))
-        return [date.fromisoformat(row["day"]) for row in rows]
+        return [date.fromisoformat(row["day"]) for row in self._daily_counts]
+
+    @property
+    def has_calls(self) -> bool:
+        """At any time, whatever the filters."""
+        return any(row["calls"] for row in self._daily_counts)
 
     def _fitting_range(self) -> str:
         """A first call should not be a lone dot on a month's chart, nor a backfill out of sight."""

@@ -14,6 +14,7 @@ from thinkmeter_analysis.words import counted, figure
 from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import View, address
 from thinkmeter_schema.query.answers import partial_metrics
+from thinkmeter_schema.query.dimensions import DIMENSIONS
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.rows import identity_of
 
@@ -34,7 +35,13 @@ def aria(**values: str) -> dict[str, Any]:
 
 
 def label_of(name: str) -> str:
+    if name in DIMENSIONS:
+        return DIMENSIONS[name].label
     return name.replace("_", " ").capitalize() if not name.startswith("tag.") else f"Tag {name[4:]}"
+
+
+def help_of(name: str) -> str | None:
+    return DIMENSIONS[name].help if name in DIMENSIONS else None
 
 
 def explained(text: str, help: str | None) -> Node:
@@ -75,6 +82,11 @@ def empty(text: str) -> Node:
 
 def code(text: str) -> Node:
     return html.Pre(html.Code(text), tabIndex=0)
+
+
+def copyable(text: str) -> Node:
+    button = dmc.CopyButton("Copy", value=text, copiedChildren="Copied", size="compact-xs", variant="default")
+    return html.Div([code(text), button], className="copyable")
 
 
 def badge(text: str, tone: str = "") -> Node:

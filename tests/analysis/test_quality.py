@@ -13,7 +13,7 @@ from tests.support.spans import NOON, TEST_PRICES, call, pick, request_body, spa
 from thinkmeter_analysis.glossary import glossary
 from thinkmeter_analysis.policies.versions import VersionSource
 from thinkmeter_analysis.quality.arrivals import what_arrived
-from thinkmeter_analysis.quality.gaps import quality_lists
+from thinkmeter_analysis.quality.gaps import lost_spans, quality_lists
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import DIMENSIONS
 from thinkmeter_schema.query.metrics import METRICS
@@ -73,15 +73,15 @@ def test_coverage_is_that_of_the_metrics(many):
 
 
 def test_a_list_is_paged_searched_and_exported_in_one_order(many):
-    lists = quality_lists(many.workspace, Query())
+    lists, losses = quality_lists(many.workspace, Query()), lost_spans(many.workspace, Query())
     wanted = Wanted("service", is_descending=False, search="APP-1 before", limit=50)
-    parts = pages(lists.losses, wanted)
+    parts = pages(losses, wanted)
     expected = sorted(f"app-{number}" for number in range(SENDERS) if str(number).startswith("1"))
     assert [row.service for part in parts for row in part.rows] == expected
-    assert [row.service for chunk in lists.losses.chunks(wanted) for row in chunk] == expected
+    assert [row.service for chunk in losses.chunks(wanted) for row in chunk] == expected
     assert [(part.total, part.skipped) for part in parts] == [(111, 0), (111, 50), (111, 100)]
     assert (parts[0].last, parts[2].previous) == (parts[1].next, parts[0].next)
-    assert lists.losses.part(replace(wanted, search="app-509", cursor=parts[0].last)).total == 1
+    assert losses.part(replace(wanted, search="app-509", cursor=parts[0].last)).total == 1
     assert {gap.service for gap in lists.gaps.part(Wanted(search="über's")).rows} == {"Über's"}
     for is_descending in (True, False):
         assert lists.coverage.part(Wanted("effort_coverage", is_descending)).rows[-1]["service"] == "pictures"

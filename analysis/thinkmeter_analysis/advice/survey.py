@@ -17,7 +17,7 @@ from thinkmeter_schema.reads.usage import Group, LevelGroup, Sample
 MOST_GROUPS = 200
 MOST_FAILED = 0.02
 _MOST_LEVEL_GROUPS, _MOST_RELATED_GROUPS, _MOST_VERSIONS_EACH = 100, 800, 100
-_HIDE_OTHER_LEVELS = {"level", "effort", "thinking_level", "policy", "policy_version", "step"}
+HIDE_OTHER_LEVELS = {"level", "effort", "thinking_level", "policy", "policy_version", "step"}
 
 VersionName = tuple[str, str]
 
@@ -96,9 +96,9 @@ def read_survey(workspace: Workspace, sample: Sample, target: float) -> Survey:
 
 
 def _with_other_levels(query: Query, groups: Collection[reads.Keyed]) -> Query:
-    if not query.filters.keys() & _HIDE_OTHER_LEVELS:
+    if not query.filters.keys() & HIDE_OTHER_LEVELS:
         return query
-    filters = {name: values for name, values in query.filters.items() if name not in _HIDE_OTHER_LEVELS}
+    filters = {name: values for name, values in query.filters.items() if name not in HIDE_OTHER_LEVELS}
     return replace(query, filters=filters | {"task_type": sorted({row.group.task_type for row in groups})})
 
 

@@ -46,6 +46,7 @@ class SideBySide:
     left_out: str | None = None
     environment: str | None = None
     """The one that the figures are from. Empty for work that names none."""
+    all_sides: int = 0
 
 
 class _Chosen(NamedTuple):
@@ -76,7 +77,9 @@ def side_by_side(workspace: Workspace, query: Query, choice: Choice) -> SideBySi
     used = environments(reader, query, [side for side in pair if side])
     verdict, sentence, measures = _judged(workspace, query, task_type, pair, used)
     sides = sorted(offered, key=lambda side: (side.policy, level_order(side.name)[0], version_order(side.name)))
-    return SideBySide(verdict, sentence, task_type, by, *pair, measures, sides, " ".join(left_out) or None, used.shared)
+    return SideBySide(
+        verdict, sentence, task_type, by, *pair, measures, sides, " ".join(left_out) or None, used.shared, all_sides
+    )
 
 
 def _why_no_tasks(workspace: Workspace, query: Query) -> str:

@@ -101,13 +101,11 @@ class Quality:
 
 @dataclass(frozen=True)
 class QualityLists:
-    """The same lists, to be read a page at a time: there may be any number of senders."""
+    """The lists that are about calls and tasks, to be read a page at a time: there may be any number of senders."""
 
     coverage: Source[Row]
     gaps: Source[Gap]
     tasks_without_calls: Source[Gap]
-    losses: Source[LostSpans]
-    unread: Source[UnreadRecords]
     unknown_routes: Source[UnknownRoute] | None
     estimates: Source[Estimate] | None
 
@@ -122,11 +120,17 @@ def quality_lists(workspace: Workspace, query: Query) -> QualityLists:
         coverage=Converted(sender_coverage(reader, query), _coverage),
         gaps=Converted(sender_gaps(reader, query), _gap),
         tasks_without_calls=Converted(reads.types_mostly_without_calls(reader, query), _tasks_without_calls),
-        losses=Converted(loss_totals(reader, query), _lost_spans),
-        unread=Converted(unread_totals(reader, query), _unread),
         unknown_routes=Converted(reads.unknown_routes(reader, query), _unknown_route) if has_routes else None,
         estimates=Converted(reads.estimates(reader, query), _estimate) if has_estimates else None,
     )
+
+
+def lost_spans(workspace: Workspace, query: Query) -> Source[LostSpans]:
+    return Converted(loss_totals(workspace.reader, query), _lost_spans)
+
+
+def unread_records(workspace: Workspace, query: Query) -> Source[UnreadRecords]:
+    return Converted(unread_totals(workspace.reader, query), _unread)
 
 
 def data_quality(workspace: Workspace, query: Query) -> Quality:
@@ -134,8 +138,8 @@ def data_quality(workspace: Workspace, query: Query) -> Quality:
     return Quality(
         coverage=every_row(lists.coverage),
         gaps=sorted([*every_row(lists.gaps), *every_row(lists.tasks_without_calls)], key=lambda gap: gap.coverage),
-        losses=every_row(lists.losses),
-        unread=every_row(lists.unread),
+        losses=every_row(lost_spans(workspace, query)),
+        unread=every_row(unread_records(workspace, query)),
         unknown_routes=every_row(lists.unknown_routes) if lists.unknown_routes else [],
         estimates=every_row(lists.estimates) if lists.estimates else [],
         refused=workspace.refusals.latest_first(),
