@@ -7,11 +7,10 @@ from decimal import Decimal
 
 import openpyxl
 import pytest
-from dash import html
 from pyarrow import parquet
 
 from tests.analysis.test_finance import csv_rows, download, total
-from tests.support.pages import as_text, walk
+from tests.support.pages import Page, as_text
 from tests.support.spans import NOON, TEST_PRICES, call, pick
 from thinkmeter_analysis.finance.closing import preview_closing
 from thinkmeter_analysis.finance.daily_usage import closed_usage
@@ -28,17 +27,17 @@ def costing(usd, **given):
 def sums_of_links(service, search):
     """What each file that the Statements page offers adds up to."""
     sums = {}
-    for link in walk(render(service.workspace, "statements", search)):
-        if isinstance(link, html.A) and link.href.startswith("/api/"):
-            content = download(service, link.href.removeprefix("/api/v1/"))
-            if "XLSX" in link.children:
+    for text, href in Page(service, f"statements?{search}").links:
+        if href.startswith("/api/"):
+            content = download(service, href.removeprefix("/api/v1/"))
+            if "XLSX" in text:
                 header, *cells = openpyxl.load_workbook(io.BytesIO(content)).active.values
                 rows = [dict(zip(header, row, strict=True)) for row in cells]
-            elif "Parquet" in link.children:
+            elif "Parquet" in text:
                 rows = parquet.read_table(io.BytesIO(content)).to_pylist()
             else:
                 rows = csv_rows(content)
-            sums[link.children] = sum(
+            sums[text] = sum(
                 Decimal(row.get("amount_usd") or row.get("BilledCost") or row.get("cost_usd") or 0) for row in rows
             )
     return sums

@@ -50,12 +50,13 @@ def test_every_route_is_closed_and_open_only_to_its_role(serve):
     routes = [(method, path) for method, path in route_table(service.app) if path not in OPEN]
     assert {
         ("GET", "/metrics"),
-        ("POST", "/ui/_dash-update-component"),
+        ("GET", "/ui/_page/1"),
+        ("GET", "/ui/_csv/1"),
         ("POST", "/api/v1/backup"),
         ("GET", "/docs"),
     } <= set(routes)
     for method, path in routes:
-        own = "ingest" if path in FOR_INGEST else "read" if method != "POST" or path.startswith("/ui/") else "admin"
+        own = "ingest" if path in FOR_INGEST else "read" if method != "POST" else "admin"
         for role in (None, "wrong", *ROLES):
             status = service.http.request(method, path, headers=bearer(role) if role else {}).status_code
             expected = 401 if role not in ROLES else 403 if role not in (own, "admin") else None
