@@ -77,7 +77,7 @@ class Drawn(msgspec.Struct):
     time: str
     parts: dict[str, Node]
     """By the id of their place in the layout."""
-    refresh_s: int = _LIVE_S
+    refresh_s: float
     failure: str | None = None
     """Why the service cannot give figures now. An open page keeps those that it has, and says that they are old."""
     redirect: str | None = None
@@ -91,8 +91,8 @@ def page_of(view: View) -> Page:
 
 def render(workspace: Workspace, page: str, search: str) -> Drawn:
     view = View(workspace, page, search)
-    parts = dict.fromkeys(("notices", "top", "filters", "content")) | _menus(address, page)
-    drawn = Drawn("Problem", when(view, view.now), parts | {"account": _sign_out()})
+    parts = dict.fromkeys(("notices", "filters", "content")) | {"top": html.H1("Problem")} | _menus(address, page)
+    drawn = Drawn("Problem", when(view, view.now), parts | {"account": _sign_out()}, _LIVE_S)
     try:
         _fill(view, drawn)
     except Redirect as onward:
@@ -118,6 +118,7 @@ def _fill(view: View, drawn: Drawn) -> None:
     is_empty = page.needs_data and not view.days_with_data
     if is_empty or (progress.is_rebuilding and view.page != "alerts"):
         is_counting = progress.is_rebuilding or progress.pending_spans
+        parts["top"] = None
         parts["content"] = html.Div(welcome.counting() if is_counting else welcome.render(view), id="waiting")
         drawn.refresh_s = _SOON_S
         return

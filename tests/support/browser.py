@@ -1,5 +1,7 @@
 """A real browser that fails its test on a console error or a request to another host."""
 
+import csv
+import io
 import os
 import shutil
 from contextlib import contextmanager
@@ -90,3 +92,9 @@ def rows(page, name):
 def open_dialog(page, button, within=None):
     (within or page).get_by_role("button", name=button, exact=True).first.click()
     return page.get_by_role("dialog")
+
+
+def downloaded(page, link):
+    with page.expect_download() as pending:
+        link.click()
+    return list(csv.DictReader(io.StringIO(pending.value.path().read_text(encoding="utf-8-sig"))))
