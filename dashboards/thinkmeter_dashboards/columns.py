@@ -30,6 +30,8 @@ class Column(Generic[Item]):
     """What the address calls the order by this column, if not by its name."""
     pinned: bool = False
     """It stays in view on a narrow screen."""
+    wraps_at_px: int | None = None
+    """For text that must fit beside another column on a phone."""
 
     @property
     def order_name(self) -> str:

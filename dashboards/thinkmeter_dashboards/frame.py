@@ -70,7 +70,7 @@ PAGES = {
     # Developers
     "calls": Page("Calls", calls.render, "Developers"),
     "quality": Page("Data quality", quality.render, "Developers", needs_data=False),
-    "help": _plain("Help", help.render, "Help", needs_data=False),
+    "help": _plain("Help", help.render, "Reference", needs_data=False),
 }
 
 

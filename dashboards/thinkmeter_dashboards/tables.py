@@ -19,7 +19,7 @@ from thinkmeter_dashboards.widgets import Node, aria, data, empty, help_of, labe
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
-_LETTER_PX, _PADDING_PX = 7.4, 22
+_LETTER_PX, _PADDING_PX = 7.4, 28
 _WIDEST_PX, _WIDEST_PINNED_PX = 260, 150
 _GRID = {
     "domLayout": "autoHeight",
@@ -182,7 +182,7 @@ def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
     heading_letters = max(*map(len, label.split()), len(label) * 0.6) + 1
     letters = max(heading_letters, *map(_letters, contents))
     needed_px = round(letters * _LETTER_PX + _PADDING_PX)
-    width_px = min(needed_px, _WIDEST_PINNED_PX if column.pinned else _WIDEST_PX)
+    width_px = min(needed_px, column.wraps_at_px or (_WIDEST_PINNED_PX if column.pinned else _WIDEST_PX))
     may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)
     help = column.help or help_of(column.name)
     look = {"headerName": label, "headerTooltip": help, "wrapText": may_wrap, "autoHeight": may_wrap}

@@ -1,13 +1,10 @@
 """Comparisons of stored tasks, on the page, in the API and from the command."""
 
-import json
-
 import pytest
-from plotly.utils import PlotlyJSONEncoder
 
+from tests.support.pages import Page
 from tests.support.spans import NOON, TEST_PRICES, call, pick, span, task
 from thinkmeter_analysis.policies import like_work, side_by_side
-from thinkmeter_dashboards.frame import render
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads import policies
 from thinkmeter_schema.rows import CALLS_TABLE, TASKS_TABLE
@@ -97,8 +94,7 @@ def decision(service, task_type, **parameters):
 
 
 def page(service, search):
-    shown = render(service.workspace, "policies", f"range=all&{search}")
-    return json.dumps(shown, cls=PlotlyJSONEncoder, ensure_ascii=False).replace("\\u0027", "'")
+    return Page(service, f"policies?range=all&{search}").text
 
 
 def values(found, metric):

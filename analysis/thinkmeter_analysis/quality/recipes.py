@@ -50,8 +50,8 @@ class _Sender(NamedTuple):
     needs_token: bool
 
     def install(self, *others: str, extra: str = "") -> Step:
-        where = "the path of your copy" if self.package == ANY_FOLDER else "on another machine, the path of a copy"
-        text = f"Install Thinkmeter from its folder ({where})."
+        whose = "Give" if self.package == ANY_FOLDER else "On another machine, give"
+        text = f"Install Thinkmeter. {whose} the path of your copy of its repository."
         return Step(text, shlex.join(["pip", "install", self.package + extra, *others]))
 
     def token(self, role: str) -> list[Step]:
@@ -80,10 +80,14 @@ import thinkmeter
 thinkmeter.instrument(endpoint={json.dumps(sender.endpoint)})
 
 with thinkmeter.task("contract_risk_review", tenant="acme"):
-    openai.OpenAI().responses.create(model="gpt-5.5", reasoning={{"effort": "high"}}, input="Review this clause.")"""
+    openai.OpenAI().responses.create(model="gpt-5.5", reasoning={{"effort": "high"}}, input="Hello")"""
     return Recipe(
         "Python library",
-        [sender.install(), *sender.token("ingest"), Step("Start it once, and put each task's calls in a task.", lines)],
+        [
+            sender.install(),
+            *sender.token("ingest"),
+            Step("Add instrument() where your application starts, and task() around each piece of work.", lines),
+        ],
         "Calls to Anthropic, Gemini, Bedrock, OpenRouter and others are recorded in the same way.",
         "instrumenting",
     )

@@ -11,7 +11,11 @@ function toElement(node) {
 }
 
 window.dashAgGridComponentFunctions = {
-  Cell({ value }) {
+  Cell({ value, node, api, context }) {
+    // The grid's listeners are added late, and can miss its first drawing.
+    React.useEffect(() => {
+      if (node.rowIndex === 0) dashAgGridFunctions.pinIfNarrow({ api, context });
+    }, []);
     const content = toElement(value?.content ?? null);
     return value?.href ? React.createElement("a", { href: value.href }, content) : content;
   },

@@ -43,7 +43,9 @@ def _advice(view: View, rows: list[Advice]) -> Node:
         return html.Div([html.Strong(_title(advice)), html.Div(advice.subject, className="lines"), lines])
 
     columns: list[Column[Advice]] = [
-        Column("advice", lambda advice: f"{_title(advice)} {advice.subject}", "What to change", show=what),
+        Column(
+            "advice", lambda advice: f"{_title(advice)} {advice.subject}", "What to change", show=what, wraps_at_px=205
+        ),
         Column(
             "evidence",
             lambda advice: advice.evidence,

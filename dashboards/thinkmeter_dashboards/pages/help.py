@@ -13,8 +13,8 @@ _KINDS = "A metric is a figure. A dimension is something to filter or split the 
 
 def render(view: View) -> list[Node]:
     columns: list[Column[Entry]] = [
-        Column("word", lambda entry: entry.word, show=lambda entry: html.Strong(entry.word)),
-        Column("meaning", lambda entry: entry.meaning),
+        Column("word", lambda entry: entry.word, show=lambda entry: html.Strong(entry.word), wraps_at_px=120),
+        Column("meaning", lambda entry: entry.meaning, wraps_at_px=215),
         Column("kind", lambda entry: entry.kind, help=_KINDS),
         Column("api_name", lambda entry: entry.api_name, "Name in the API", help="Also in addresses and alert rules."),
     ]

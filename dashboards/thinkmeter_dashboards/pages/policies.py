@@ -75,6 +75,7 @@ def _side_by_side(view: View, task_type: str, found: SideBySide) -> Node:
             _heading(side, task_type),
             help=f"Under each figure are its 95% interval and n, the number that it rests on. {TERMS['95% interval']}",
             show=lambda row: _with_interval(row.metric, getattr(row, place)),
+            wraps_at_px=115,
         )
 
     def metric(row: Measure) -> Node:
@@ -83,7 +84,9 @@ def _side_by_side(view: View, task_type: str, found: SideBySide) -> Node:
     def judged(row: Measure) -> Node:
         return badge(row.verdict, _TONES.get(row.effect or "", ""))
 
-    columns: list[Column[Measure]] = [Column("metric", lambda row: METRICS[row.metric].label, show=metric)]
+    columns: list[Column[Measure]] = [
+        Column("metric", lambda row: METRICS[row.metric].label, show=metric, wraps_at_px=115)
+    ]
     columns += [side_column(place, side) for place, side in (("first", found.first), ("second", found.second)) if side]
     kinds = {by: (text, view.link(None, _NO_CHOICE, by=by, task_type=task_type)) for by, text in _BY.items()}
     menus = [chooser("Compare", found.by or "", kinds)]

@@ -70,7 +70,7 @@ def _refused(view: View) -> Node:
 def _losses(view: View, query: Query, *, is_of_any_time: bool) -> Node:
     columns: list[Column[LostSpans]] = [
         Column("service", lambda loss: loss.service),
-        Column("reason", lambda loss: loss.reason),
+        Column("reason", lambda loss: loss.reason, wraps_at_px=170),
         Column("spans", lambda loss: loss.spans, unit="count", help=TERMS["Span"], pinned=True),
         Column("last_seen_at", lambda loss: loss.last_seen_at, "Last seen"),
         Column("advice", lambda loss: loss.advice, _ADVICE),
@@ -130,7 +130,14 @@ def _gaps(view: View, gaps: Source[Gap]) -> Node:
     columns: list[Column[Gap]] = [
         filter_column(view, "service", lambda gap: gap.service),
         filter_column(view, "instrumentation", lambda gap: gap.instrumentation),
-        Column("gap", lambda gap: gap.gap, "What", help="The tile of the same name defines it.", pinned=True),
+        Column(
+            "gap",
+            lambda gap: gap.gap,
+            "What",
+            help="The tile of the same name defines it.",
+            pinned=True,
+            wraps_at_px=100,
+        ),
         Column(
             "coverage", lambda gap: gap.coverage, "Share of calls", "ratio", "At 100% there is no gap.", pinned=True
         ),

@@ -163,8 +163,10 @@ METRICS: dict[str, Metric] = {
         "The share of calls that ended in an error or timed out.",
         lambda errors, timeouts, calls: _share(errors + timeouts, calls),
     ),
-    "calls": _count("Calls", TERMS["Call"], "calls"),
-    "answered_calls": _count("Answered calls", TERMS["Answered"], "answered"),
+    "calls": _count("Calls", "The number of requests to a model. Each retry counts.", "calls"),
+    "answered_calls": _count(
+        "Answered calls", "The number of calls that got an answer, complete or incomplete.", "answered"
+    ),
     "failed_calls": _sum(
         "Failed calls",
         "count",
