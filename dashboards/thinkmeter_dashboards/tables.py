@@ -186,7 +186,7 @@ def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
     may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)
     help = column.help or help_of(column.name)
     look = {"headerName": label, "headerTooltip": help, "wrapText": may_wrap, "autoHeight": may_wrap}
-    size = {"minWidth": width_px, "flex": needed_px}
+    size = {"minWidth": width_px, "initialWidth": width_px, "flex": needed_px}
     return look | size | ({"type": "rightAligned"} if column.unit else {})
 
 

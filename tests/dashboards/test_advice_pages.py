@@ -35,6 +35,7 @@ def shared(start_service):
         content = json.dumps({"max_generated_tokens": number})
         spans.append(task(f"v{number}", "tuned", policy_version=str(number), policy_definition=content))
     service.send(*spans)
+    service.calls()
     yield service
     service.close()
 
@@ -83,6 +84,7 @@ def test_every_version_can_be_reached_and_compared(shared):
 def test_each_column_that_the_database_sorts_has_an_order(shared, monkeypatch):
     unknown = call(operation="unknown", route="/v1/videos", input_tokens=None, output_tokens=None)
     shared.send(unknown, call(tier="unlisted"), span({"bot.input_tokens": 5}), span(dropped_spans=1))
+    shared.calls()
     orders, part = [], SqlSource.part
     monkeypatch.setattr(
         SqlSource, "part", lambda own, wanted: orders.append({*own.texts, *own.numbers}) or part(own, wanted)

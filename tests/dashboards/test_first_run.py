@@ -34,6 +34,7 @@ def test_each_tab_has_this_services_public_address_and_its_token_lines(serve):
 def test_what_was_lost_is_counted_and_no_range_or_filter_hides_it(service):
     lost = [call(seconds=-1), call(seconds=-1), span(dropped_spans=7), span({"bot.input_tokens": 5}, at=1.5e9)]
     service.http.post("/v1/traces", content=request_body(lost), headers=PROTOBUF)
+    service.calls()
     elsewhere = "?service=other&month=2020-01"
     link = Page(service, elsewhere).link("See Data quality")
 
@@ -44,8 +45,10 @@ def test_what_was_lost_is_counted_and_no_range_or_filter_hides_it(service):
     assert shown(Page(service, f"quality{elsewhere}")) == (["7", "2"], ["1"])
     # A task alone ends the first page, and the calls are still missing.
     service.send(task("alone"))
+    service.calls()
     assert "2 spans were rejected. 7 spans were dropped" in Page(service).text
     service.send(call())
+    service.calls()
     assert "Data has arrived" not in Page(service).text
     assert shown(Page(service, link)) == (["7", "2"], ["1"])
     hiding = Page(service, f"quality{elsewhere}")

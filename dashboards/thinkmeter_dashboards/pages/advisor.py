@@ -50,7 +50,7 @@ def _advice(view: View, rows: list[Advice]) -> Node:
             "evidence",
             lambda advice: advice.evidence,
             "Why",
-            show=lambda advice: [advice.evidence, " ", _evidence_link(view, advice)],
+            show=lambda advice: html.P([advice.evidence, " ", _evidence_link(view, advice)], className="evidence"),
         ),
         Column(
             "monthly_bill_change_usd",
@@ -107,9 +107,11 @@ def _limits(view: View, rows: list[Limits]) -> Node:
     def status(row: Limits) -> Node:
         return badge(row.status, _TONES.get(row.status, ""))
 
+    # A policy is usually named after its task type, and the table is wide enough without that twice.
+    has_own_names = any(row.policy != row.task_type for row in rows)
     columns: list[Column[Limits]] = [
         filter_column(view, "task_type", lambda row: row.task_type),
-        filter_column(view, "policy", lambda row: row.policy),
+        *([filter_column(view, "policy", lambda row: row.policy)] if has_own_names else []),
         filter_column(view, "policy_version", lambda row: row.policy_version),
         filter_column(view, "step", lambda row: row.step),
         filter_column(view, "model", lambda row: row.model),
