@@ -19,7 +19,10 @@ from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads import bills, calls, paging, pricing, task_detail, tasks, usage
+from thinkmeter_schema.reads.orders import Order
 from thinkmeter_schema.reads.presenting import present, presented_columns, presented_type
+from thinkmeter_schema.reads.sources import Wanted
+from thinkmeter_schema.reads.task_lists import task_list
 from thinkmeter_schema.rows import Call
 from thinkmeter_schema.settle import Settler
 from thinkmeter_schema.settle.progress import Progress
@@ -79,12 +82,12 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
         {"calls": 0, "p95_latency_ms": None}
     ]
     for rows in (
-        calls.list_calls(reader, everything).rows,
+        calls.call_list(reader, everything).part(Wanted()).rows,
         calls.latest_reasoning_calls(reader, everything, 10),
-        *calls.all_calls(reader, everything),
+        *calls.call_list(reader, everything).chunks(Wanted()),
         *pricing.priceable_calls(reader, everything, None, only_unpriced=False),
-        tasks.list_tasks(reader, everything).rows,
-        *tasks.all_tasks(reader, everything),
+        task_list(reader, everything).part(Wanted()).rows,
+        *task_list(reader, everything).chunks(Wanted()),
     ):
         assert [row.tenant for row in rows] == ["acme"]
     assert tasks.tag_dimensions(reader) == ["tag.acme"]
@@ -125,7 +128,7 @@ def test_a_cursor_holds_integers_past_64_bits(service):
     service.send(*(call(output_tokens=tokens) for tokens in range(5)))
     selection = paging.Selection(service.service.reader.exact(), Call, "true")
     # As floats, these would all be equal.
-    order, found, cursor = [f"toInt128('{10**30}') + ifNull(output_tokens, 0)"], [], None
+    order, found, cursor = Order(number=f"toInt128('{10**30}') + output_tokens"), [], None
     for _ in range(3):
         page = selection.page(order, 2, cursor)
         found, cursor = found + [row.output_tokens for row in page.rows], page.next
@@ -138,7 +141,8 @@ def test_an_export_is_read_in_chunks_and_in_order_however_many_calls_share_a_mom
     monkeypatch.setattr(paging, "CHUNK_ROWS", 7)
     same_id = [call(at=NOON + 1, span_id=b"12345678", output_tokens=number) for number in range(20)]
     service.send(*same_id, *(call(at=NOON + hours * 3600, output_tokens=100 + hours) for hours in range(-2, 3)))
-    assert [len(chunk) for chunk in calls.all_calls(service.service.reader.exact(), Query())] == [7, 7, 7, 4]
+    chunks = calls.call_list(service.service.reader.exact(), Query()).chunks(Wanted())
+    assert [len(chunk) for chunk in chunks] == [7, 7, 7, 4]
     rows = list(csv.DictReader(io.StringIO(service.http.get("/api/v1/exports/calls").text)))
     tokens = [int(row["output_tokens"]) for row in rows]
     assert (tokens[:3], sorted(tokens[3:-2]), tokens[-2:]) == ([98, 99, 100], list(range(20)), [101, 102])

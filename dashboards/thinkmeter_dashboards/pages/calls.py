@@ -7,7 +7,8 @@ from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import Column, table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, badge, card, pager, task_link
-from thinkmeter_schema.reads.calls import list_calls
+from thinkmeter_schema.reads.calls import call_list
+from thinkmeter_schema.reads.sources import Wanted
 from thinkmeter_schema.rows import Call
 
 _TITLES = {"started": "Newest first", "cost": "Most expensive first", "latency": "Slowest first"}
@@ -24,7 +25,7 @@ def finish_badge(call: Call) -> Node:
 @notes_expiry
 def render(view: View) -> list[Node]:
     order = view.options.get("order") or "started"
-    page = list_calls(view.reader, view.query, order=order, limit=25, cursor=view.options.get("cursor"))
+    page = call_list(view.reader, view.query).page(Wanted(order, cursor=view.options.get("cursor")))
     columns: list[Column[Call]] = [
         Column("started_at", lambda call: call.started_at, "Started", sort=view.link(order="started")),
         Column("task_id", lambda call: named(call.task_id), "Task", link=task_link),

@@ -16,7 +16,8 @@ from thinkmeter_dashboards.widgets import (
     task_link,
     tiles,
 )
-from thinkmeter_schema.reads.tasks import list_tasks
+from thinkmeter_schema.reads.sources import Wanted
+from thinkmeter_schema.reads.task_lists import task_list
 from thinkmeter_schema.rows import Task
 
 _BY_TYPE = {
@@ -73,15 +74,7 @@ def _by_type(view: View, labels: dict[str, str]) -> Node:
 def _list(view: View) -> Node:
     order, search, outcome = (view.options.get(name, "") for name in ("order", "search", "outcome"))
     cursor = view.options.get("cursor")
-    page = list_tasks(
-        view.reader,
-        view.query,
-        search=search,
-        outcome=outcome,
-        order=order or "started",
-        limit=20,
-        cursor=cursor,
-    )
+    page = task_list(view.reader, view.query, outcome=outcome).page(Wanted(order, True, search, cursor, 20))
     columns: list[Column[Task]] = [
         Column("task_id", lambda task: task.task_id, "Task", link=task_link),
         Column("started_at", lambda task: task.started_at, "Started", sort=view.link(order="started")),

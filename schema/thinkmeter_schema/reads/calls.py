@@ -1,35 +1,36 @@
-"""Single calls: a page of them, or all of a range."""
+"""Lists of single calls."""
 
 import re
-from collections.abc import Iterator
+from functools import partial
 
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.listing import Listing, has_words
 from thinkmeter_schema.reads.lookup import TRACE_ID, has_expired_task, near_trace_calls
-from thinkmeter_schema.reads.paging import BY_START, Page, Selection
+from thinkmeter_schema.reads.orders import BY_LEVEL, BY_START, Order
+from thinkmeter_schema.reads.paging import Selection
 from thinkmeter_schema.reads.tasks import MAX_NAMESAKES, tasks_with_id
 from thinkmeter_schema.rows import Call
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import started_between
 
-_ORDERS = {"started": BY_START, "cost": ("ifNull(cost_pico, -1)",), "latency": ("ifNull(latency_us, -1)",)}
+_ENDING = "concat(if(waste = 'empty', waste, finish), incomplete_reason, if(finish = 'error', error_type, ''))"
+CALL_ORDERS = {
+    "started": BY_START,
+    "cost": Order(number="cost_pico"),
+    "latency": Order(number="latency_us"),
+    **{name: Order(number=name) for name in ("input_tokens", "reasoning_tokens", "output_tokens")},
+    **{name: Order(text=name) for name in ("task_id", "task_type", "tenant", "model")},
+    "level": BY_LEVEL,
+    "finish": Order(text=_ENDING),
+}
+_SEARCHED = ("task_type", "tenant", "model", "level", "finish", "incomplete_reason", "error_type", "waste", "task_id")
 
 
-def list_calls(
-    reader: Reader,
-    query: Query,
-    *,
-    trace_id: str | None = None,
-    span_id: str | None = None,
-    task_id: str | None = None,
-    order: str = "started",
-    limit: int = 100,
-    cursor: str | None = None,
-) -> Page[Call]:
-    if order not in _ORDERS:
-        raise unknown("order", order, _ORDERS)
+def call_list(
+    reader: Reader, query: Query, *, trace_id: str | None = None, span_id: str | None = None, task_id: str | None = None
+) -> Listing[Call]:
     conditions = [reader.where_sql(reader.remaining(query))]
     if trace_id:
         if not TRACE_ID.fullmatch(trace_id):
@@ -41,7 +42,7 @@ def list_calls(
         conditions.append(f"span_id = {int(span_id, 16)}")
     if task_id:
         conditions += [_during_tasks(reader, task_id), f"task_id = {literal(task_id)}"]
-    return Selection(reader, Call, " AND ".join(conditions)).page(_ORDERS[order], limit, cursor)
+    return Listing(Selection(reader, Call, " AND ".join(conditions)), CALL_ORDERS, partial(has_words, _SEARCHED))
 
 
 def _during_tasks(reader: Reader, task_id: str) -> str:
@@ -56,11 +57,3 @@ def latest_reasoning_calls(reader: Reader, query: Query, limit: int) -> list[Cal
     """Of those whose latency and reasoning tokens are both known."""
     where = f"{reader.where_sql(reader.remaining(query))} AND latency_bin > 0 AND reasoning_tokens IS NOT NULL"
     return Selection(reader, Call, where).page(BY_START, limit, None).rows
-
-
-def all_calls(reader: Reader, query: Query, *, task_id: str = "") -> Iterator[list[Call]]:
-    """Oldest first, in chunks that fit in memory."""
-    where = reader.where_sql(reader.remaining(query))
-    if task_id:
-        where += f" AND task_id = {literal(task_id)}"
-    return Selection(reader, Call, where).chunks()

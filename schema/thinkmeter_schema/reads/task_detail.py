@@ -10,7 +10,8 @@ from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.lookup import near_task_spans
-from thinkmeter_schema.reads.paging import KEYS_PER_STATEMENT, MAX_PAGE_ROWS, Selection, read_cursor, write_cursor
+from thinkmeter_schema.reads.orders import write_cursor
+from thinkmeter_schema.reads.paging import KEYS_PER_STATEMENT, MAX_PAGE_ROWS, Selection, read_cursor
 from thinkmeter_schema.rows import CALLS_TABLE, Call, StoredRow, Task, Timed, columns_of, identity_of
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import from_microseconds, started_between

@@ -1,26 +1,18 @@
-"""Single tasks: one by its id, a page of them, or all of a range."""
+"""One task by its id, and what kinds of tasks there are."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.query.dimensions import TAG_PREFIX, unknown
+from thinkmeter_schema.query.dimensions import TAG_PREFIX
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.lookup import near_task_rows
-from thinkmeter_schema.reads.paging import BY_START, Page, Selection
 from thinkmeter_schema.rows import IDENTITY, TASKS_TABLE, Task, columns_of
 from thinkmeter_schema.store.connection import literal
 
 MAX_NAMESAKES = 1000
-_ORDERS = {
-    "started": BY_START,
-    "cost": ("ifNull(cost_pico, -1)",),
-    "wasted": ("wasted_cost_pico",),
-    "calls": ("calls",),
-    "duration": ("ended_us - started_us",),
-}
 
 
 class AmbiguousTask(Invalid):
@@ -53,42 +45,6 @@ def tasks_with_id(reader: Reader, task_id: str, identity: Mapping[str, str]) -> 
         ORDER BY started_us DESC
         LIMIT {MAX_NAMESAKES}"""
     return reader.select(Task, sql)
-
-
-def list_tasks(
-    reader: Reader,
-    query: Query,
-    *,
-    search: str = "",
-    outcome: str = "",
-    order: str = "started",
-    limit: int = 100,
-    cursor: str | None = None,
-) -> Page[Task]:
-    """`search` is a whole task id or, more slowly, part of one."""
-    if order not in _ORDERS:
-        raise unknown("order", order, _ORDERS)
-    return _select(reader, query, search, outcome).page(_ORDERS[order], limit, cursor)
-
-
-def all_tasks(
-    reader: Reader, query: Query, *, search: str = "", outcome: str = "", task_id: str = ""
-) -> Iterator[list[Task]]:
-    """Oldest first, in chunks that fit in memory."""
-    return _select(reader, query, search, outcome, task_id).chunks()
-
-
-def _select(reader: Reader, query: Query, search: str, outcome: str, task_id: str = "") -> Selection[Task]:
-    conditions = [reader.where_sql(reader.remaining(query))]
-    if outcome:
-        conditions.append(f"outcome = {literal(outcome)}")
-    if task_id:
-        conditions.append(f"task_id = {literal(task_id)}")
-    if search and tasks_with_id(reader, search, {}):
-        conditions += [near_task_rows(search), f"task_id = {literal(search)}"]
-    elif search:
-        conditions.append(f"position(task_id, {literal(search)}) > 0")
-    return Selection(reader, Task, " AND ".join(conditions))
 
 
 class TaskTypeCount(msgspec.Struct):

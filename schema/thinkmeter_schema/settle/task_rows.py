@@ -12,7 +12,7 @@ STATE_COLUMNS = ("priced_calls", "calls_ended_us", "longest_call_us", "first_tex
 _COLUMNS = (*Task.__struct_fields__, *STATE_COLUMNS)
 # From the task's own span or, where that has none, from its main call: the first for text, or else the first.
 _LABELS = ("service", "policy", "policy_version", "team", "user", "tags")
-_OF_MAIN_CALL = (
+OF_MAIN_CALL = (
     *("instrumentation", "step", "operation", "provider", "account", "model", "effort", "thinking_level", "level"),
     *("tier", "finish", "incomplete_reason", "waste", "cost_source"),
 )
@@ -102,7 +102,7 @@ _JOINED = f"""
 SELECT changed.task AS task, changed.id_hash AS id_hash, changed.identity_hash AS identity_hash,
     {", ".join(f"changed.{name} AS {name}" for name in IDENTITY_COLUMNS)},
     {", ".join(f"ifNull(stored.{name}, 0) + more_{name} AS {name}" for name in (*_SUMS, "retry_cost_pico"))},
-    {", ".join(f"main_call.{name} AS {name}" for name in (*_LABELS, *_OF_MAIN_CALL))},
+    {", ".join(f"main_call.{name} AS {name}" for name in (*_LABELS, *OF_MAIN_CALL))},
     first_started_us, first_span_id, first_trace_id, last_went_wrong, spans,
     from_calls.first_text_us AS first_text_us, from_calls.last_text_us AS last_text_us,
     greatest(if(loses_latest_call, 0, stored.calls_ended_us), known_ended_us) AS calls_ended_us,
@@ -112,7 +112,7 @@ LEFT JOIN stored_tasks AS stored ON changed.task = stored.task
 LEFT JOIN from_spans ON changed.task = from_spans.task
 LEFT JOIN from_calls ON changed.task = from_calls.task
 LEFT JOIN (
-    SELECT (span_id, trace_id) AS ids, {", ".join((*_LABELS, *_OF_MAIN_CALL))} FROM {_CALLS}
+    SELECT (span_id, trace_id) AS ids, {", ".join((*_LABELS, *OF_MAIN_CALL))} FROM {_CALLS}
     WHERE sign >= 0 AND (span_id, trace_id) IN (SELECT main_ids FROM from_calls)
 ) AS main_call ON main_ids = main_call.ids"""
 

@@ -10,8 +10,9 @@ from fastapi import Query as Parameter
 from thinkmeter_analysis.advice.advisor import DEFAULT_TARGET, AdvisorReport, advise
 from thinkmeter_analysis.advice.doctor import diagnose
 from thinkmeter_schema.errors import Invalid, NotFound
-from thinkmeter_schema.reads.calls import list_calls
+from thinkmeter_schema.reads.calls import call_list
 from thinkmeter_schema.reads.paging import MAX_PAGE_ROWS, Page
+from thinkmeter_schema.reads.sources import Wanted
 from thinkmeter_schema.rows import hex_span_id
 from thinkmeter_schema.times import midnight
 from thinkmeter_service.api.common import QueryParameters
@@ -55,9 +56,8 @@ def doctor(
     if not (task_id or trace_id):
         raise Invalid("Give task_id or trace_id")
     query, reader = parameters.query("task_id", "trace_id", "span_id", "cursor"), parameters.workspace().reader
-    calls = list_calls(
-        reader, query, task_id=task_id, trace_id=trace_id, span_id=span_id, limit=MAX_PAGE_ROWS, cursor=cursor
-    )
+    listed = call_list(reader, query, task_id=task_id, trace_id=trace_id, span_id=span_id)
+    calls = listed.page(Wanted(cursor=cursor, limit=MAX_PAGE_ROWS))
     if not calls.rows:
         raise NotFound("No such call is stored")
     rows = [

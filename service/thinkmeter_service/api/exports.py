@@ -14,14 +14,16 @@ from thinkmeter_analysis.finance.statement_forms import file_ending
 from thinkmeter_analysis.finance.statements import Part, has_adjustments
 from thinkmeter_analysis.tabular import sheets
 from thinkmeter_analysis.tasks.audit import AuditRecord, audit_record
+from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.calls import all_calls
+from thinkmeter_schema.reads.calls import call_list
 from thinkmeter_schema.reads.presenting import present, presented_columns
-from thinkmeter_schema.reads.tasks import all_tasks, find_task
+from thinkmeter_schema.reads.task_lists import task_list
+from thinkmeter_schema.reads.tasks import find_task
 from thinkmeter_schema.rows import Call, Task
 from thinkmeter_service.api.common import WARNING_HEADER, QueryParameters, download, expiry_warning
-from thinkmeter_service.api.listings import AMBIGUOUS
+from thinkmeter_service.api.listings import AMBIGUOUS, LIST_PARAMETERS, ListParameters, ReviewState
 from thinkmeter_service.api.schemas import answers, files
 
 router = APIRouter(tags=["Exports"])
@@ -67,23 +69,27 @@ def export_task(parameters: QueryParameters, id: str) -> Response:
 def export_rows(
     parameters: QueryParameters,
     table: Literal["calls", "tasks"],
+    listed: ListParameters,
     format: Format = "csv",
-    search: str = "",
     outcome: str = "",
+    review: ReviewState = "",
     task_id: str = "",
 ) -> Response:
-    """Every call or task of a range, oldest first and streamed. Any dimension is also a filter."""
-    query, workspace = parameters.query("format", "search", "outcome", "task_id"), parameters.workspace()
+    """Every call or task of a range, streamed, and by default oldest first. Any dimension is also a filter."""
+    if table == "calls" and (outcome or review):
+        raise Invalid("outcome and review filter tasks, and not calls")
+    query = parameters.query("format", "outcome", "review", "task_id", *LIST_PARAMETERS)
+    workspace, wanted = parameters.workspace(), listed.wanted("asc")
     reader, month = workspace.reader, parameters.request.query_params.get("month")
     # Single calls are not frozen with their month.
     is_adjusted = table == "calls" and month and has_adjustments(workspace, month)
     name = f"{table}{file_ending('all')}" if is_adjusted else table
     chunks: Iterator[Sequence[Work]]
     if table == "calls":
-        columns, chunks = presented_columns(Call), all_calls(reader, query, task_id=task_id)
+        columns, chunks = presented_columns(Call), call_list(reader, query, task_id=task_id).chunks(wanted)
     else:
         columns = presented_columns(Task)
-        chunks = all_tasks(reader, query, search=search, outcome=outcome, task_id=task_id)
+        chunks = task_list(reader, query, outcome=outcome, review=review, task_id=task_id).chunks(wanted)
     # Read before the header is sent, so that a query that passes a limit is an error and not a file cut short.
     first: Sequence[Work] = next(chunks, [])
     return _sheet(reader, name, format, columns, (list(map(present, chunk)) for chunk in chain([first], chunks)))

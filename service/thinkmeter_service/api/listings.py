@@ -1,10 +1,11 @@
 """Single calls and tasks."""
 
 import logging
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi import Query as Parameter
 from pydantic import Field
 
@@ -12,18 +13,20 @@ from thinkmeter.files import Section
 from thinkmeter_analysis.tasks.outcomes import set_outcome
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.names import clean_name
-from thinkmeter_schema.reads.calls import list_calls
+from thinkmeter_schema.reads.calls import CALL_ORDERS, call_list
 from thinkmeter_schema.reads.paging import Page
 from thinkmeter_schema.reads.presenting import plain
+from thinkmeter_schema.reads.sources import Wanted
 from thinkmeter_schema.reads.task_detail import TaskContents, task_contents
-from thinkmeter_schema.reads.tasks import find_task, list_tasks
+from thinkmeter_schema.reads.task_lists import TASK_ORDERS, Review, task_list
+from thinkmeter_schema.reads.tasks import find_task
 from thinkmeter_schema.rows import Call, Task
 from thinkmeter_service.api.common import CurrentService, QueryParameters, Who, as_json
 from thinkmeter_service.api.schemas import Caveats, Done, Problem, answers
 
 logger = logging.getLogger(__name__)
 router = APIRouter(tags=["Calls and tasks"])
-_PAGING = ("order", "limit", "cursor")
+_PAGING = ("limit", "cursor")
 Cursor = Annotated[str | None, Parameter(description="The `next` of the page before.")]
 
 
@@ -35,38 +38,57 @@ class Candidates(msgspec.Struct):
 AMBIGUOUS = answers(Candidates, status=409, about="Several tasks have this id")
 
 
+@dataclass
+class _ListParameters:
+    """How a list of calls or tasks is sorted and searched."""
+
+    order: Annotated[
+        str, Parameter(description=f"For calls: {', '.join(CALL_ORDERS)}. For tasks: {', '.join(TASK_ORDERS)}.")
+    ] = ""
+    direction: Annotated[
+        Literal["asc", "desc", ""], Parameter(description="`desc`, the default for an order, is highest first.")
+    ] = ""
+    search: Annotated[str, Parameter(description="Words of the task id or the names, in any letter case.")] = ""
+
+    def wanted(self, usual_direction: str) -> Wanted:
+        """`usual_direction` is by start, for a request that names no order and no direction."""
+        direction = self.direction or ("desc" if self.order else usual_direction)
+        return Wanted(self.order or "started", direction == "desc", self.search)
+
+
+ListParameters = Annotated[_ListParameters, Depends()]
+LIST_PARAMETERS = ("order", "direction", "search")
+ReviewState = Annotated[Review, Parameter(description="Only tasks in this state. `needed` is the review queue.")]
+
+
 @router.get("/calls", responses=answers(Page[Call], Caveats))
 def calls(
     parameters: QueryParameters,
+    listed: ListParameters,
     trace_id: str | None = None,
     task_id: str | None = None,
-    order: Annotated[str, Parameter(description="started, cost or latency; highest first.")] = "started",
     limit: int = 100,
     cursor: Cursor = None,
 ) -> Response:
     """A page of calls, newest first. Any dimension is also a filter."""
-    query, reader = parameters.query("trace_id", "task_id", *_PAGING), parameters.workspace().reader
-    return parameters.reply(
-        list_calls(reader, query, trace_id=trace_id, task_id=task_id, order=order, limit=limit, cursor=cursor)
-    )
+    query = parameters.query("trace_id", "task_id", *LIST_PARAMETERS, *_PAGING)
+    found = call_list(parameters.workspace().reader, query, trace_id=trace_id, task_id=task_id)
+    return parameters.reply(found.page(replace(listed.wanted("desc"), cursor=cursor, limit=limit)))
 
 
 @router.get("/tasks", responses=answers(Page[Task], Caveats))
 def tasks(
     parameters: QueryParameters,
-    search: Annotated[str, Parameter(description="A task id, or part of one.")] = "",
+    listed: ListParameters,
     outcome: str = "",
-    order: Annotated[
-        str, Parameter(description="started, cost, wasted, calls or duration; highest first.")
-    ] = "started",
+    review: ReviewState = "",
     limit: int = 100,
     cursor: Cursor = None,
 ) -> Response:
-    """A page of tasks, newest first. Any dimension is also a filter."""
-    query, reader = parameters.query("search", "outcome", *_PAGING), parameters.workspace().reader
-    return parameters.reply(
-        list_tasks(reader, query, search=search, outcome=outcome, order=order, limit=limit, cursor=cursor)
-    )
+    """A page of tasks, newest first. Any dimension is also a filter, which a task passes by any of its calls."""
+    query = parameters.query("outcome", "review", *LIST_PARAMETERS, *_PAGING)
+    found = task_list(parameters.workspace().reader, query, outcome=outcome, review=review)
+    return parameters.reply(found.page(replace(listed.wanted("desc"), cursor=cursor, limit=limit)))
 
 
 class LateOutcome(Section):
