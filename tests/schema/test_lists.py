@@ -3,6 +3,7 @@
 import csv
 import io
 from dataclasses import replace
+from decimal import Decimal
 
 import pytest
 
@@ -12,7 +13,7 @@ from thinkmeter_schema.reads import listing, paging, sorting
 from thinkmeter_schema.reads.calls import CALL_ORDERS, call_list
 from thinkmeter_schema.reads.orders import write_cursor
 from thinkmeter_schema.reads.sources import Wanted
-from thinkmeter_schema.reads.task_lists import TASK_ORDERS, listed_totals, review_queue, task_list
+from thinkmeter_schema.reads.task_lists import TASK_ORDERS, listed_figures, review_queue, task_list
 
 HOUR = 3600
 CUT_OFF = {"finish_word": ["length"]}
@@ -58,11 +59,13 @@ def shown_value(row, order):
     """What the order is meant to sort by, or None if that is unknown."""
     if order == "level":
         return (*LEVELS[:3], "default", "turbo").index(row.level) if row.level else None
+    if order == "review":
+        return {"needed": "needs review", "done": "reviewed"}.get(row.review)
     if order == "uncosted_calls":
         return row.unpriced_calls + row.unknown_usage_calls
     names = {"started": "started_at", "cost": "cost_usd", "wasted": "wasted_cost_usd"}
     value = getattr(row, (names | {"latency": "latency_ms", "duration": "duration_ms"}).get(order, order))
-    return (None if value in ("", "none") else value.lower()) if isinstance(value, str) else value
+    return (value.lower() or None) if isinstance(value, str) else value
 
 
 @pytest.mark.parametrize("is_descending", [True, False])
@@ -90,27 +93,27 @@ def test_the_api_sorts_searches_and_exports_alike(stored, monkeypatch):
         assert [row["task_id"] for row in exported(stored, table, **params)] == listed
         return listed
 
-    assert ids("tasks", order="task_id", direction="asc", search=" CASE ") == ["case-1", "case-1", "case-10"]
+    assert ids("tasks", order="task_id", direction="up", search=" CASE ") == ["case-1", "case-1", "case-10"]
     assert ids("tasks", order="started", search="ACME  case") == ["case-10", "case-1"]
     assert ids("tasks", search="äPFEL sort") == ["Äpfel 7"]
     assert ids("tasks", search="running") == ["unfinished"]
     assert ids("tasks", search="%") == ids("calls", search="'\\") == []
     assert ids("calls", order="started", search="Max Tokens") == ["late", "case-10", "case-1"]
-    assert ids("tasks", direction="asc", review="needed") == ["idle", "case-1"]
+    assert ids("tasks", direction="up", review="needed") == ["idle", "case-1"]
     assert ids("tasks", review="none", tenant=["acme", "zoo"], order="tenant") == ["Äpfel 7", "case-10"]
     for whole_id in ("case-1", " Case-1 "):
-        assert ids("tasks", search=whole_id, direction="desc") == ["case-1", "case-1"]
+        assert ids("tasks", search=whole_id, direction="down") == ["case-1", "case-1"]
     # With no order, a list starts with the newest and a file with the oldest.
     newest_first = [row["span_id"] for row in stored.get("calls")["rows"]]
     assert [row["span_id"] for row in exported(stored, "calls")] == newest_first[::-1]
-    assert [row["span_id"] for row in exported(stored, "calls", direction="desc")] == newest_first
+    assert [row["span_id"] for row in exported(stored, "calls", direction="down")] == newest_first
 
 
 @pytest.mark.parametrize(
     ("path", "cause"),
     [
         ("calls?order=costs", "Did you mean cost"),
-        ("tasks?direction=up", "direction"),
+        ("tasks?direction=sideways", "direction"),
         ("tasks?review=yes", "review"),
         ("exports/calls?review=needed", "not calls"),
         (f"calls?order=model&cursor={write_cursor([1, 2, 3, 4, 5])}", "cursor"),
@@ -146,7 +149,7 @@ def test_a_bad_request_for_a_list_is_told_why(stored, monkeypatch, path, cause):
 )
 def test_a_task_passes_a_filter_by_any_of_its_calls(stored, monkeypatch, filters, expected):
     monkeypatch.setattr(paging, "CHUNK_ROWS", 4)
-    assert [row["task_id"] for row in stored.get("tasks", direction="asc", **filters)["rows"]] == expected
+    assert [row["task_id"] for row in stored.get("tasks", direction="up", **filters)["rows"]] == expected
     assert [row["task_id"] for row in exported(stored, "tasks", **filters)] == expected
 
 
@@ -154,10 +157,11 @@ def test_sums_keep_the_main_call_rule_and_a_list_has_sums_of_its_own(stored):
     reader, cut_off = stored.service.reader, Query().where({"waste": "cut_off"})
     assert stored.rows("tasks", group_by="waste") == [{"waste": None, "tasks": 8}]
     assert task_list(reader, cut_off).part(Wanted("cost", limit=2)).total == 3
-    # Six calls at $0.012, and one review at $2.
-    assert listed_totals(reader, cut_off, ["finished_cost", "review_cost"]) == {
-        "review": {"tasks": 3, "reviewed": 1, "finished_cost": 72 * 10**9, "review_cost": 2 * 10**12}
-    }
+    # Two tasks failed with their last call, and one succeeded. They have four calls at $0.012, one that has 7 tokens
+    # of output, at $0.00207, and two reviews at $2.
+    low = listed_figures(reader, Query().where({"level": "low"}), ["tasks", "all_in_cost_per_successful_task"])
+    assert low.total == {"tasks": 3, "all_in_cost_per_successful_task": Decimal("4.05007")}
+    assert low.by_type == [{"task_type": "review"} | low.total]
 
 
 def test_pages_go_forward_back_and_to_the_end_and_stay_put_while_the_list_changes(service):

@@ -7,7 +7,7 @@ from typing import Generic
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.reads.orders import Order, write_cursor
-from thinkmeter_schema.reads.paging import Page, Placed, Selection, Stored, check_limit, read_cursor
+from thinkmeter_schema.reads.paging import Count, Page, Placed, Selection, Stored, check_limit, read_cursor
 from thinkmeter_schema.reads.sorting import sorted_chunks
 from thinkmeter_schema.reads.sources import Part, Wanted
 from thinkmeter_schema.store.connection import literal
@@ -28,6 +28,8 @@ class Listing(Generic[Stored]):
     search_sql: Callable[[str], str]
     is_newest_first: bool = True
     """Its own order, for when none is named."""
+    total: int | None = None
+    """A caller that has just counted the rows can save its first page from counting them again."""
 
     def count(self) -> int:
         return self.selection.count().total
@@ -42,7 +44,10 @@ class Listing(Generic[Stored]):
         found = _rows_at(selection, order, wanted.cursor, wanted.limit)
         if not found or (len(found) < wanted.limit and not wanted.cursor):
             return Part([placed.row for placed in found], len(found))
-        count = selection.count(order, found[0].place if wanted.cursor else None)
+        if self.total is None or wanted.cursor or wanted.search:
+            count = selection.count(order, found[0].place if wanted.cursor else None)
+        else:
+            count = Count(self.total, before=0)
         # Rows can arrive or leave between the two reads.
         total = max(count.total, count.before + len(found))
         rows_after = total - count.before - len(found)

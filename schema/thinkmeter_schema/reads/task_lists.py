@@ -1,13 +1,18 @@
 """Lists of tasks. A task passes a filter by any of its calls, while sums by dimension go by its main call alone."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from typing import Any, Literal
+from typing import Any
+
+import msgspec
 
 from thinkmeter.pricing import to_pico
+from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.query.measures import SUMS
+from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.listing import Listing, has_words
@@ -21,8 +26,12 @@ from thinkmeter_schema.settle.task_rows import OF_MAIN_CALL
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import HOUR_US
 
-Review = Literal["needed", "done", "none", ""]
-"""Empty for any."""
+REVIEW_WORDS = {"needed": "needs review", "done": "reviewed"}
+_REVIEW = f"transform(review, {list(REVIEW_WORDS)}, {list(REVIEW_WORDS.values())}, '')"
+_IN_REVIEW_STATE = {
+    **{state: f"review = {literal(state)}" for state in REVIEW_WORDS},
+    "none": f"review NOT IN {literal(REVIEW_WORDS)}",
+}
 _ORDERS = {
     "started": BY_START,
     "cost": Order(number="cost_pico"),
@@ -32,21 +41,22 @@ _ORDERS = {
     "duration": Order(number="ended_us - started_us"),
     **{name: Order(text=name) for name in ("task_id", "task_type", "tenant", "outcome")},
     "level": BY_LEVEL,
-    "review": Order(text="transform(review, ['none'], [''])"),
+    "review": Order(text=_REVIEW),
 }
 # One span begins several tasks if the calls under it name several tenants.
 TASK_ORDERS = {name: replace(order, distinct_by=f"trace_id, {IDENTITY_HASH}") for name, order in _ORDERS.items()}
-_SEARCHED = ("task_type", "tenant", "level", "transform(outcome, [''], ['running'])", "review", "task_id")
+_SEARCHED = ("task_type", "tenant", "level", "transform(outcome, [''], ['running'])", _REVIEW, "task_id")
+_UNCOSTED = ("finished_unpriced_calls", "finished_unknown_usage_calls")
 
 
-def task_list(
-    reader: Reader, query: Query, *, outcome: str = "", review: Review = "", task_id: str = ""
-) -> Listing[Task]:
+def task_list(reader: Reader, query: Query, *, outcome: str = "", review: str = "", task_id: str = "") -> Listing[Task]:
     conditions = [reader.where_sql(_only(reader.remaining(query), IDENTITY))]
     if outcome:
         conditions.append(f"outcome = {literal(outcome)}")
     if review:
-        conditions.append("review NOT IN ('needed', 'done')" if review == "none" else f"review = {literal(review)}")
+        if review not in _IN_REVIEW_STATE:
+            raise unknown("review state", review, _IN_REVIEW_STATE)
+        conditions.append(_IN_REVIEW_STATE[review])
     if task_id:
         conditions.append(_has_id(task_id))
     lookup = partial(_passes_by_any_call, reader, query) if filters_calls(query) else None
@@ -116,15 +126,31 @@ def whole_ids(reader: Reader, search: str) -> list[str]:
     return [task_id for (task_id,) in reader.select(list[str], sql)]
 
 
-def listed_totals(reader: Reader, query: Query, measures: Sequence[str]) -> dict[str, dict[str, int]]:
-    """For each task type, sums of the measures of the tasks that a list has."""
-    summed = [name for name in dict.fromkeys(["tasks", "reviewed", *measures]) if name != "review_cost"]
+class ListedFigures(msgspec.Struct):
+    total: Row
+    by_type: list[Row]
+    uncosted_calls: int
+    """Of the finished tasks. Their costs leave these out."""
+
+
+def listed_figures(reader: Reader, query: Query, metrics: Sequence[str]) -> ListedFigures:
+    """Metrics of exactly the tasks that a list has. None may be a percentile."""
+    needed = {measure for name in metrics for measure in METRICS[name].needs} - {"review_cost"}
+    measures = sorted({"reviewed", *_UNCOSTED, *needed})
     sql = f"""
-        SELECT task_type, {", ".join(SUMS["tasks"][name] for name in summed)}
+        SELECT task_type, {", ".join(SUMS["tasks"][name] for name in measures)}
         FROM {TASKS_TABLE}
         WHERE {task_list(reader, query).selection.where_sql()}
-        GROUP BY task_type HAVING sum(sign) > 0"""
-    found = {kind: dict(zip(summed, sums, strict=True)) for kind, *sums in reader.select(list[Any], sql)}
-    for kind, sums in found.items():
-        sums["review_cost"] = sums["reviewed"] * to_pico(reader.review_cost_usd.get(kind, Decimal()))
-    return found
+        GROUP BY task_type HAVING sum(sign) > 0
+        ORDER BY task_type"""
+
+    def figures(sums: Mapping[str, int]) -> Row:
+        return {name: METRICS[name].value(sums) for name in metrics}
+
+    by_type, total = [], Counter[str]()
+    for task_type, *values in reader.select(list[Any], sql):
+        sums = dict(zip(measures, values, strict=True))
+        sums["review_cost"] = sums["reviewed"] * to_pico(reader.review_cost_usd.get(task_type, Decimal()))
+        by_type.append({"task_type": task_type or None} | figures(sums))
+        total.update(sums)
+    return ListedFigures(figures(total), by_type, sum(total[name] for name in _UNCOSTED))

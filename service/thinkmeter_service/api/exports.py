@@ -79,7 +79,7 @@ def export_rows(
     if table == "calls" and (outcome or review):
         raise Invalid("outcome and review filter tasks, and not calls")
     query = parameters.query("format", "outcome", "review", "task_id", *LIST_PARAMETERS)
-    workspace, wanted = parameters.workspace(), listed.wanted("asc")
+    workspace, wanted = parameters.workspace(), listed.wanted("up")
     reader, month = workspace.reader, parameters.request.query_params.get("month")
     # Single calls are not frozen with their month.
     is_adjusted = table == "calls" and month and has_adjustments(workspace, month)

@@ -18,7 +18,7 @@ from thinkmeter_schema.reads.paging import Page
 from thinkmeter_schema.reads.presenting import plain
 from thinkmeter_schema.reads.sources import Wanted
 from thinkmeter_schema.reads.task_detail import TaskContents, task_contents
-from thinkmeter_schema.reads.task_lists import TASK_ORDERS, Review, task_list
+from thinkmeter_schema.reads.task_lists import TASK_ORDERS, task_list
 from thinkmeter_schema.reads.tasks import find_task
 from thinkmeter_schema.rows import Call, Task
 from thinkmeter_service.api.common import CurrentService, QueryParameters, Who, as_json
@@ -46,19 +46,19 @@ class _ListParameters:
         str, Parameter(description=f"For calls: {', '.join(CALL_ORDERS)}. For tasks: {', '.join(TASK_ORDERS)}.")
     ] = ""
     direction: Annotated[
-        Literal["asc", "desc", ""], Parameter(description="`desc`, the default for an order, is highest first.")
+        Literal["up", "down", ""], Parameter(description="`down`, the default for an order, is highest first.")
     ] = ""
     search: Annotated[str, Parameter(description="Words of the task id or the names, in any letter case.")] = ""
 
     def wanted(self, usual_direction: str) -> Wanted:
         """`usual_direction` is by start, for a request that names no order and no direction."""
-        direction = self.direction or ("desc" if self.order else usual_direction)
-        return Wanted(self.order or "started", direction == "desc", self.search)
+        direction = self.direction or ("down" if self.order else usual_direction)
+        return Wanted(self.order or "started", direction == "down", self.search)
 
 
 ListParameters = Annotated[_ListParameters, Depends()]
 LIST_PARAMETERS = ("order", "direction", "search")
-ReviewState = Annotated[Review, Parameter(description="Only tasks in this state. `needed` is the review queue.")]
+ReviewState = Annotated[str, Parameter(description="`needed`, which is the review queue, `done` or `none`.")]
 
 
 @router.get("/calls", responses=answers(Page[Call], Caveats))
@@ -73,7 +73,7 @@ def calls(
     """A page of calls, newest first. Any dimension is also a filter."""
     query = parameters.query("trace_id", "task_id", *LIST_PARAMETERS, *_PAGING)
     found = call_list(parameters.workspace().reader, query, trace_id=trace_id, task_id=task_id)
-    return parameters.reply(found.page(replace(listed.wanted("desc"), cursor=cursor, limit=limit)))
+    return parameters.reply(found.page(replace(listed.wanted("down"), cursor=cursor, limit=limit)))
 
 
 @router.get("/tasks", responses=answers(Page[Task], Caveats))
@@ -88,7 +88,7 @@ def tasks(
     """A page of tasks, newest first. Any dimension is also a filter, which a task passes by any of its calls."""
     query = parameters.query("outcome", "review", *LIST_PARAMETERS, *_PAGING)
     found = task_list(parameters.workspace().reader, query, outcome=outcome, review=review)
-    return parameters.reply(found.page(replace(listed.wanted("desc"), cursor=cursor, limit=limit)))
+    return parameters.reply(found.page(replace(listed.wanted("down"), cursor=cursor, limit=limit)))
 
 
 class LateOutcome(Section):
