@@ -20,7 +20,7 @@ from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
 _LETTER_PX, _PADDING_PX = 7.4, 22
-_WIDEST_PX, _WIDEST_PINNED_PX = 260, 150
+_NARROWEST_PX, _WIDEST_PX, _WIDEST_PINNED_PX = 76, 260, 150
 _GRID = {
     "domLayout": "autoHeight",
     "rowHeight": 33,
@@ -181,11 +181,12 @@ def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
     # A heading may wrap once, and needs room for its arrow.
     heading_letters = max(*map(len, label.split()), len(label) * 0.6) + 1
     letters = max(heading_letters, *map(_letters, contents))
-    needed_px = round(letters * _LETTER_PX + _PADDING_PX)
+    needed_px = max(round(letters * _LETTER_PX + _PADDING_PX), _NARROWEST_PX)
     width_px = min(needed_px, _WIDEST_PINNED_PX if column.pinned else _WIDEST_PX)
     may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)
     look = {"headerName": label, "headerTooltip": column.help, "wrapText": may_wrap, "autoHeight": may_wrap}
-    size = {"minWidth": width_px, "flex": needed_px}
+    # Pinned from the start, because a grid can be drawn before its listeners are added.
+    size = {"minWidth": width_px, "flex": needed_px, "initialPinned": "right" if column.pinned else None}
     return look | size | ({"type": "rightAligned"} if column.unit else {})
 
 
