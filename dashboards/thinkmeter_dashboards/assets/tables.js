@@ -11,7 +11,11 @@ function toElement(node) {
 }
 
 window.dashAgGridComponentFunctions = {
-  Cell({ value }) {
+  Cell({ value, node, api, context }) {
+    // A grid can be drawn before its listeners are added.
+    React.useEffect(() => {
+      if (node.rowIndex === 0) window.dashAgGridFunctions.pinIfNarrow({ api, context });
+    }, []);
     const content = toElement(value?.content ?? null);
     return value?.href ? React.createElement("a", { href: value.href }, content) : content;
   },
