@@ -29,6 +29,7 @@ def stored(start_service):
         task("recent", at=NOON + 600, tenant="acme", review="needed"),
     ]
     service.send(*spans, high, call(parent=high, effort="high"), *waiting)
+    service.calls()
     yield service
     service.close()
 
@@ -37,13 +38,13 @@ def test_the_figures_of_the_tasks_page_are_those_of_its_list(stored):
     page = Page(stored, "tasks", waste="cut_off", **DAY)
     assert [row["task_id"] for row in page.table("Tasks").rows] == ["case-18", "case-12", "case-6"]
     assert (page.tiles["Tasks"], page.table("Task types").rows[0]["tasks"]) == ("3", "3")
-    assert "That matches in none of these tasks" in page.text
+    assert "main call, and so count none of these." in page.text
 
     # Five tasks have nine calls at $0.012, and two of them succeeded. One began with a high call.
     page = Page(stored, "tasks", level="high", **DAY)
     assert (page.table("Tasks").count, page.tiles["Tasks"]) == ("5 rows", "5")
     assert page.tiles[METRICS["cost_per_successful_task"].label] == "$0.054"
-    assert "matches in 1 of these tasks, with success rate 100.0%, cost per successful task $0.012" in page.text
+    assert "count 1 of these, with success rate 100.0%, cost per successful task $0.012" in page.text
 
     page = Page(stored, "tasks", level="low", **DAY)
     assert (page.table("Tasks").count, page.tiles["Tasks"]) == ("1 to 20 of 24", "24")
@@ -85,6 +86,6 @@ def test_the_queue_has_tasks_of_any_age_and_a_decision_takes_one_out(stored):
         ("recent", "acme"),
     ]
     assert listed.row(1).dialog("Review").submit(outcome="failure", score="0.5").status_code == 200
-    assert [row["tenant"] for row in Page(stored, "review").table("Review queue").rows] == ["acme", "acme"]
     (decided,) = stored.get("tasks", review="done")["rows"]
     assert (decided["tenant"], decided["outcome"], decided["score"]) == (None, "failure", 0.5)
+    assert [row["tenant"] for row in Page(stored, "review").table("Review queue").rows] == ["acme", "acme"]

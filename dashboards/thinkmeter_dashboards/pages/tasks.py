@@ -59,13 +59,6 @@ _COLUMNS: list[Column[Task]] = [
     Column("outcome", lambda task: task.outcome or "running", show=_outcome_alone),
     Column("review", lambda task: REVIEW_WORDS.get(task.review), help="A dash means that it was not sent for review."),
     Column("calls", lambda task: task.calls, unit="count"),
-    Column(
-        "uncosted_calls",
-        lambda task: task.unpriced_calls + task.unknown_usage_calls,
-        "Without a cost",
-        "count",
-        "Calls that are unpriced or have unknown usage. The task's cost leaves them out.",
-    ),
     Column("duration_ms", lambda task: task.duration_ms, "Duration", "ms", order="duration"),
     Column(
         "wasted_cost_usd",
@@ -74,6 +67,13 @@ _COLUMNS: list[Column[Task]] = [
         "usd",
         METRICS["wasted_cost_usd"].help,
         order="wasted",
+    ),
+    Column(
+        "uncosted_calls",
+        lambda task: task.unpriced_calls + task.unknown_usage_calls,
+        "Without a cost",
+        "count",
+        "Calls that are unpriced or have unknown usage. The task's cost leaves them out.",
     ),
     Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", "Of all its calls.", order="cost", pinned=True),
 ]
@@ -108,9 +108,9 @@ def _listed_tiles(view: View, figures: ListedFigures, by_main_call: Row, metrics
     elsewhere = note(
         "Other pages count a task only under its ",
         explained("main call", _MAIN_CALL),
-        f". That matches in {by_main_call['tasks']:,} of these tasks, with {theirs}."
+        f", and so count {by_main_call['tasks']:,} of these, with {theirs}."
         if by_main_call["tasks"]
-        else ". That matches in none of these tasks.",
+        else ", and so count none of these.",
     )
     expired = expiry_note(view) if view.reader.has_expired(view.query.start) else None
     return html.Div([expired, tile_row(*row), about, elsewhere])

@@ -21,11 +21,11 @@ CALL_ORDERS = {
     "cost": Order(number="cost_pico"),
     "latency": Order(number="latency_us"),
     **{name: Order(number=name) for name in ("input_tokens", "reasoning_tokens", "output_tokens")},
-    **{name: Order(text=name) for name in ("task_id", "task_type", "tenant", "model")},
+    **{name: Order(text=name) for name in ("task_id", "task_type", "model")},
     "level": BY_LEVEL,
     "finish": Order(text=_ENDING),
 }
-_SEARCHED = ("task_type", "tenant", "model", "level", "finish", "incomplete_reason", "error_type", "waste", "task_id")
+_SEARCHED = ("task_type", "model", "level", "finish", "incomplete_reason", "error_type", "waste", "task_id")
 
 
 def call_list(
