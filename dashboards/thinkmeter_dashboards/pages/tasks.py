@@ -55,7 +55,6 @@ _COLUMNS: list[Column[Task]] = [
     Column("started_at", lambda task: task.started_at, "Started", order="started"),
     Column("task_type", lambda task: task.task_type),
     Column("tenant", lambda task: task.tenant),
-    Column("level", lambda task: task.level, help="How much reasoning its first call for text asked for."),
     Column("outcome", lambda task: task.outcome or "running", show=_outcome_alone),
     Column("review", lambda task: REVIEW_WORDS.get(task.review), help="A dash means that it was not sent for review."),
     Column("calls", lambda task: task.calls, unit="count"),
@@ -75,6 +74,7 @@ _COLUMNS: list[Column[Task]] = [
         "count",
         "Calls that are unpriced or have unknown usage. The task's cost leaves them out.",
     ),
+    Column("level", lambda task: task.level, help="How much reasoning its first call for text asked for."),
     Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", "Of all its calls.", order="cost", pinned=True),
 ]
 TASK_COLUMNS = {column.name: column for column in _COLUMNS}
