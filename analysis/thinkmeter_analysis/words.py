@@ -20,6 +20,13 @@ def dollars(amount: Decimal | float) -> str:
     )
 
 
+def known_dollars(amount: Decimal | None, unknown_cost_calls: int) -> str:
+    """For a sum that may leave out calls whose cost is not known."""
+    if amount is None or (unknown_cost_calls and not amount):
+        return "unknown"
+    return f"at least {dollars(amount)}" if unknown_cost_calls else dollars(amount)
+
+
 def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"

@@ -86,20 +86,22 @@ class Task(Work, Timed):
     unknown_usage_calls: int = 0
     timed_out_calls: int = 0
     cost_pico: int | None = None
-    retry_cost_pico: int = 0
-    wasted_cost_pico: int = 0
+    retry_cost_pico: int | None = 0
+    wasted_cost_pico: int | None = 0
+    unknown_cost_retries: int = 0
+    unknown_cost_wasted_calls: int = 0
 
     @property
     def cost_usd(self) -> Decimal | None:
         return None if self.cost_pico is None else to_usd(self.cost_pico)
 
     @property
-    def retry_cost_usd(self) -> Decimal:
-        return to_usd(self.retry_cost_pico)
+    def retry_cost_usd(self) -> Decimal | None:
+        return None if self.retry_cost_pico is None else to_usd(self.retry_cost_pico)
 
     @property
-    def wasted_cost_usd(self) -> Decimal:
-        return to_usd(self.wasted_cost_pico)
+    def wasted_cost_usd(self) -> Decimal | None:
+        return None if self.wasted_cost_pico is None else to_usd(self.wasted_cost_pico)
 
 
 def identity_of(row: Work) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import thinkmeter
@@ -34,6 +35,22 @@ def test_a_late_outcome_moves_the_metrics_and_keeps_its_history(serve, tmp_path)
     ]
     for path, body, status in (("9", {"outcome": "success"}, 404), ("1", {}, 400), ("1", {"outcome": "great"}, 400)):
         assert service.http.post(f"/api/v1/tasks/{path}/outcome", json=body).status_code == status
+
+
+def test_an_outcome_that_is_sent_twice_is_one_entry_but_a_change_back_is_kept(service):
+    service.send(task("1"))
+    failed = {"outcome": "failure", "score": 0.1}
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda _: service.post("tasks/1/outcome", **failed), range(3)))
+    assert sorted(answer["is_repeat"] for answer in answers) == [False, True, True]
+    for body in ({"review": "done"}, failed, {"outcome": "success"}, failed):
+        service.post("tasks/1/outcome", **body)
+    assert [pick(entry, "outcome", "review", "note") for entry in service.get("tasks/1")["history"][1:]] == [
+        ("failure", None, None),
+        (None, "done", None),
+        ("success", None, None),
+        ("failure", None, None),
+    ]
 
 
 def test_a_note_loses_its_control_characters(service):

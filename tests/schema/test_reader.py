@@ -18,7 +18,7 @@ from thinkmeter_dashboards.app import PAGES, render
 from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads import bills, calls, paging, pricing, task_detail, tasks, usage
+from thinkmeter_schema.reads import bills, calls, paging, pricing, search, task_calls, task_detail, tasks, usage
 from thinkmeter_schema.reads.presenting import present, presented_columns, presented_type
 from thinkmeter_schema.rows import Call
 from thinkmeter_schema.settle import Settler
@@ -96,7 +96,8 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
     assert {one.call_id for one in bills.openrouter_mismatches(reader, call_lists, day, day)} == {"gen-1", "acme"}
     with pytest.raises(NotFound):
         tasks.find_task(reader, "globex-1", {})
-    assert task_detail.task_calls(reader, tasks.find_task(everyone, "globex-1", {}), "time", 0, 10) == []
+    assert task_calls.TaskCalls(reader, tasks.find_task(everyone, "globex-1", {})).in_order(0, 10) == []
+    assert search.find_by_id(reader, "globex-1").matches == []
 
 
 def test_without_rollups_the_detail_answers(service, monkeypatch):

@@ -163,7 +163,7 @@ class History:
                 task,
                 tasks=1,
                 successful_tasks=row["outcome"] == "success",
-                retry_cost_usd=row["retry_cost"],
+                retry_cost_usd=row["retry_cost"] or 0,
             )
         return totals
 

@@ -219,7 +219,7 @@ def expected_tasks(delivered, calls):
         ended_well = "failure" if any(one.went_wrong for one in (*made[-1:], *for_text[-1:])) else "success"
         costs = [one.cost for one in made if one.cost is not None]
         retries = [
-            one.cost or 0
+            one.cost
             for before, one in zip([None, *made], made, strict=False)
             if one.best.attempt > 1
             or (before and before.went_wrong and before.end <= one.best.start and before.is_text == one.is_text)
@@ -232,6 +232,6 @@ def expected_tasks(delivered, calls):
             "outcome": set_outcomes[-1] if set_outcomes else ended_well if work else "",
             "calls": len(made),
             "cost": sum(costs) if costs or not made else None,
-            "retry_cost": sum(retries),
+            "retry_cost": sum(filter(None, retries)) or (None if None in retries else 0),
         }
     return tasks

@@ -187,6 +187,6 @@ def _cost_gaps(workspace: Workspace, query: Query) -> Iterator[Highlight]:
         yield Highlight(gaps.in_words(), "Price them", "cost", {})
     elif gaps.put_cost_in_doubt:
         yield Highlight(gaps.in_words(), "See why", "quality", {})
-    if total["cost_usd"] and (share := total["wasted_cost_usd"] / total["cost_usd"]) > 0.03:
+    if total["cost_usd"] and (share := (total["wasted_cost_usd"] or 0) / total["cost_usd"]) > 0.03:
         sentence = f"{dollars(total['wasted_cost_usd'])}, or {share:.0%} of spend, bought no usable answer."
         yield Highlight(sentence, "See what to change", "advisor", {})

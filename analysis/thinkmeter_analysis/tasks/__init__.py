@@ -1,1 +1,1 @@
-"""One task: its audit record and its outcome."""
+"""One task: why it cost what it did, its audit record and its outcome."""

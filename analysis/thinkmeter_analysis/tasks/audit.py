@@ -1,17 +1,19 @@
 """One task's audit record: all of its calls with their arithmetic, its steps and the history of its outcome."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import partial
 from itertools import count, takewhile
 
 import msgspec
 
 from thinkmeter_analysis.tasks.costs import CostLine, cost_lines
+from thinkmeter_analysis.tasks.why import CostExplanation, explain_cost
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.reads.paging import CHUNK_ROWS
 from thinkmeter_schema.reads.presenting import present, to_json
-from thinkmeter_schema.reads.task_detail import OutcomeEvent, Step, all_task_calls, task_history, task_steps
+from thinkmeter_schema.reads.sources import Wanted
+from thinkmeter_schema.reads.task_calls import all_task_calls
+from thinkmeter_schema.reads.task_detail import OutcomeEvent, Step, TaskHistory, task_steps
 from thinkmeter_schema.rows import Call, Task
 
 
@@ -26,6 +28,7 @@ class AuditRecord(msgspec.Struct):
 
     exported_at: datetime
     synthetic: bool
+    why: CostExplanation
     calls: list[AuditedCall]
     steps: list[Step]
     history: list[OutcomeEvent]
@@ -36,10 +39,11 @@ def audit_record(workspace: Workspace, task: Task) -> Iterator[bytes]:
     reader = workspace.reader
     lists: dict[str, Iterable[Sequence[object]]] = {
         "calls": (list(map(_audited, chunk)) for chunk in all_task_calls(reader, task)),
-        "steps": _pages(partial(task_steps, reader, task)),
-        "history": _pages(partial(task_history, reader, task)),
+        "steps": takewhile(len, (task_steps(reader, task, offset, CHUNK_ROWS) for offset in count(0, CHUNK_ROWS))),
+        "history": TaskHistory(reader, task).chunks(Wanted()),
     }
     fields = {name: value for name, value in present(task).items() if name not in lists}
+    fields["why"] = explain_cost(reader, task)
     yield to_json({"exported_at": datetime.now(UTC), "synthetic": workspace.is_demo} | fields).removesuffix(b"}")
     for name, chunks in lists.items():
         yield b',"%b":[' % name.encode()
@@ -51,7 +55,3 @@ def audit_record(workspace: Workspace, task: Task) -> Iterator[bytes]:
 
 def _audited(call: Call) -> AuditedCall:
     return AuditedCall(**msgspec.structs.asdict(call), cost_lines=cost_lines(call))
-
-
-def _pages(read: Callable[[int, int], Sequence[object]]) -> Iterator[Sequence[object]]:
-    return takewhile(len, (read(offset, CHUNK_ROWS) for offset in count(0, CHUNK_ROWS)))

@@ -4,18 +4,41 @@ import random
 import time
 
 from thinkmeter.fields import Span
+from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.task_detail import last_event_replaced_by
 from thinkmeter_schema.rows import Task
+from thinkmeter_schema.settle.task_context import id_hash
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.facts import add_spans
+from thinkmeter_schema.store.lock import locked
+
+# Well within the time for which a lock stands.
+_SETTLE_TIMEOUT_S = 30
 
 
 def set_outcome(
-    store: Store, task: Task, *, by: str, outcome: str, review: str, score: float | None, note: str
-) -> None:
-    """One more fact about the task. What it leaves empty stays as it was."""
+    store: Store, reader: Reader, task: Task, *, by: str, outcome: str, review: str, score: float | None, note: str
+) -> bool:
+    """One more fact about the task. What it leaves empty stays as it was.
+
+    False, and nothing is stored, if the same caller has said the same and nothing has changed it since.
+    """
+    # By a hash, as an id may hold a name that is later erased.
+    with locked(store, f"outcome/{id_hash(task.task_id)}"):
+        reader.exact(_SETTLE_TIMEOUT_S)
+        new = store.erased.in_span(_fact(task, by, outcome, review, score, note))
+        last = last_event_replaced_by(reader, task, new)
+        said = (new.name, new.outcome, new.review, new.score, new.outcome_note)
+        if last and (last.by, last.outcome, last.review, last.score, last.note) == said:
+            return False
+        add_spans(store, [new])
+        return True
+
+
+def _fact(task: Task, by: str, outcome: str, review: str, score: float | None, note: str) -> Span:
     now_us = time.time_ns() // 1000
     # In the task's own trace, which is the only way to find a task that was inferred from one.
-    fact = Span(
+    return Span(
         trace_id=task.trace_id,
         span_id=random.getrandbits(64),
         parent_id=task.span_id,
@@ -32,4 +55,3 @@ def set_outcome(
         score=score,
         outcome_note=note,
     )
-    add_spans(store, [fact])

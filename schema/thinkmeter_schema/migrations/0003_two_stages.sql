@@ -67,6 +67,11 @@ ALTER TABLE call_totals
     ADD COLUMN IF NOT EXISTS text_calls Int64 DEFAULT calls AFTER violations,
     ADD COLUMN IF NOT EXISTS text_answered Int64 DEFAULT answered AFTER text_calls,
     ADD COLUMN IF NOT EXISTS text_with_output Int64 DEFAULT with_output AFTER text_answered,
+    -- A rollup that does not have `waste` can only tell how many there may have been.
+    ADD COLUMN IF NOT EXISTS unknown_cost_wasted Int64 DEFAULT least(
+        unpriced + unknown_usage,
+        if(rollup IN ('policy', 'detail'), if(waste = '', 0, calls), timeouts + incomplete)
+    ) AFTER unknown_usage,
     MODIFY ORDER BY (
         rollup, day, tenant, environment, task_type, model, level, team, policy, policy_version, service,
         instrumentation, step, provider, account, tier, effort, thinking_level, finish, incomplete_reason, waste,
@@ -74,7 +79,8 @@ ALTER TABLE call_totals
     );
 ALTER TABLE task_totals
     ADD COLUMN IF NOT EXISTS finished_unpriced_calls Int64 AFTER task_calls,
-    ADD COLUMN IF NOT EXISTS finished_unknown_usage_calls Int64 AFTER finished_unpriced_calls;
+    ADD COLUMN IF NOT EXISTS finished_unknown_usage_calls Int64 AFTER finished_unpriced_calls,
+    ADD COLUMN IF NOT EXISTS unknown_cost_retried Int64 AFTER scored;
 ALTER TABLE distributions
     ADD COLUMN IF NOT EXISTS team LowCardinality(String) AFTER level,
     MODIFY ORDER BY (
@@ -203,8 +209,10 @@ CREATE TABLE IF NOT EXISTS task_rows
     unknown_usage_calls UInt32,
     timed_out_calls UInt32,
     cost_pico Nullable(Int128) CODEC(ZSTD(1)),
-    retry_cost_pico Int128 CODEC(ZSTD(1)),
-    wasted_cost_pico Int128 CODEC(ZSTD(1)),
+    retry_cost_pico Nullable(Int128) CODEC(ZSTD(1)),
+    wasted_cost_pico Nullable(Int128) CODEC(ZSTD(1)),
+    unknown_cost_retries UInt32,
+    unknown_cost_wasted_calls UInt32,
     priced_calls UInt32,
     calls_ended_us Int64 CODEC(T64, ZSTD(1)),
     -- Of all the calls that it has ever had. It bounds how early the call that ends last can start.

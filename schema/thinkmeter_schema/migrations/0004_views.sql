@@ -90,6 +90,8 @@ CREATE OR REPLACE VIEW tasks AS SELECT
     timed_out_calls,
     toDecimal128(cost_pico, 0) * toDecimal128('0.000000000001', 12) AS cost_usd,
     toDecimal128(retry_cost_pico, 0) * toDecimal128('0.000000000001', 12) AS retry_cost_usd,
-    toDecimal128(wasted_cost_pico, 0) * toDecimal128('0.000000000001', 12) AS wasted_cost_usd
+    toDecimal128(wasted_cost_pico, 0) * toDecimal128('0.000000000001', 12) AS wasted_cost_usd,
+    unknown_cost_retries,
+    unknown_cost_wasted_calls
 FROM task_rows FINAL
 WHERE (SELECT throwIf(count() > 0, 'Thinkmeter is rebuilding. Try again when it is done') FROM rebuilding) = 0;

@@ -20,6 +20,8 @@ HAS_USAGE = "(input_tokens IS NOT NULL OR output_tokens IS NOT NULL OR units != 
 _HAS_BILLED_USAGE = f"({HAS_USAGE} AND unpriced_parts != 'usage')"
 UNPRICED = f"(cost_pico IS NULL AND {_HAS_BILLED_USAGE})"
 UNKNOWN_USAGE = f"(cost_pico IS NULL AND NOT {_HAS_BILLED_USAGE})"
+UNKNOWN_COST = "(cost_pico IS NULL OR cost_source = 'partial')"
+"""All or part of what the call cost is not known."""
 _ANSWERED = "finish IN ('completed', 'incomplete')"
 
 CALL_COUNTS = {
@@ -33,6 +35,7 @@ CALL_COUNTS = {
     "priced": "cost_source != ''",
     "unpriced": UNPRICED,
     "unknown_usage": UNKNOWN_USAGE,
+    "unknown_cost_wasted": f"waste != '' AND {UNKNOWN_COST}",
     "with_input": "input_tokens IS NOT NULL",
     "with_cache_read": "cache_read_tokens IS NOT NULL",
     "with_cache_write": "cache_write_tokens IS NOT NULL",
@@ -78,12 +81,13 @@ TASK_COUNTS = {
     "finished_unpriced_calls": "if(outcome = '', 0, unpriced_calls)",
     "finished_unknown_usage_calls": "if(outcome = '', 0, unknown_usage_calls)",
     "scored": "score IS NOT NULL",
+    "unknown_cost_retried": "unknown_cost_retries",
 }
 TASK_AMOUNTS = {
     "score_sum": _SCORE_MILLIONTHS,
     "score_squares": f"{_SCORE_MILLIONTHS} * {_SCORE_MILLIONTHS}",
     "finished_cost": _FINISHED_COST,
-    "retry_cost": "retry_cost_pico",
+    "retry_cost": "ifNull(retry_cost_pico, 0)",
     "success_cost": "if(outcome = 'success', ifNull(cost_pico, 0), 0)",
     # In nanodollars, so that the sum of squares fits.
     "cost_squares": f"toInt256(intDiv({_FINISHED_COST}, 1000)) * intDiv({_FINISHED_COST}, 1000)",

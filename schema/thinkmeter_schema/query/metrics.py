@@ -68,6 +68,11 @@ def _cost(label: str, help: str, measure: str) -> Metric:
     return _sum(label, "usd", help, _spend, measure, "priced", "unpriced", "unknown_usage")
 
 
+def known_cost_usd(pico: int, unknown_cost_calls: int) -> Decimal | None:
+    """Of some calls, such as the wasted ones. It is 0 only if they surely cost nothing."""
+    return None if unknown_cost_calls and not pico else to_usd(pico)
+
+
 def _per_success(finished_cost: int, successes: int, finished_priced: int) -> Decimal | None:
     return to_usd(finished_cost) / successes if successes and finished_priced else None
 
@@ -144,8 +149,18 @@ METRICS: dict[str, Metric] = {
         "What cached tokens would have cost as plain input, less what they did cost.",
         "cache_savings",
     ),
-    "wasted_cost_usd": _cost(
-        "Wasted spend", "Cost of calls that were cut off by a limit, empty, timed out or cancelled.", "wasted_cost"
+    "wasted_cost_usd": _sum(
+        "Wasted cost",
+        "usd",
+        "Cost of calls that were cut off by a limit, empty, timed out or cancelled.",
+        known_cost_usd,
+        "wasted_cost",
+        "unknown_cost_wasted",
+    ),
+    "unknown_cost_wasted_calls": _count(
+        "Wasted calls of unknown cost",
+        "Wasted calls whose cost is unknown, or known only in part. The wasted cost leaves out what is unknown.",
+        "unknown_cost_wasted",
     ),
     "reasoning_cost_share": _rate(
         "Spent on reasoning", "The share of all spend that went on reasoning tokens.", "reasoning_cost", "cost"
@@ -227,8 +242,14 @@ METRICS: dict[str, Metric] = {
         "usd",
         "Cost of calls that were a further attempt, or that came straight after a call that went wrong in the same "
         "task, if both or neither are for text.",
-        to_usd,
+        known_cost_usd,
         "retry_cost",
+        "unknown_cost_retried",
+    ),
+    "unknown_cost_retries": _count(
+        "Retries of unknown cost",
+        "Retries and fallbacks whose cost is unknown, or known only in part. Their cost leaves out what is unknown.",
+        "unknown_cost_retried",
     ),
     "p50_task_cost_usd": _percentile("Median task", _TASK_COST, "task_cost", 50),
     "p95_task_cost_usd": _percentile("p95 task", _TASK_COST, "task_cost", 95),
@@ -240,6 +261,9 @@ IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
     "p95_latency_by_effort": ("p95_latency_ms", ("level",)),
 }
 METRICS |= {name: METRICS[metric] for name, (metric, _) in IMPLIED_GROUPS.items()}
+
+LEFT_OUT_OF = {"wasted_cost_usd": "unknown_cost_wasted_calls", "retry_cost_usd": "unknown_cost_retries"}
+"""For these costs, the metric that counts their calls of unknown cost. With any such call, the cost is "at least"."""
 
 Row = dict[str, Any]
 """A row of the answer to a Query. Its keys are the dimensions and metrics that were asked for."""

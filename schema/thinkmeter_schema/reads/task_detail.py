@@ -1,23 +1,28 @@
 """What one task holds: its calls, its steps and the history of its outcome. Any of them may number millions."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple
+from itertools import count, takewhile
 
 import msgspec
 
+from thinkmeter.fields import Span
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.reads.by_offset import MAX_OFFSET, has_words, offset_of, order_by, part_at
 from thinkmeter_schema.reads.lookup import near_task_spans
-from thinkmeter_schema.reads.paging import KEYS_PER_STATEMENT, MAX_PAGE_ROWS, Selection, read_cursor, write_cursor
-from thinkmeter_schema.rows import CALLS_TABLE, Call, StoredRow, Task, Timed, columns_of, identity_of
+from thinkmeter_schema.reads.paging import CHUNK_ROWS, MAX_PAGE_ROWS, read_cursor, write_cursor
+from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.reads.task_calls import TaskCalls
+from thinkmeter_schema.rows import Call, StoredRow, Task, Timed, columns_of, identity_of
 from thinkmeter_schema.store.connection import literal
-from thinkmeter_schema.times import from_microseconds, started_between
+from thinkmeter_schema.times import from_microseconds
 
-MAX_OFFSET = 10**12
-CallView = Literal["time", "cost", "wasted"]
-"""All calls in order of their start, the most expensive first, or only the wasted ones."""
+_EVENT_TEXTS = ("by", "service", "outcome", "review", "error_type", "note")
+_EVENT_ORDERS = {"at": "at_us", "score": "score", **{name: f"nullIf(`{name}`, '')" for name in _EVENT_TEXTS}}
+_EVENT_COLUMNS = """ended_us AS at_us, if(role = 'outcome', name, '') AS `by`,
+    service, outcome, review, score, error_type, outcome_note AS note"""
 
 
 class Step(StoredRow, Timed):
@@ -56,12 +61,6 @@ class OutcomeEvent(StoredRow):
         return from_microseconds(self.at_us)
 
 
-class NumberedCall(NamedTuple):
-    number: int
-    """From 1, among all the task's calls in order of their start."""
-    call: Call
-
-
 class TaskContents(msgspec.Struct):
     """One page of each list, in order of time. The counts are of the whole task, and `next` leads to the rest."""
 
@@ -83,67 +82,20 @@ class _Count(msgspec.Struct):
     count: int
 
 
-class _CallKey(msgspec.Struct):
-    number: int
-    minute: int
-    trace_id: str
-    span_id: int
-
-
 def task_contents(reader: Reader, task: Task, cursor: str | None = None) -> TaskContents:
     (offset,) = read_cursor(cursor, 1) if cursor else (0,)
     if not 0 <= offset <= MAX_OFFSET:
         raise Invalid("cursor must be the `next` of an earlier answer")
     counts, end = count_spans(reader, task), offset + MAX_PAGE_ROWS
     return TaskContents(
-        calls=[found.call for found in task_calls(reader, task, "time", offset, MAX_PAGE_ROWS)],
+        calls=[found.call for found in TaskCalls(reader, task).in_order(offset, MAX_PAGE_ROWS)],
         steps=task_steps(reader, task, offset, MAX_PAGE_ROWS) if offset < counts.steps else [],
-        history=task_history(reader, task, offset, MAX_PAGE_ROWS) if offset < counts.history else [],
+        history=TaskHistory(reader, task).events(Wanted(), offset, MAX_PAGE_ROWS) if offset < counts.history else [],
         call_count=task.calls,
         step_count=counts.steps,
         history_count=counts.history,
         next=write_cursor([end]) if end < max(task.calls, counts.steps, counts.history) else None,
     )
-
-
-def task_calls(reader: Reader, task: Task, view: CallView, offset: int, limit: int) -> list[NumberedCall]:
-    """Only a few narrow columns are sorted. Whole rows are then read for the chosen calls alone."""
-    choose = f"""
-        SELECT number, minute, trace_id, span_id
-        FROM (
-            SELECT row_number() OVER (ORDER BY started_us, span_id, trace_id) AS number,
-                minute, trace_id, span_id, cost_pico, waste
-            FROM {CALLS_TABLE} FINAL
-            WHERE {_is_call_of(reader, task)}
-        )
-        WHERE {"waste != ''" if view == "wasted" else "true"}
-        ORDER BY {"ifNull(cost_pico, 0) DESC, number" if view == "cost" else "number"}
-        LIMIT {limit} OFFSET {offset}"""
-    keys, calls = reader.select(_CallKey, choose), {}
-    for first in range(0, len(keys), KEYS_PER_STATEMENT):
-        some = [(key.minute, key.trace_id, key.span_id) for key in keys[first : first + KEYS_PER_STATEMENT]]
-        fetch = f"""
-            SELECT {columns_of(Call)}
-            FROM {CALLS_TABLE} FINAL
-            PREWHERE (minute, trace_id, span_id) IN {literal(some)}
-            WHERE {_is_call_of(reader, task)}"""
-        calls.update({(call.trace_id, call.span_id): call for call in reader.select(Call, fetch)})
-    # A call may have moved to another task between the two reads.
-    return [NumberedCall(key.number, call) for key in keys if (call := calls.get((key.trace_id, key.span_id)))]
-
-
-def all_task_calls(reader: Reader, task: Task) -> Iterator[list[Call]]:
-    """In order of their start, in chunks that fit in memory."""
-    return Selection(reader, Call, _is_call_of(reader, task)).chunks()
-
-
-def count_wasted_calls(reader: Reader, task: Task) -> int:
-    sql = f"""
-        SELECT sum(sign) AS count
-        FROM {CALLS_TABLE}
-        WHERE {_is_call_of(reader, task)} AND waste != ''"""
-    (found,) = reader.select(_Count, sql)
-    return found.count
 
 
 def count_spans(reader: Reader, task: Task) -> SpanCounts:
@@ -182,22 +134,56 @@ def _steps(reader: Reader, task: Task, condition: str, offset: int, limit: int) 
     return reader.select(Step, sql)
 
 
-def task_history(reader: Reader, task: Task, offset: int, limit: int) -> list[OutcomeEvent]:
+@dataclass(frozen=True)
+class TaskHistory:
+    """A Source, whose own order is that of time."""
+
+    reader: Reader
+    task: Task
+
+    def part(self, wanted: Wanted) -> Part[OutcomeEvent]:
+        (found,) = self.reader.select(_Count, f"SELECT count() AS count {self._matching(wanted)}")
+        offset = offset_of(wanted) if offset_of(wanted) < found.count else 0
+        return part_at(offset, wanted, self.events(wanted, offset, wanted.limit), found.count)
+
+    def chunks(self, wanted: Wanted) -> Iterator[list[OutcomeEvent]]:
+        return takewhile(len, (self.events(wanted, offset, CHUNK_ROWS) for offset in count(0, CHUNK_ROWS)))
+
+    def events(self, wanted: Wanted, offset: int, limit: int) -> list[OutcomeEvent]:
+        sql = f"""
+            SELECT * EXCEPT (started_us, span_id, trace_id)
+            {self._matching(wanted)}
+            ORDER BY {order_by(wanted, _EVENT_ORDERS, "at_us, started_us, span_id, trace_id")}
+            LIMIT {limit} OFFSET {offset}"""
+        return self.reader.select(OutcomeEvent, sql)
+
+    def _matching(self, wanted: Wanted) -> str:
+        return f"""
+            FROM (
+                SELECT {_EVENT_COLUMNS}, started_us, span_id, trace_id
+                FROM spans
+                PREWHERE {_is_span_of(self.task, ("task", "outcome"))}
+                LIMIT 1 BY trace_id, span_id)
+            WHERE {has_words(wanted, [*(f"`{name}`" for name in _EVENT_TEXTS), "ifNull(toString(score), '')"])}"""
+
+
+def last_event_replaced_by(reader: Reader, task: Task, new: Span) -> OutcomeEvent | None:
+    """The latest that set any of the outcome, review state and score that the new span sets."""
+    overlaps = {
+        "outcome != '' AND role != 'step'": bool(new.outcome),
+        "review != ''": bool(new.review),
+        "score IS NOT NULL AND role != 'step'": new.score is not None,
+    }
+    # An application whose clock is ahead can have a span that ends after every outcome.
     sql = f"""
-        SELECT ended_us AS at_us, if(role = 'outcome', name, '') AS `by`,
-            service, outcome, review, score, error_type, outcome_note AS note
+        SELECT {_EVENT_COLUMNS}
         FROM spans
-        PREWHERE {_is_span_of(task, ("task", "outcome"))}
-        ORDER BY ended_us, started_us, span_id, trace_id
-        LIMIT 1 BY trace_id, span_id
-        LIMIT {limit} OFFSET {offset}"""
-    return reader.select(OutcomeEvent, sql)
-
-
-def _is_call_of(reader: Reader, task: Task) -> str:
-    return f"""{started_between(task.started_us, task.ended_us + 1)}
-        AND task_id = {literal(task.task_id)}
-        AND {reader.filter_sql(Query().where(identity_of(task)))}"""
+        PREWHERE {_is_span_of(task, ("task", "step", "outcome"))}
+        WHERE ({" OR ".join(condition for condition, is_set in overlaps.items() if is_set)})
+            AND (role = 'outcome' OR ended_us <= {new.ended_us})
+        ORDER BY ended_us DESC
+        LIMIT 1"""
+    return next(iter(reader.select(OutcomeEvent, sql)), None)
 
 
 def _is_span_of(task: Task, roles: Sequence[str]) -> str:

@@ -17,7 +17,7 @@ MAX_NAMESAKES = 1000
 _ORDERS = {
     "started": BY_START,
     "cost": ("ifNull(cost_pico, -1)",),
-    "wasted": ("wasted_cost_pico",),
+    "wasted": ("ifNull(wasted_cost_pico, -1)",),
     "calls": ("calls",),
     "duration": ("ended_us - started_us",),
 }

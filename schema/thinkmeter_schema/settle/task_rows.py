@@ -1,6 +1,6 @@
 """Stage two: a task's new row, from its stored row, what changed, and the neighbours of what changed."""
 
-from thinkmeter_schema.query.measures import GENERATES_TEXT, UNKNOWN_USAGE, UNPRICED
+from thinkmeter_schema.query.measures import GENERATES_TEXT, UNKNOWN_COST, UNKNOWN_USAGE, UNPRICED
 from thinkmeter_schema.rows import Task
 from thinkmeter_schema.settle.staging import IDENTITY_COLUMNS, TASK_SPAN_FIELDS
 from thinkmeter_schema.settle.task_context import EXPIRED, MINUTE, OUTCOME_WAITS, TASK
@@ -25,27 +25,31 @@ _SUMS = {
     "timed_out_calls": "finish = 'timeout'",
     "cost_pico": _COST,
     "wasted_cost_pico": f"if(waste = '', 0, {_COST})",
+    "unknown_cost_wasted_calls": f"waste != '' AND {UNKNOWN_COST}",
 }
+_RETRY_SUMS = {"retry_cost_pico": "call.cost_pico", "unknown_cost_retries": "call.has_unknown_cost"}
 
 # The sign is 1 for a call that comes, -1 for one that goes, and 0 for a neighbour, which stays.
 _CALLS = f"""(
     SELECT *, {TASK} AS task FROM call_changes WHERE task_id != ''
     UNION ALL
     SELECT *, {TASK} AS task FROM neighbours)"""
-_CALL = f"""CAST(
-    (started_us, span_id, trace_id, ended_us, sign, attempt, ifNull(cost_pico, 0),
+CALL_IN_ORDER = f"""CAST(
+    (started_us, span_id, trace_id, ended_us, sign, attempt, ifNull(cost_pico, 0), {UNKNOWN_COST},
         finish NOT IN ('completed', 'pending', '') OR NOT ifNull(has_output, true), {GENERATES_TEXT}),
     'Tuple(started_us Int64, span_id UInt64, trace_id UUID, ended_us Int64, sign Int8, attempt UInt16, cost_pico Int64,
-        went_wrong UInt8, is_text UInt8)')"""
+        has_unknown_cost UInt8, went_wrong UInt8, is_text UInt8)')"""
+# Of two such tuples, `call` and the one `before` it. An embedding is no retry of a chat.
+IS_RETRY = """(call.attempt > 1
+    OR (before.went_wrong AND before.ended_us <= call.started_us AND before.is_text = call.is_text))"""
 
 
-def _retry_cost(calls: str) -> str:
-    """Of further attempts, and of calls made after the one before went wrong. An embedding is no retry of a chat."""
-    is_retry = """call.attempt > 1
-        OR (before.went_wrong AND before.ended_us <= call.started_us AND before.is_text = call.is_text)"""
-    return (
-        f"arraySum((call, before) -> toInt128(if({is_retry}, call.cost_pico, 0)), {calls}, arrayShiftRight({calls}, 1))"
+def _more_of_retries(amount: str) -> str:
+    after, before = (
+        f"arraySum((call, before) -> toInt128(if({IS_RETRY}, {amount}, 0)), {calls}, arrayShiftRight({calls}, 1))"
+        for calls in ("calls_after", "calls_before")
     )
+    return f"{after} - {before}"
 
 
 # Two calls that are not really next to each other are a pair both before and after, and cancel out.
@@ -53,7 +57,7 @@ _FROM_CALLS = f"""
 WITH arrayFilter(call -> call.sign <= 0, in_order) AS calls_before,
     arrayFilter(call -> call.sign >= 0, in_order) AS calls_after
 SELECT * EXCEPT in_order,
-    {_retry_cost("calls_after")} - {_retry_cost("calls_before")} AS more_retry_cost_pico,
+    {", ".join(f"{_more_of_retries(amount)} AS more_{name}" for name, amount in _RETRY_SUMS.items())},
     calls_after[1].started_us AS first_started_us,
     calls_after[1].span_id AS first_span_id,
     calls_after[1].trace_id AS first_trace_id,
@@ -66,7 +70,7 @@ FROM (
         minIf(started_us, sign >= 0 AND {GENERATES_TEXT}) AS first_text_us,
         maxIf(started_us, sign >= 0 AND {GENERATES_TEXT}) AS last_text_us,
         argMinIf((span_id, trace_id), (NOT {GENERATES_TEXT}, started_us, span_id, trace_id), sign >= 0) AS main_ids,
-        arraySort(groupArray({_CALL})) AS in_order
+        arraySort(groupArray({CALL_IN_ORDER})) AS in_order
     FROM {_CALLS}
     GROUP BY task)"""
 
@@ -101,7 +105,7 @@ def _id_of(span: str) -> str:
 _JOINED = f"""
 SELECT changed.task AS task, changed.id_hash AS id_hash, changed.identity_hash AS identity_hash,
     {", ".join(f"changed.{name} AS {name}" for name in IDENTITY_COLUMNS)},
-    {", ".join(f"ifNull(stored.{name}, 0) + more_{name} AS {name}" for name in (*_SUMS, "retry_cost_pico"))},
+    {", ".join(f"ifNull(stored.{name}, 0) + more_{name} AS {name}" for name in (*_SUMS, *_RETRY_SUMS))},
     {", ".join(f"main_call.{name} AS {name}" for name in (*_LABELS, *_OF_MAIN_CALL))},
     first_started_us, first_span_id, first_trace_id, last_went_wrong, spans,
     from_calls.first_text_us AS first_text_us, from_calls.last_text_us AS last_text_us,
@@ -151,6 +155,8 @@ _NEW_VALUES = {
     "review": "reviewed.review",
     "score": "scored.score",
     "cost_pico": "if(priced_calls = 0 AND unpriced_calls + unknown_usage_calls > 0, NULL, cost_pico)",
+    "retry_cost_pico": "if(retry_cost_pico = 0 AND unknown_cost_retries > 0, NULL, retry_cost_pico)",
+    "wasted_cost_pico": "if(wasted_cost_pico = 0 AND unknown_cost_wasted_calls > 0, NULL, wasted_cost_pico)",
     "deciding_spans": f"""arrayMap(
         span -> CAST(({_KEPT_SPAN}), '{_SPAN_TYPE}'),
         arrayFilter(span -> has(deciding_ids, {_id_of("span")}), live))""",

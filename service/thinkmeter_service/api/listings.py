@@ -10,16 +10,18 @@ from pydantic import Field
 
 from thinkmeter.files import Section
 from thinkmeter_analysis.tasks.outcomes import set_outcome
+from thinkmeter_analysis.tasks.why import CostExplanation, explain_cost
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.names import clean_name
 from thinkmeter_schema.reads.calls import list_calls
 from thinkmeter_schema.reads.paging import Page
 from thinkmeter_schema.reads.presenting import plain
+from thinkmeter_schema.reads.search import SearchResult, find_by_id
 from thinkmeter_schema.reads.task_detail import TaskContents, task_contents
 from thinkmeter_schema.reads.tasks import find_task, list_tasks
 from thinkmeter_schema.rows import Call, Task
 from thinkmeter_service.api.common import CurrentService, QueryParameters, Who, as_json
-from thinkmeter_service.api.schemas import Caveats, Done, Problem, answers
+from thinkmeter_service.api.schemas import Caveats, Problem, answers
 
 logger = logging.getLogger(__name__)
 router = APIRouter(tags=["Calls and tasks"])
@@ -76,9 +78,14 @@ class LateOutcome(Section):
     note: str = Field("", max_length=256)
 
 
+class OutcomeRecorded(msgspec.Struct):
+    is_repeat: bool
+    """The same caller had already said this, so the history has no new entry."""
+
+
 @router.post(
     "/tasks/{id:path}/outcome",
-    responses=answers(Done) | answers(Problem, status=409, about="Several tasks have this id"),
+    responses=answers(OutcomeRecorded) | answers(Problem, status=409, about="Several tasks have this id"),
 )
 def outcome(service: CurrentService, who: Who, request: Request, id: str, given: LateOutcome) -> Response:
     """Set a task's outcome, review state or score. What is left out stays as it was, and the history is kept."""
@@ -86,8 +93,9 @@ def outcome(service: CurrentService, who: Who, request: Request, id: str, given:
         raise Invalid("Give outcome, review or score")
     try:
         found = find_task(service.reader.exact(), service.store.erased.in_text(id), request.query_params)
-        set_outcome(
+        is_new = set_outcome(
             service.store,
+            service.reader,
             found,
             by=clean_name(who),
             outcome=given.outcome,
@@ -99,15 +107,29 @@ def outcome(service: CurrentService, who: Who, request: Request, id: str, given:
         # An ingest token may call this route, and the store's own message can quote stored names.
         logger.warning("An outcome could not be set: %s", error)
         raise Unavailable("The outcome cannot be stored now. The service's log has the cause") from None
-    return as_json(Done())
+    return as_json(OutcomeRecorded(is_repeat=not is_new))
 
 
-@router.get("/tasks/{id:path}", responses=answers(Task, TaskContents, Caveats) | AMBIGUOUS)
+class Explained(msgspec.Struct):
+    why: CostExplanation
+
+
+@router.get("/tasks/{id:path}", responses=answers(Task, Explained, TaskContents, Caveats) | AMBIGUOUS)
 def task(parameters: QueryParameters, id: str, cursor: Cursor = None) -> Response:
-    """One task with up to 10,000 each of its calls, steps and outcome history. `next` leads to any more.
+    """One task and why it cost what it did, with up to 10,000 each of its calls, steps and outcome history.
 
-    Add `task_type`, `tenant` or `environment` if several tasks have this id.
+    `next` leads to any more. Add `task_type`, `tenant` or `environment` if several tasks have this id.
     """
     reader = parameters.workspace().reader
     found = find_task(reader, id, parameters.request.query_params)
-    return parameters.reply(plain(found) | plain(task_contents(reader, found, cursor)))
+    why = Explained(explain_cost(reader, found))
+    return parameters.reply(plain(found) | plain(why) | plain(task_contents(reader, found, cursor)))
+
+
+@router.get("/search", responses=answers(Caveats, SearchResult))
+def search_ids(
+    parameters: QueryParameters,
+    q: Annotated[str, Parameter(description="A task id or part of one, or a whole trace, span or response id.")],
+) -> Response:
+    """Up to 100 tasks, or calls that have no task, of any age. Letter case and spaces do not matter."""
+    return parameters.reply(find_by_id(parameters.workspace().reader, q))

@@ -61,5 +61,5 @@ def task(
                 "unknown_usage_calls",
             ],
         )
-        typer.echo()
+        typer.echo(f"\n{' '.join(found['why']['sentences'])}\n")
     show(found["calls"], _CALL_COLUMNS, output, "Calls")
