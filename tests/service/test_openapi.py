@@ -117,6 +117,7 @@ def test_real_answers_fit_their_schemas(busy):
     assert check("get", "tasks/{id}", id="1")["steps"]
     check("get", "tasks/{id}", status=409, id="shared")
     check("get", "exports/task", "id=1")
+    assert check("get", "search", "q=SHARED")["matches"]
     check("get", "statements/{month}", month="2026-11")
     check("get", "reprices/{id}", id=reprice["id"])
     check("post", "reprices/{id}/apply", id=reprice["id"])
