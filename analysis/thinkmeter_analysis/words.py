@@ -21,10 +21,14 @@ def dollars(amount: Decimal | float) -> str:
 
 
 def known_dollars(amount: Decimal | None, unknown_cost_calls: int) -> str:
-    """For a sum that may leave out calls whose cost is not known."""
-    if amount is None or (unknown_cost_calls and not amount):
-        return "unknown"
-    return f"at least {dollars(amount)}" if unknown_cost_calls else dollars(amount)
+    return as_far_as_known(in_unit(amount, "usd"), amount, unknown_cost_calls)
+
+
+def as_far_as_known(written: str, amount: Value, unknown_cost_calls: int) -> str:
+    """For a cost that may leave out calls whose cost is not known."""
+    if not unknown_cost_calls:
+        return written
+    return f"at least {written}" if amount else "unknown"
 
 
 def dollars_alike(amounts: Sequence[Decimal | float | None]) -> list[str]:

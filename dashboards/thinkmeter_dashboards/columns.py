@@ -1,7 +1,7 @@
 """What a table's columns hold, and how a list that is read whole is searched, sorted and paged by them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +9,7 @@ from thinkmeter_analysis.words import UNKNOWN, named
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, when
 from thinkmeter_schema.query.dimensions import level_order
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS, Row, left_out_of
 from thinkmeter_schema.reads.sources import Part, Wanted
 
 Item = TypeVar("Item")
@@ -30,6 +30,8 @@ class Column(Generic[Item]):
     """What the address calls the order by this column, if not by its name."""
     pinned: bool = False
     """It stays in view on a narrow screen."""
+    left_out: Callable[[Item], int] | None = None
+    """For a cost, how many calls of unknown cost it leaves out. With any, it is "at least" or "unknown"."""
 
     @property
     def order_name(self) -> str:
@@ -38,7 +40,8 @@ class Column(Generic[Item]):
 
 def metric_column(name: str, label: str = "", *, pinned: bool = False) -> Column[Row]:
     metric = METRICS[name]
-    return Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help, pinned=pinned)
+    column: Column[Row] = Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help)
+    return replace(column, pinned=pinned, left_out=lambda row: left_out_of(name, row))
 
 
 def dimension_column(view: View, name: str) -> Column[Row]:

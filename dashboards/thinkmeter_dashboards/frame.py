@@ -23,6 +23,7 @@ from thinkmeter_dashboards.pages import (
     overview,
     policies,
     quality,
+    search,
     statements,
     task,
     tasks,
@@ -66,6 +67,7 @@ PAGES = {
     "policies": Page("Policies", policies.render, "Product"),
     "advisor": Page("Advisor", advisor.render, "Product"),
     "task": _plain("Task", task.render, None),
+    "search": _plain("Search", search.render, None),
     # Developers
     "calls": Page("Calls", calls.render, "Developers"),
     "quality": Page("Data quality", quality.render, "Developers", needs_data=False),

@@ -12,7 +12,7 @@ from dash import html
 from dash.development.base_component import Component
 
 from thinkmeter_analysis.tabular.sheets import to_csv
-from thinkmeter_analysis.words import counted, dollars_alike, in_unit
+from thinkmeter_analysis.words import as_far_as_known, counted, dollars_alike, in_unit
 from thinkmeter_dashboards.columns import Column, Item, WholeList, as_text
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, aria, data, empty, label_of
@@ -172,7 +172,8 @@ def _contents(view: View, column: Column[Item], rows: Sequence[Item]) -> Sequenc
         return [column.show(row) for row in rows]
     values = [column.value(row) if column.value else None for row in rows]
     if column.unit == "usd":
-        return dollars_alike(values)
+        left_out = [column.left_out(row) if column.left_out else 0 for row in rows]
+        return list(map(as_far_as_known, dollars_alike(values), values, left_out))
     return [in_unit(value, column.unit) if column.unit else as_text(view, value) for value in values]
 
 

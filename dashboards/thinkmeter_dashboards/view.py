@@ -10,7 +10,7 @@ from thinkmeter_analysis.finance.periods import Periods, compare
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS, is_dimension, unknown
-from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.metrics import Row, with_left_out
 from thinkmeter_schema.query.query import Query, parse_query
 from thinkmeter_schema.reads.groups import busiest_groups
 from thinkmeter_schema.reads.paging import Slice
@@ -181,7 +181,7 @@ class View:
         return found
 
     def rows(self, *metrics: str, by: Iterable[str] = ()) -> list[Row]:
-        return self.workspace.rows(self.query.ask(*metrics, by=by))
+        return self.workspace.rows(self.query.ask(*with_left_out(metrics), by=by))
 
     def over_time(self, *metrics: str, by: Iterable[str] = ()) -> list[Row]:
         return self.rows(*metrics, by=(self.bucket, *by))

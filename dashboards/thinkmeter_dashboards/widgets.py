@@ -10,11 +10,11 @@ from dash import html
 from thinkmeter.fields import Work
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
 from thinkmeter_analysis.finance.periods import left_out
-from thinkmeter_analysis.words import counted, figure
+from thinkmeter_analysis.words import as_far_as_known, counted, figure
 from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import View, address
 from thinkmeter_schema.query.answers import partial_metrics
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS, Row, left_out_of, with_left_out
 from thinkmeter_schema.rows import identity_of
 
 Node = Any
@@ -94,7 +94,7 @@ def tile_row(*tiles: Node) -> Node:
 def tiles(view: View, *metrics: str) -> Node:
     """Each figure for the range, with its change from the period before, and what the costs leave out."""
     has_cost = any(METRICS[name].unit == "usd" for name in metrics)
-    asked = view.query.ask(*metrics, *(GAP_METRICS if has_cost else ()))
+    asked = view.query.ask(*with_left_out(metrics), *(GAP_METRICS if has_cost else ()))
     now, before = (view.workspace.total(query, *asked.metrics) for query in (view.query, view.previous))
     partial_now = partial_metrics(view.reader, asked)
     partial_before = partial_metrics(view.reader, view.previous.ask(*metrics))
@@ -107,7 +107,8 @@ def tiles(view: View, *metrics: str) -> Node:
             detail = "earlier calls have expired"
         else:
             detail = view.periods.change(name, before, now)
-        shown.append(tile(metric.label, figure(name, now[name]), detail, metric.help))
+        value = as_far_as_known(figure(name, now[name]), now[name], left_out_of(name, now))
+        shown.append(tile(metric.label, value, detail, metric.help))
     of_costs = [*uncosted(view, now), " ", left_out(view.periods.before_days, before)] if has_cost else []
     about = note(view.periods.sentence, " ", *of_costs)
     # One tile's own line is enough when the others are whole.

@@ -155,7 +155,8 @@ def test_tools_and_the_arithmetic_on_a_tasks_page(recording):
     page = str(render(recording.workspace, "task", "id=1"))
     for line in (
         "1,000 visible output of gpt-image-1 × $40/M = $0.04",
-        "Source: estimate\\nno price for containers",
+        "Source: estimate",
+        "no price for containers",
         "10,000 input × $3.3/M = $0.033",
         "Token rates include ×1.1 for the region us",
         "90 audio seconds × $0.36/hour = $0.009",

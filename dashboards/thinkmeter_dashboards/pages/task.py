@@ -1,90 +1,73 @@
-"""One task: why it cost what it did."""
+"""One task: why it cost what it did, its calls and its outcome."""
 
 from collections import Counter
-from collections.abc import Sequence
-from urllib.parse import quote, urlencode
+from datetime import timedelta
+from urllib.parse import urlencode
 
 from dash import html
 
-from thinkmeter_analysis.advice.doctor import diagnose
-from thinkmeter_analysis.words import counted, duration, in_unit
+from thinkmeter.scope import REPLAY
+from thinkmeter_analysis.advice.doctor import Diagnosis, diagnose
 from thinkmeter_dashboards.columns import Column
-from thinkmeter_dashboards.controls import dialog_button, field, form, option_chooser, select
-from thinkmeter_dashboards.pages.task_calls import call_table, timeline
+from thinkmeter_dashboards.pages.search import task_columns
+from thinkmeter_dashboards.pages.task_calls import calls_and_timeline
+from thinkmeter_dashboards.pages.task_cost import why_it_cost
+from thinkmeter_dashboards.pages.task_outcome import history, outcome_button
 from thinkmeter_dashboards.pages.tasks import outcome_badge
 from thinkmeter_dashboards.tables import table
-from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, label_of, note, task_link, tile, tile_row, when
-from thinkmeter_schema.errors import Invalid
+from thinkmeter_dashboards.view import Redirect, View, address
+from thinkmeter_dashboards.widgets import Node, badge, card, grid, label_of, note
+from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.query.dimensions import TAG_PREFIX
-from thinkmeter_schema.reads.paging import MAX_PAGE_ROWS
 from thinkmeter_schema.reads.presenting import present
-from thinkmeter_schema.reads.task_detail import (
-    MAX_OFFSET,
-    CallView,
-    NumberedCall,
-    OutcomeEvent,
-    count_spans,
-    count_wasted_calls,
-    task_calls,
-    task_history,
-)
+from thinkmeter_schema.reads.search import tasks_named_like
+from thinkmeter_schema.reads.task_calls import TaskCalls
 from thinkmeter_schema.reads.tasks import AmbiguousTask, find_task
 from thinkmeter_schema.rows import Task, hex_trace_id, identity_of
+from thinkmeter_schema.times import midnight
 
-PAGE_ROWS = 30
-_CALL_VIEWS: dict[CallView, str] = {"time": "All, in order", "cost": "Most expensive first", "wasted": "Only wasted"}
 _LABELS = ("task_type", "tenant", "team", "user", "policy", "policy_version", "service", "environment")
+_MOST_EXAMINED_CALLS = 1000
+_CHIP_DAYS = 30
 
 
 def render(view: View) -> list[Node]:
-    try:
-        task = find_task(view.reader, view.options.get("id", ""), dict(view.filters))
-    except AmbiguousTask as error:
-        return [_candidates(view, error.candidates)]
-    choice: CallView = next((name for name in _CALL_VIEWS if name == view.options.get("show")), "time")
-    offset, wasted_calls = _offset(view, "cursor"), count_wasted_calls(view.reader, task)
-    shown = task_calls(view.reader, task, choice, offset, PAGE_ROWS)
-    controls = [
-        *_pager(view, "cursor", wasted_calls if choice == "wasted" else task.calls),
-        option_chooser(view, "Show", "show", choice, {str(name): text for name, text in _CALL_VIEWS.items()}),
-    ]
-    shows_all = len(shown) == task.calls
+    if "history" in view.options:
+        raise Redirect(view.with_options({"history": None, "outcome-history.cursor": view.options["history"]}))
+    tasks = _tasks(view)
+    if len(tasks) > 1:
+        return [card("Several tasks have this id", table(view, "Candidates", task_columns(lambda task: task), tasks))]
+    (task,) = tasks
+    calls, timeline = calls_and_timeline(view, task)
     return [
         _heading(view, task),
-        tile_row(
-            tile("Cost", in_unit(task.cost_usd, "usd"), f"Exactly {task.cost_usd:f}" if task.cost_usd else ""),
-            tile("Wasted", in_unit(task.wasted_cost_usd, "usd"), counted(wasted_calls, "call")),
-            tile("Retries and fallbacks", in_unit(task.retry_cost_usd, "usd")),
-            tile(
-                "Calls",
-                f"{task.calls:,}",
-                f"{task.unpriced_calls:,} unpriced, {task.unknown_usage_calls:,} without usage",
-            ),
-            tile("Duration", duration(task.duration_ms), f"From {when(view, task.started_at)}"),
-        ),
-        _findings(task, shown if shows_all else task_calls(view.reader, task, "time", 0, MAX_PAGE_ROWS)),
-        card("Timeline", *timeline(view, task, shown), action=html.Div(controls, className="menus"))
-        if task.calls
-        else None,
-        card("Calls", call_table(view, task, shown)),
-        _outcome(view, task),
+        *why_it_cost(view, task),
+        calls,
+        grid(timeline, _findings(view, task), pairs=True),
+        history(view, task),
     ]
 
 
-def _candidates(view: View, tasks: list[Task]) -> Node:
-    columns: list[Column[Task]] = [
-        Column("task_id", lambda task: task.task_id, "Task", link=task_link),
-        Column("task_type", lambda task: task.task_type),
-        Column("tenant", lambda task: task.tenant),
-        Column("environment", lambda task: task.environment),
-        Column("started_at", lambda task: task.started_at),
-    ]
-    return card("Several tasks have this id", table(view, "Candidates", columns, tasks))
-
-
-def _audit_link(task: Task) -> str:
-    return f"/api/v1/exports/task?{urlencode({'id': task.task_id, **identity_of(task)})}"
+def _tasks(view: View) -> list[Task]:
+    task_id, identity = view.options.get("id", ""), dict(view.filters)
+    if not task_id.strip():
+        raise Redirect(address("search"))
+    try:
+        return [find_task(view.reader, task_id, identity)]
+    except AmbiguousTask as error:
+        return error.candidates
+    except NotFound:
+        alike = [
+            task
+            for task in tasks_named_like(view.reader, task_id)
+            if all(identity.get(name, value) == value for name, value in identity_of(task).items())
+        ]
+        if not alike:
+            raise
+        if len(alike) == 1:
+            # The id as it is stored is found by an index, at each refresh.
+            raise Redirect(view.with_options({"id": alike[0].task_id})) from None
+        return alike
 
 
 def _heading(view: View, task: Task) -> Node:
@@ -92,79 +75,54 @@ def _heading(view: View, task: Task) -> Node:
     labels = {name: fields[name] for name in _LABELS}
     labels |= {TAG_PREFIX + name: value for name, value in (fields["tags"] or {}).items()}
     chips = [
-        html.A(f"{label_of(name)}: {value}", href=f"/ui/tasks?{urlencode({name: value})}", className="chip")
+        html.A(f"{label_of(name)}: {value}", href=_list_up_to(view, task, name, value), className="chip")
         for name, value in labels.items()
         if value
     ]
-    links = [html.A("Export audit record", href=_audit_link(task), className="button")]
+    audit_link = f"/api/v1/exports/task?{urlencode({'id': task.task_id, **identity_of(task)})}"
+    actions = [outcome_button(task), html.A("Export audit record", href=audit_link, className="button")]
     if trace_url := view.workspace.settings.trace_url:
         href = trace_url.replace("{trace_id}", hex_trace_id(task.trace_id))
-        links.append(html.A("Open trace", href=href, className="button", rel="noreferrer"))
+        actions.append(html.A("Open trace", href=href, className="button", rel="noreferrer"))
     badges = html.Div([outcome_badge(task), *chips], className="menus")
-    return card(task.task_id, badges, action=html.Div(links, className="menus"))
+    return card(task.task_id, badges, action=html.Div(actions, className="menus"))
 
 
-def _offset(view: View, option: str) -> int:
-    text = view.options.get(option) or "0"
-    if not text.isdecimal() or len(text) >= len(str(MAX_OFFSET)):
-        raise Invalid(f"{option} must be a number below {MAX_OFFSET:,}")
-    return int(text)
+def _list_up_to(view: View, task: Task, name: str, value: str) -> str:
+    """The range ends with this task, which is then at the top of the list however old it is."""
+    started = task.started_at.astimezone(view.zone)
+    first_day = started.date() - timedelta(_CHIP_DAYS - 1)
+    start = max(midnight(first_day, view.zone), view.reader.detail_since or midnight(first_day, view.zone))
+    end = task.started_at.replace(microsecond=0) + timedelta(seconds=1)
+    period = {"from": start.astimezone(view.zone).isoformat(), "to": end.astimezone(view.zone).isoformat()}
+    return address("tasks", {name: value, **period} | ({"environment": REPLAY} if task.environment == REPLAY else {}))
 
 
-def _pager(view: View, option: str, total: int) -> list[Node]:
-    """Nothing if one page holds all."""
-    first = _offset(view, option)
-    buttons = []
-    if first:
-        buttons.append(html.A("Earlier", href=view.link(None, {option: max(0, first - PAGE_ROWS)}), className="button"))
-    if first + PAGE_ROWS < total:
-        buttons.append(html.A("Later", href=view.link(None, {option: first + PAGE_ROWS}), className="button"))
-    return [note(f"{first + 1:,} to {min(total, first + PAGE_ROWS):,} of {total:,}"), *buttons] if buttons else []
-
-
-def _findings(task: Task, examined: Sequence[NumberedCall]) -> Node:
+def _findings(view: View, task: Task) -> Node:
     found = Counter(
-        (diagnosis.level, diagnosis.message)
-        for row in examined
+        diagnosis
+        for row in TaskCalls(view.reader, task).in_order(0, _MOST_EXAMINED_CALLS)
         for diagnosis in diagnose(row.call)
         if diagnosis.check != "summary" or task.calls == 1
     )
-    items = [
-        html.Li([badge(level, "bad" if level == "problem" else ""), f" {message} ({counted(count, 'call')})"])
-        for (level, message), count in sorted(found.items(), reverse=True)[:10]
-    ]
     cut = None
-    if task.calls > MAX_PAGE_ROWS:
-        cut = note(f"Only the first {MAX_PAGE_ROWS:,} calls were examined. thinkmeter doctor --task examines them all.")
-    return card("Doctor's findings", html.Ul(items, className="sentences"), cut) if items or cut else None
-
-
-def _outcome(view: View, task: Task) -> Node:
-    columns: list[Column[OutcomeEvent]] = [
-        Column("at", lambda event: event.at, "When"),
-        Column("service", lambda event: event.service),
-        Column("by", lambda event: event.by),
-        Column("outcome", lambda event: event.outcome),
-        Column("review", lambda event: event.review),
-        Column("score", lambda event: event.score),
-        Column("error_type", lambda event: event.error_type),
-        Column("note", lambda event: event.note),
+    if task.calls > _MOST_EXAMINED_CALLS:
+        cut = note(
+            f"These are of the first {_MOST_EXAMINED_CALLS:,} calls. thinkmeter doctor --task examines them all."
+        )
+    if not found and not cut:
+        return None
+    columns: list[Column[Diagnosis]] = [
+        Column(
+            "kind", lambda one: one.level, show=lambda one: badge(one.level, "bad" if one.level == "problem" else "")
+        ),
+        Column("finding", lambda one: one.message),
+        Column("calls", found.__getitem__, unit="count", pinned=True),
     ]
-    fields = [
-        select("Outcome", "outcome", {"": "Keep", "success": "Success", "failure": "Failure"}),
-        select("Review", "review", {"": "Keep", "needed": "Needed", "done": "Done", "none": "None"}),
-        field("Score", "score"),
-        field("Note", "note"),
-    ]
-    path = f"/api/v1/tasks/{quote(task.task_id, safe='')}/outcome?{urlencode(identity_of(task))}"
-    events = task_history(view.reader, task, _offset(view, "history"), PAGE_ROWS)
-    history = table(view, "Outcome history", columns, events, nothing="The outcome was inferred from the trace.")
-    pager = _pager(view, "history", count_spans(view.reader, task).history)
-    cut = note("The CSV has this page. The audit record has the whole history.") if pager else None
+    rows = sorted(found, key=lambda one: (one.level != "problem", -found[one], one.message))
     return card(
-        "Outcome",
-        history,
+        "Doctor's findings",
+        table(view, "Findings", columns, rows, nothing="None.", page_rows=3),
         cut,
-        dialog_button("Record an outcome", "Record an outcome", form("Record", fields, post=path, done="Recorded.")),
-        action=html.Div(pager, className="menus"),
+        help="Checks of settings and counts. A problem is something to change. A note explains what is normal.",
     )

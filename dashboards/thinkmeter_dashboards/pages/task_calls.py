@@ -1,27 +1,31 @@
-"""Some of a task's calls, as a timeline and as a table with the arithmetic of each cost."""
+"""A task's calls: a table with the arithmetic of each cost, and a timeline of the rows that it shows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from dash import html
 
 from thinkmeter_analysis.tasks.costs import CostLine, cost_lines, cost_notes, token_buckets
-from thinkmeter_analysis.words import duration, named
+from thinkmeter_analysis.words import counted, duration, named
 from thinkmeter_dashboards import charts, colours
 from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.controls import dialog_button, option_chooser
 from thinkmeter_dashboards.pages.calls import finish_badge
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, label_of, note
+from thinkmeter_dashboards.widgets import Node, aria, badge, card, label_of, note
 from thinkmeter_schema.query.dimensions import level_order
-from thinkmeter_schema.reads.task_detail import NumberedCall, steps_around
-from thinkmeter_schema.rows import Call, Task, Timed
+from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.reads.task_calls import NumberedCall, TaskCalls
+from thinkmeter_schema.reads.task_detail import steps_around
+from thinkmeter_schema.rows import Call, Task, Timed, hex_span_id, hex_trace_id
 
 _PARTS = {"input": colours.SKY, "cache": colours.GREY, "reasoning": colours.ORANGE, "visible_output": colours.GREEN}
 _PER: dict[int | None, str] = {10**6: "M", 1000: "k", 3600: "hour"}
-_MOST_STEPS = 30
+_PAGE_ROWS = 10
 
 
 class _Bar(NamedTuple):
@@ -31,15 +35,53 @@ class _Bar(NamedTuple):
     was_wasted: bool = False
 
 
-def timeline(view: View, task: Task, shown: Sequence[NumberedCall]) -> list[Node]:
-    if not shown:
-        return [note("No such calls.")]
+@dataclass
+class _Watched:
+    """A Source that keeps the rows that the table took."""
+
+    source: TaskCalls
+    shown: Sequence[NumberedCall] = ()
+
+    def part(self, wanted: Wanted) -> Part[NumberedCall]:
+        part = self.source.part(wanted)
+        self.shown = part.rows
+        return part
+
+    def chunks(self, wanted: Wanted) -> Iterator[Sequence[NumberedCall]]:
+        return self.source.chunks(wanted)
+
+
+def calls_and_timeline(view: View, task: Task) -> tuple[Node, Node]:
+    if not task.calls:
+        return None, None
+    show = view.options.get("show")
+    calls = _Watched(TaskCalls(view.reader, task, only_wasted=show == "wasted"))
+    listed = table(
+        view,
+        "Calls",
+        _columns(),
+        calls,
+        tone=lambda row: "bad" if row.call.waste else "",
+        nothing="No call was wasted.",
+        page_rows=_PAGE_ROWS,
+        order="cost_usd" if show == "cost" else "number",
+        is_descending=show == "cost",
+        is_main=True,
+    )
+    legend = charts.legend((label_of(part), colour, None) for part, colour in _PARTS.items())
+    choices = {"time": "All calls", "wasted": "Only wasted"}
+    chooser = option_chooser(view, "Show", "show", "wasted" if show == "wasted" else "time", choices)
+    timeline = _timeline(view, task, calls.shown) if calls.shown else None
+    return card("Calls", listed, legend, action=html.Div(chooser, className="range")), timeline
+
+
+def _timeline(view: View, task: Task, shown: Sequence[NumberedCall]) -> Node:
     calls = [row.call for row in shown]
     bars = [
         _Bar(step, f"Step {step.step} · {named(step.service)}", colours.GREY)
-        for step in steps_around(view.reader, task, calls, _MOST_STEPS)
+        for step in steps_around(view.reader, task, calls, _PAGE_ROWS)
     ]
-    for number, call in shown:
+    for number, call, _ in shown:
         label = f"{number}. {call.step or named(call.model)} · {named(call.service)}"
         bars.append(_Bar(call, label, colours.level_colour(call.level), bool(call.waste)))
     bars.sort(key=lambda bar: bar.times.started_us)
@@ -72,48 +114,70 @@ def timeline(view: View, task: Task, shown: Sequence[NumberedCall]) -> list[Node
     )
     levels = sorted({call.level for call in calls}, key=level_order)
     legend = charts.legend((level or "no text", colours.level_colour(level), None) for level in levels)
-    return [chart, legend, note("Hatched calls were wasted.")]
+    about = note(f"The {counted(len(shown), 'call')} that the table shows. Hatched calls were wasted.")
+    return card("Timeline", chart, legend, about)
 
 
-def call_table(view: View, task: Task, shown: Sequence[NumberedCall]) -> Node:
-    most_tokens = max((sum(token_buckets(row.call).values()) for row in shown), default=0)
-    columns: list[Column[NumberedCall]] = [
-        Column("number", lambda row: row.number, "#"),
+def _columns() -> list[Column[NumberedCall]]:
+    return [
+        Column("number", lambda row: row.number, "#", "count", "Calls are numbered in order of their start."),
         Column("step", lambda row: row.call.step),
         Column("model", lambda row: row.call.model),
-        Column("policy", show=lambda row: " v".join(filter(None, (row.call.policy, row.call.policy_version)))),
-        Column("level", lambda row: _setting(row.call)),
-        Column("tokens", show=lambda row: _token_meter(row.call, most_tokens)),
-        Column("finish", show=lambda row: _ending(row.call)),
+        Column("level", lambda row: _setting(row.call), help="With the budget and the cap that the request set."),
+        Column("tokens", lambda row: _tokens(row.call), unit="tokens", help="Input and output together."),
+        Column("token_mix", label="Mix of tokens", show=lambda row: _token_meter(row.call)),
+        Column("finish", _ending, show=_ending_badges),
         Column("latency_ms", lambda row: row.call.latency_ms, "Latency", "ms"),
-        Column("arithmetic", show=lambda row: html.Div(_arithmetic(row.call), className="lines")),
-        Column("cost_usd", lambda row: row.call.cost_usd, "Cost", "usd"),
+        Column("arithmetic", show=lambda row: arithmetic_button("Show", row.call, f"Call {row.number:,}")),
+        Column(
+            "cost_usd",
+            lambda row: row.call.cost_usd,
+            "Cost",
+            "usd",
+            pinned=True,
+            left_out=lambda row: row.call.cost_usd is None or row.call.cost_source == "partial",
+        ),
     ]
-    listed = table(
-        view,
-        "Calls",
-        columns,
-        shown,
-        tone=lambda row: "bad" if row.call.waste else "",
-        nothing="No calls.",
+
+
+def arithmetic_button(text: str, call: Call, title: str = "Call") -> Node:
+    arithmetic = [*map(_written_out, cost_lines(call)), *cost_notes(call)]
+    facts = {
+        "Provider": call.provider,
+        "Service": call.service,
+        "Policy": " v".join(filter(None, (call.policy, call.policy_version))),
+        "Trace id": hex_trace_id(call.trace_id),
+        "Span id": hex_span_id(call.span_id),
+        "Response id": call.response_id,
+    }
+    return dialog_button(
+        text,
+        f"{title}: {named(call.model)}",
+        html.Strong("Its cost is unknown" if call.cost_usd is None else f"Cost: ${call.cost_usd:f}"),
+        html.Pre("\n".join(arithmetic)),
+        html.Div("\n".join(f"{name}: {value}" for name, value in facts.items() if value), className="lines"),
     )
-    return html.Div([charts.legend((label_of(part), colour, None) for part, colour in _PARTS.items()), listed])
 
 
-def _token_meter(call: Call, most_tokens: int) -> Node:
-    if call.input_tokens is None and call.output_tokens is None:
-        return "unknown" if call.cost_usd is None and not call.units else "none"
+def _tokens(call: Call) -> int | None:
+    counts = [count for count in (call.input_tokens, call.output_tokens) if count is not None]
+    return sum(counts) if counts else None
+
+
+def _token_meter(call: Call) -> Node:
+    if not _tokens(call):
+        return None
     parts: Counter[str] = Counter()
     for bucket, count in token_buckets(call).items():
         parts["cache" if bucket.startswith("cache") else bucket] += count
     # One element with hard colour stops is far quicker to draw than one for each part.
-    edges = list(accumulate((100 * parts[part] / (most_tokens or 1) for part in _PARTS), initial=0.0))
+    edges = list(accumulate((100 * parts[part] / (parts.total() or 1) for part in _PARTS), initial=0.0))
     stops = [
         f"{colour} {low:.1f}% {high:.1f}%" for colour, (low, high) in zip(_PARTS.values(), pairwise(edges), strict=True)
     ]
     words = ", ".join(f"{parts[part]:,} {label_of(part).lower()}" for part in _PARTS)
     style = {"backgroundImage": f"linear-gradient(to right, {', '.join(stops)}, transparent 0)"}
-    return html.Div(className="meter", style=style, title=words, role="img")
+    return html.Div(className="meter", style=style, title=words, role="img", **aria(label=words))
 
 
 def _setting(call: Call) -> str:
@@ -124,12 +188,16 @@ def _setting(call: Call) -> str:
     return f"{call.level}{budget}{cap}"
 
 
-def _ending(call: Call) -> Node:
-    return [finish_badge(call), badge(call.violation.replace("_", " "), "bad") if call.violation else None]
+def _ending(row: NumberedCall) -> str:
+    call = row.call
+    finish = "empty" if call.waste == "empty" else call.finish
+    words = (finish, call.incomplete_reason, call.error_type, call.violation, "retry" if row.is_retry else "")
+    return ", ".join(filter(None, words)).replace("_", " ")
 
 
-def _arithmetic(call: Call) -> str:
-    return "\n".join([*map(_written_out, cost_lines(call)), *cost_notes(call)])
+def _ending_badges(row: NumberedCall) -> Node:
+    violation = badge(row.call.violation.replace("_", " "), "bad") if row.call.violation else None
+    return [finish_badge(row.call), " ", violation, badge("retry") if row.is_retry else None]
 
 
 def _written_out(line: CostLine) -> str:

@@ -90,7 +90,14 @@ def _list(view: View) -> Node:
             "Calls that are unpriced or have no usage.",
         ),
         Column("duration_ms", lambda task: task.duration_ms, "Duration", "ms", order="duration"),
-        Column("wasted_cost_usd", lambda task: task.wasted_cost_usd, "Wasted", "usd", order="wasted"),
+        Column(
+            "wasted_cost_usd",
+            lambda task: task.wasted_cost_usd,
+            "Wasted",
+            "usd",
+            order="wasted",
+            left_out=lambda task: task.unknown_cost_wasted_calls,
+        ),
         Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", order="cost"),
     ]
     controls = [

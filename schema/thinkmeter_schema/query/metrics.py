@@ -1,7 +1,7 @@
 """Every metric, once: its formula over the measures, its unit and its help text."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
@@ -262,8 +262,17 @@ IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 METRICS |= {name: METRICS[metric] for name, (metric, _) in IMPLIED_GROUPS.items()}
 
-LEFT_OUT_OF = {"wasted_cost_usd": "unknown_cost_wasted_calls", "retry_cost_usd": "unknown_cost_retries"}
+_LEFT_OUT = {"wasted_cost_usd": "unknown_cost_wasted_calls", "retry_cost_usd": "unknown_cost_retries"}
 """For these costs, the metric that counts their calls of unknown cost. With any such call, the cost is "at least"."""
 
 Row = dict[str, Any]
 """A row of the answer to a Query. Its keys are the dimensions and metrics that were asked for."""
+
+
+def with_left_out(metrics: Sequence[str]) -> tuple[str, ...]:
+    return (*metrics, *(_LEFT_OUT[name] for name in metrics if name in _LEFT_OUT))
+
+
+def left_out_of(metric: str, row: Row) -> int:
+    """The row is one that was asked for `with_left_out`."""
+    return int(row.get(_LEFT_OUT.get(metric, ""), 0))

@@ -37,6 +37,11 @@ class IdMatch(msgspec.Struct):
     task: Task | None = None
     call: Call | None = None
 
+    def found(self) -> Task | Call:
+        found = self.task or self.call
+        assert found is not None
+        return found
+
 
 class SearchResult(msgspec.Struct):
     searched: str
@@ -82,7 +87,7 @@ def find_by_id(reader: Reader, text: str) -> SearchResult:
         matches += _of_calls(reader, "response_id", is_answer)
     distinct: dict[bytes, IdMatch] = {}
     for match in sorted(matches, key=lambda match: not match.is_exact):
-        distinct.setdefault(msgspec.json.encode((match.task, match.call)), match)
+        distinct.setdefault(msgspec.json.encode(match.found()), match)
     found = list(distinct.values())
     return SearchResult(text.strip(_AROUND), found[:MAX_MATCHES], len(found) > MAX_MATCHES, reader.detail_since)
 

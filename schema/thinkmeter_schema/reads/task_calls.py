@@ -22,7 +22,6 @@ _KEYS_AT_ONCE = 200_000
 _ENDING = "if(waste = 'empty', waste, finish)"
 _ORDERS = {
     "number": "number",
-    "started_at": "number",
     **{name: f"nullIf({name}, '')" for name in ("step", "model")},
     "level": f"nullIf(indexOf({list(LEVELS)}, level), 0)",
     "finish": f"nullIf({_ENDING}, '')",
@@ -31,8 +30,8 @@ _ORDERS = {
     "cost_usd": "cost_pico",
 }
 _TEXTS = (
-    *("toString(number)", "step", "service", "model", "level", "operation", "finish", "incomplete_reason", "waste"),
-    *("error_type", "violation", "if(waste = '', '', 'wasted')", "if(is_retry, 'retry', '')"),
+    *("toString(number)", "step", "model", "level", "operation", "finish", "incomplete_reason", "waste", "error_type"),
+    *("violation", "if(waste = '', '', 'wasted')", "if(is_retry, 'retry', '')"),
 )
 
 
