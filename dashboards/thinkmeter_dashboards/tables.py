@@ -19,7 +19,7 @@ from thinkmeter_dashboards.widgets import Node, aria, data, empty, label_of
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
-_LETTER_PX, _PADDING_PX = 7.4, 22
+_LETTER_PX, _PADDING_PX = 7.4, 26
 _WIDEST_PX, _WIDEST_PINNED_PX = 260, 150
 _GRID = {
     "domLayout": "autoHeight",
@@ -34,7 +34,6 @@ _GRID = {
     "ensureDomOrder": True,
     "suppressColumnVirtualisation": True,
     "suppressCellFocus": True,
-    "getRowClass": {"function": "params.data.tone"},
 }
 _LISTENERS = {
     "sortChanged": ["sortOnServer(params)"],
@@ -161,6 +160,8 @@ def _grid(
         columnDefs=definitions,
         rowData=cells,
         getRowId="params.data.place",
+        # Unlike getRowClass, a rule takes its class off again when the row gets other data.
+        rowClassRules={"bad": "params.data.tone === 'bad'"},
         defaultColDef=_EVERY_COLUMN,
         dashGridOptions=_GRID | {"context": {"id": f"table-{key}", "pinned": pinned}},
         eventListeners=_LISTENERS,

@@ -102,9 +102,11 @@ def test_the_parts_add_up_to_the_cost_and_name_retries_and_waste(filled):
         assert_has(row, **expected, unknown_cost_wasted_calls=1, unknown_cost_retries=0)
     assert (why["by"], why["usual"]["tasks"]) == ("step", 7)
     assert float(why["usual"]["median_usd"]) == pytest.approx(0.012, rel=0.01)
-    assert why["sentences"][-4:] == [
+    assert why["sentences"][0].startswith("This task cost at least $0.166, already 14 times the usual $0.012")
+    assert why["sentences"][1:] == [
         "It made 11 calls, against 2.4 on average.",
-        "68.7% of the known cost went on the step draft, and 54.2% on reasoning.",
+        "68.7% of the known cost went on the step draft.",
+        "Of the whole, 54.2% was for reasoning.",
         "2 retries cost $0.105, and 2 wasted calls cost at least $0.012.",
         "It has 1 call with unknown usage.",
     ]

@@ -6,7 +6,6 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Literal, Self
 
-from thinkmeter_analysis.finance.cost_gaps import CostGaps
 from thinkmeter_analysis.words import counted, dollars, in_unit, known_dollars, listed, named
 from thinkmeter_schema.query.answers import answer, totals
 from thinkmeter_schema.query.metrics import known_cost_usd
@@ -21,6 +20,8 @@ LEAST_USUAL_TASKS = 5
 USUAL_WITHIN_DAYS = 30
 _ABOUT_THE_SAME = Decimal("0.1")
 _MANY_MORE_CALLS = 1.5
+# A few calls without a cost hardly move a median.
+_MOST_WITHOUT_COST = 0.05
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class UsualCost:
     median_usd: Decimal | None
     """The metric `p50_task_cost_usd`. It is null if there are too few tasks."""
     is_lower_bound: bool
-    """Whether their costs leave out enough calls to put the median in doubt."""
+    """Whether the other tasks' costs leave out enough calls to put the median in doubt."""
     calls_per_task: float | None
 
 
@@ -107,7 +108,8 @@ def usual_cost(reader: Reader, task: Task) -> UsualCost:
     if tasks < LEAST_USUAL_TASKS:
         return UsualCost(start, end, tasks, None, False, None)
     (row,) = answer(reader, query.ask("p50_task_cost_usd"))
-    is_lower_bound = CostGaps(calls, unpriced_calls, unknown_usage_calls).put_cost_in_doubt
+    own_without_cost = task.unpriced_calls + task.unknown_usage_calls if task.outcome else 0
+    is_lower_bound = unpriced_calls + unknown_usage_calls - own_without_cost > _MOST_WITHOUT_COST * (calls - task.calls)
     return UsualCost(start, end, tasks, row["p50_task_cost_usd"], is_lower_bound, calls / sums["tasks"])
 
 
@@ -181,7 +183,7 @@ def _where_it_went(by: str, parts: Sequence[CostPart], whole: CallSums, usual: U
     largest = parts[0]
     place = f"the {by} {largest.name}" if largest.name else f"calls with no {by}"
     share = "All" if len(parts) == 1 else in_unit(largest.share, "ratio")
-    sentence = f"{share} of the {'known ' if whole.unknown_cost_calls else ''}cost went on {place}"
+    yield f"{share} of the {'known ' if whole.unknown_cost_calls else ''}cost went on {place}."
     kinds = {
         "input": whole.input_cost,
         "reasoning": whole.reasoning_cost,
@@ -190,8 +192,7 @@ def _where_it_went(by: str, parts: Sequence[CostPart], whole: CallSums, usual: U
     }
     kind = max(kinds, key=kinds.__getitem__)
     if whole.cost / 2 <= kinds[kind] <= whole.cost:
-        sentence += f", and {in_unit(kinds[kind] / whole.cost, 'ratio')} on {kind}"
-    yield f"{sentence}."
+        yield f"Of the whole, {in_unit(kinds[kind] / whole.cost, 'ratio')} was for {kind}."
 
 
 def _retries_and_waste(total: CostPart) -> Iterator[str]:

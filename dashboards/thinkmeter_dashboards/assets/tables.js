@@ -11,7 +11,9 @@ function toElement(node) {
 }
 
 window.dashAgGridComponentFunctions = {
-  Cell({ value }) {
+  Cell({ value, node, api, context }) {
+    // Dash adds its listeners late, and they can miss every event of a grid's first drawing.
+    React.useEffect(() => void (node.rowIndex === 0 && dashAgGridFunctions.pinIfNarrow({ api, context })), []);
     const content = toElement(value?.content ?? null);
     return value?.href ? React.createElement("a", { href: value.href }, content) : content;
   },

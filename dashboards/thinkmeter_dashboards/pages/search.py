@@ -39,13 +39,17 @@ def task_columns(work: Callable[[Item], Task | Call]) -> list[Column[Item]]:
     def link(row: Item) -> str | None:
         return task_link(work(row)) if isinstance(work(row), Task) else None
 
+    def left_out(row: Item) -> int:
+        one = work(row)
+        return one.unpriced_calls + one.unknown_usage_calls if isinstance(one, Task) else one.cost_usd is None
+
     return [
         Column("task_id", lambda row: work(row).task_id, "Task", link=link),
         Column("task_type", lambda row: work(row).task_type),
         Column("tenant", lambda row: work(row).tenant),
         Column("environment", lambda row: work(row).environment),
         Column("started_at", lambda row: work(row).started_at, "Started"),
-        Column("cost_usd", lambda row: work(row).cost_usd, "Cost", "usd", pinned=True),
+        Column("cost_usd", lambda row: work(row).cost_usd, "Cost", "usd", pinned=True, left_out=left_out),
     ]
 
 
@@ -65,11 +69,11 @@ def _matches(view: View, result: SearchResult) -> Node:
 def _more(result: SearchResult) -> Node:
     if not result.has_more:
         return None
+    cut = f"These are the first {MAX_MATCHES} matches. "
+    if result.matches[0].is_exact:
+        return html.P(cut)
     in_list = address("tasks", {"search": result.searched, "range": "all", "replay": "true"})
-    see_all = html.A("See every task with this in its id", href=in_list)
-    return html.P(
-        [f"These are the first {MAX_MATCHES} matches. ", see_all if result.matches[-1].matched == "task_id" else None]
-    )
+    return html.P([cut, html.A("Search the list of tasks for them all", href=in_list)])
 
 
 def _expiry(view: View, result: SearchResult) -> str:

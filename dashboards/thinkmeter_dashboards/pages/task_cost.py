@@ -3,7 +3,7 @@
 from dash import html
 
 from thinkmeter_analysis.tasks.why import USUAL_WITHIN_DAYS, CostExplanation, CostPart, explain_cost
-from thinkmeter_analysis.words import UNKNOWN, counted, duration, figure, known_dollars, named
+from thinkmeter_analysis.words import counted, duration, known_dollars, named
 from thinkmeter_dashboards.columns import Column
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View, address
@@ -12,7 +12,7 @@ from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.rows import Task
 
 _USUAL = (
-    "The median cost of the finished tasks of this type and environment that started within "
+    "The usual cost is the median of the finished tasks of this type and environment that started within "
     f"{USUAL_WITHIN_DAYS} days of this one. It is accurate to 1%."
 )
 _WASTED, _RETRIES = METRICS["wasted_cost_usd"].help, METRICS["retry_cost_usd"].help
@@ -24,7 +24,7 @@ def why_it_cost(view: View, task: Task) -> list[Node]:
     sentences = html.P([html.Strong(first), " ", " ".join(rest)], className="answer")
     parts = _parts(view, why) if why.parts else None
     return [
-        card("Why it cost what it did", sentences, parts, action=_usual_link(view, task, why)),
+        card("Why it cost what it did", sentences, parts, help=_USUAL, action=_usual_link(view, task, why)),
         _tiles(view, task, why),
     ]
 
@@ -73,18 +73,14 @@ def _parts(view: View, why: CostExplanation) -> Node:
 
 
 def _tiles(view: View, task: Task, why: CostExplanation) -> Node:
-    total, usual = why.total, why.usual
+    total = why.total
     is_exact = total.cost_usd and not total.unknown_cost_calls
-    median = f"{'at least ' if usual.is_lower_bound else ''}{figure('p50_task_cost_usd', usual.median_usd)}"
     return tile_row(
         tile(
             "Cost",
             known_dollars(total.cost_usd, total.unknown_cost_calls),
             f"Exactly {total.cost_usd:f}" if is_exact else "",
         ),
-        tile("Usual cost", UNKNOWN, "Too few tasks to tell", _USUAL)
-        if usual.median_usd is None
-        else tile("Usual cost", median, f"Of {counted(usual.tasks, 'task')}", _USUAL),
         tile(
             "Wasted",
             known_dollars(total.wasted_cost_usd, total.unknown_cost_wasted_calls),
@@ -97,8 +93,6 @@ def _tiles(view: View, task: Task, why: CostExplanation) -> Node:
             counted(total.retries, "call"),
             _RETRIES,
         ),
-        tile(
-            "Calls", f"{task.calls:,}", f"{task.unpriced_calls:,} unpriced, {task.unknown_usage_calls:,} unknown usage"
-        ),
+        tile("Calls", f"{task.calls:,}", f"{task.unpriced_calls + task.unknown_usage_calls:,} without a cost"),
         tile("Duration", duration(task.duration_ms), f"From {when(view, task.started_at)}"),
     )
