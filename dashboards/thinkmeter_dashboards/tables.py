@@ -187,7 +187,7 @@ def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
     width_px = min(needed_px, _WIDEST_PINNED_PX if column.pinned else _WIDEST_PX)
     may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)
     look = {"headerName": label, "headerTooltip": column.help, "wrapText": may_wrap, "autoHeight": may_wrap}
-    size = {"minWidth": width_px, "flex": needed_px}
+    size = {"minWidth": width_px, "initialWidth": width_px, "flex": needed_px}
     return look | size | ({"type": "rightAligned"} if column.unit else {})
 
 
