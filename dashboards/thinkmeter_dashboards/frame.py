@@ -24,6 +24,7 @@ from thinkmeter_dashboards.pages import (
     policies,
     quality,
     review,
+    search,
     statements,
     task,
     tasks,
@@ -68,6 +69,7 @@ PAGES = {
     "policies": Page("Policies", policies.render, "Product"),
     "advisor": Page("Advisor", advisor.render, "Product"),
     "task": _plain("Task", task.render, None),
+    "search": _plain("Search", search.render, None),
     # Developers
     "calls": Page("Calls", calls.render, "Developers"),
     "quality": Page("Data quality", quality.render, "Developers", needs_data=False),

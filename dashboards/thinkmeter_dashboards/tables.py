@@ -12,14 +12,14 @@ from dash import html
 from dash.development.base_component import Component
 
 from thinkmeter_analysis.tabular.sheets import to_csv
-from thinkmeter_analysis.words import counted, dollars_alike, in_unit
+from thinkmeter_analysis.words import as_far_as_known, counted, dollars_alike, in_unit
 from thinkmeter_dashboards.columns import Column, Item, WholeList, as_text
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, aria, data, empty, label_of
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
-_LETTER_PX, _PADDING_PX = 7.4, 22
+_LETTER_PX, _PADDING_PX = 7.4, 24
 _NARROWEST_PX, _WIDEST_PX, _WIDEST_PINNED_PX = 76, 260, 150
 _GRID = {
     "domLayout": "autoHeight",
@@ -34,7 +34,6 @@ _GRID = {
     "ensureDomOrder": True,
     "suppressColumnVirtualisation": True,
     "suppressCellFocus": True,
-    "getRowClass": {"function": "params.data.tone"},
 }
 _LISTENERS = {
     "sortChanged": ["sortOnServer(params)"],
@@ -161,6 +160,8 @@ def _grid(
         columnDefs=definitions,
         rowData=cells,
         getRowId="params.data.place",
+        # Unlike getRowClass, a rule takes its class off again when the row gets other data.
+        rowClassRules={"bad": "params.data.tone === 'bad'"},
         defaultColDef=_EVERY_COLUMN,
         dashGridOptions=_GRID | {"context": {"id": f"table-{key}", "pinned": pinned}},
         eventListeners=_LISTENERS,
@@ -172,7 +173,8 @@ def _contents(view: View, column: Column[Item], rows: Sequence[Item]) -> Sequenc
         return [column.show(row) for row in rows]
     values = [column.value(row) if column.value else None for row in rows]
     if column.unit == "usd":
-        return dollars_alike(values)
+        left_out = [column.left_out(row) if column.left_out else 0 for row in rows]
+        return list(map(as_far_as_known, dollars_alike(values), values, left_out))
     return [in_unit(value, column.unit) if column.unit else as_text(view, value) for value in values]
 
 

@@ -1,7 +1,7 @@
 """Every metric, once: its formula over the measures, its unit and its help text."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
@@ -66,6 +66,11 @@ def _spend(pico: int, priced: int, unpriced: int, unknown_usage: int) -> Decimal
 
 def _cost(label: str, help: str, measure: str) -> Metric:
     return _sum(label, "usd", help, _spend, measure, "priced", "unpriced", "unknown_usage")
+
+
+def known_cost_usd(pico: int, unknown_cost_calls: int) -> Decimal | None:
+    """Of some calls, such as the wasted ones. It is 0 only if they surely cost nothing."""
+    return None if unknown_cost_calls and not pico else to_usd(pico)
 
 
 def _per_success(finished_cost: int, successes: int, finished_priced: int) -> Decimal | None:
@@ -144,8 +149,18 @@ METRICS: dict[str, Metric] = {
         "What cached tokens would have cost as plain input, less what they did cost.",
         "cache_savings",
     ),
-    "wasted_cost_usd": _cost(
-        "Wasted spend", "Cost of calls that were cut off by a limit, empty, timed out or cancelled.", "wasted_cost"
+    "wasted_cost_usd": _sum(
+        "Wasted cost",
+        "usd",
+        "Cost of calls that were cut off by a limit, empty, timed out or cancelled.",
+        known_cost_usd,
+        "wasted_cost",
+        "unknown_cost_wasted",
+    ),
+    "unknown_cost_wasted_calls": _count(
+        "Wasted calls of unknown cost",
+        "Wasted calls whose cost is unknown, or known only in part. The wasted cost leaves out what is unknown.",
+        "unknown_cost_wasted",
     ),
     "reasoning_cost_share": _rate(
         "Spent on reasoning", "The share of all spend that went on reasoning tokens.", "reasoning_cost", "cost"
@@ -227,8 +242,14 @@ METRICS: dict[str, Metric] = {
         "usd",
         "Cost of calls that were a further attempt, or that came straight after a call that went wrong in the same "
         "task, if both or neither are for text.",
-        to_usd,
+        known_cost_usd,
         "retry_cost",
+        "unknown_cost_retried",
+    ),
+    "unknown_cost_retries": _count(
+        "Retries of unknown cost",
+        "Retries and fallbacks whose cost is unknown, or known only in part. Their cost leaves out what is unknown.",
+        "unknown_cost_retried",
     ),
     "p50_task_cost_usd": _percentile("Median task", _TASK_COST, "task_cost", 50),
     "p95_task_cost_usd": _percentile("p95 task", _TASK_COST, "task_cost", 95),
@@ -241,5 +262,17 @@ IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 METRICS |= {name: METRICS[metric] for name, (metric, _) in IMPLIED_GROUPS.items()}
 
+_LEFT_OUT = {"wasted_cost_usd": "unknown_cost_wasted_calls", "retry_cost_usd": "unknown_cost_retries"}
+"""For these costs, the metric that counts their calls of unknown cost. With any such call, the cost is "at least"."""
+
 Row = dict[str, Any]
 """A row of the answer to a Query. Its keys are the dimensions and metrics that were asked for."""
+
+
+def with_left_out(metrics: Sequence[str]) -> tuple[str, ...]:
+    return (*metrics, *(_LEFT_OUT[name] for name in metrics if name in _LEFT_OUT))
+
+
+def left_out_of(metric: str, row: Row) -> int:
+    """The row is one that was asked for `with_left_out`."""
+    return int(row.get(_LEFT_OUT.get(metric, ""), 0))
