@@ -24,6 +24,8 @@ from thinkmeter_dashboards.pages import (
     overview,
     policies,
     quality,
+    review,
+    search,
     statements,
     task,
     tasks,
@@ -64,9 +66,11 @@ PAGES = {
     "alerts": _plain("Alerts", alerts.render, "Reliability", needs_data=False),
     # Product owners
     "tasks": Page("Tasks", tasks.render, "Product"),
+    "review": Page("Review queue", review.render, "Product", has_range=False),
     "policies": Page("Policies", policies.render, "Product"),
     "advisor": Page("Advisor", advisor.render, "Product"),
     "task": _plain("Task", task.render, None),
+    "search": _plain("Search", search.render, None),
     # Developers
     "calls": Page("Calls", calls.render, "Developers"),
     "quality": Page("Data quality", quality.render, "Developers", needs_data=False),

@@ -12,9 +12,9 @@ function toElement(node) {
 
 window.dashAgGridComponentFunctions = {
   Cell({ value, node, api, context }) {
-    // The grid's listeners are added late, and can miss its first drawing.
+    // A grid can be drawn before its listeners are added.
     React.useEffect(() => {
-      if (node.rowIndex === 0) dashAgGridFunctions.pinIfNarrow({ api, context });
+      if (node.rowIndex === 0) window.dashAgGridFunctions.pinIfNarrow({ api, context });
     }, []);
     const content = toElement(value?.content ?? null);
     return value?.href ? React.createElement("a", { href: value.href }, content) : content;
