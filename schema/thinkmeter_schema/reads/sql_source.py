@@ -8,7 +8,8 @@ import msgspec
 
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.paging import Slice, slice_at, write_cursor
+from thinkmeter_schema.reads.orders import write_cursor
+from thinkmeter_schema.reads.paging import Slice, slice_at
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 from thinkmeter_schema.store.connection import literal
 
