@@ -85,6 +85,11 @@ def day_in_words(day: date) -> str:
     return f"{day.day} {day:%b %Y}"
 
 
+def month_in_words(month: str) -> str:
+    """From 2026-03, March 2026."""
+    return f"{date.fromisoformat(f'{month}-01'):%B %Y}"
+
+
 def days_from_to(first: date, last: date) -> str:
     """Both are included."""
     if first == last:

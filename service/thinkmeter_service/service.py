@@ -9,7 +9,8 @@ from datetime import UTC, datetime
 from thinkmeter.delivery import DEFAULT_ENDPOINT
 from thinkmeter_analysis.alerts.delivery import Notifier
 from thinkmeter_analysis.alerts.evaluator import Evaluator
-from thinkmeter_analysis.finance.price_lists import list_version, load_prices
+from thinkmeter_analysis.finance.price_lists import list_version, load_prices, pricing_due
+from thinkmeter_analysis.finance.pricing import note_prices
 from thinkmeter_analysis.finance.repricing import Repricing, price_unpriced
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_collector.ingest import Ingest
@@ -48,6 +49,7 @@ class Service:
         self._list_version = list_version(store)
         prices = load_prices(store, config)
         self.workspace = Workspace(store, self.reader, config, prices, is_demo)
+        note_prices(self.workspace)
         self.writer = Writer(store, self._pause_s)
         self.ingest = Ingest(store, prices, self.writer, config.sources)
         self.repricing = Repricing(self.workspace)
@@ -92,12 +94,18 @@ class Service:
 
     def keep_prices(self) -> None:
         """Take up a newer list, whichever replica stored it; price what it can; and move reprices along."""
+        if self.settler.leads:
+            # Another replica may have started with other prices, and then this one took over.
+            note_prices(self.workspace)
+        # Before the list, so that what is ticked off below was priced with it.
+        due = pricing_due(self.store).all()
         if (version := list_version(self.store)) != self._list_version:
             self.workspace.prices = self.ingest.prices = load_prices(self.store, self.config)
-            self._list_version, self._priced_unpriced_at = version, -math.inf
+            self._list_version = version
         if self.settler.leads:
-            if time.monotonic() - self._priced_unpriced_at >= _PRICE_UNPRICED_EVERY_S:
+            if due or time.monotonic() - self._priced_unpriced_at >= _PRICE_UNPRICED_EVERY_S:
                 price_unpriced(self.workspace)
+                pricing_due(self.store).put_all(dict.fromkeys(due))
                 self._priced_unpriced_at = time.monotonic()
                 self.has_priced.set()
             self.repricing.advance(self.jobs.stopping)

@@ -107,7 +107,7 @@ def test_the_overview_names_what_is_wrong_or_says_that_it_cannot_tell(service):
 
     assert said("one day") == ["12 of 22 calls (54.5%) failed for provider openai, model house-model on 2026-11-07."]
     assert said("no policy") == ["Traffic with no policy cuts off 100.0% of its answers."]
-    assert said("no usage") == ["Spend leaves out 40 calls with unknown usage."]
+    assert said("no usage") == ["The cost leaves out 40 calls with unknown usage."]
     assert said("tasks") == ["7 of 8 tasks (87.5%) failed for task type review."]
     assert said("embeds") == said("chance") == "Nothing stands out in this range."
     assert said("few") == "This range has only 3 calls, of which 3 failed. That is too few to judge."
@@ -141,8 +141,8 @@ def test_a_rule_on_cost_neither_passes_nor_resolves_on_an_unknown_cost(serve):
     service.send(*calls(10, 20, tenant="a", **NO_USAGE), *calls(1, 40, tenant="a", **DOLLAR))
     assert firing(service, 1, "dear", "cheap").keys() == {("dear", "a")}
     assert {pick(doubt, "rule", "summary") for doubt in service.get("alerts")["undecided_rules"]} == {
-        ("dear", "Spend leaves out 2 calls with no price."),
-        ("cheap", "Spend leaves out 2 calls with no price."),
+        ("dear", "The cost leaves out 2 unpriced calls."),
+        ("cheap", "The cost leaves out 2 unpriced calls."),
         ("typo", 'No call of the last week matches this rule. Did you mean tenant "a"?'),
     }
     assert firing(service, 21, "dear", "unknown-usage").keys() == {
@@ -161,7 +161,7 @@ def test_a_cost_alert_in_doubt_says_what_is_known_and_resolves_if_little_can_be_
         ["Spend is $41.00, above $40.00, over 41 calls in the last 10 min."],
         [
             "Spend is at least $10.00 in the last 10 min, and may still be past the limit. "
-            "Spend leaves out 4 calls with unknown usage."
+            "The cost leaves out 4 calls with unknown usage."
         ],
         [],
     ]
@@ -228,12 +228,12 @@ def test_a_budget_is_on_track_only_if_its_cost_is_known(serve):
     service.workspace.reader.exact()
     rows = budgets(service.workspace, datetime(2026, 11, 11, tzinfo=UTC))
     assert [(row.spent_usd, row.used, row.forecast_usd, row.status, row.note) for row in rows] == [
-        (10, 0.2, 30, "on track", "Spend leaves out 1 call with unknown usage."),
-        (419, 8.38, None, "over", "Spend leaves out 1 call with no price."),
-        (None, None, None, "cost unknown", "Spend leaves out 10 calls with no price."),
-        (10, 0.2, 30, "cost unknown", "Spend leaves out 1 call with no price."),
-        (None, None, None, "cost unknown", "Spend leaves out 10 calls with unknown usage."),
-        (2, 0.04, None, "cost unknown", "Spend leaves out 8 calls with no price."),
+        (10, 0.2, 30, "on track", "The cost leaves out 1 call with unknown usage."),
+        (419, 8.38, None, "over", "The cost leaves out 1 unpriced call."),
+        (None, None, None, "cost unknown", "The cost leaves out 10 unpriced calls."),
+        (10, 0.2, 30, "cost unknown", "The cost leaves out 1 unpriced call."),
+        (None, None, None, "cost unknown", "The cost leaves out 10 calls with unknown usage."),
+        (2, 0.04, None, "cost unknown", "The cost leaves out 8 unpriced calls."),
         (1, 0.02, None, "too early to tell", ""),
         (0, 0, None, "no matching calls", 'No call since 2026-11-01 matches this budget. Did you mean team "fine"?'),
     ]

@@ -19,8 +19,9 @@ from benchmarks.forecast import backtest
 from tests.support.spans import NOON, TEST_PRICES, assert_has, call, pick
 from thinkmeter_analysis.finance import forecast
 from thinkmeter_analysis.finance.budgets import budgets
-from thinkmeter_analysis.finance.statements import Line, Sums, allocate
+from thinkmeter_analysis.finance.charges import allocate
 from thinkmeter_analysis.finance.waterfall import MEASURES, explain
+from thinkmeter_schema.reads.statements import Line, Sums
 
 FORMULA = '=HYPERLINK("http://x")'
 NOVEMBER = {"from_": "2026-11-01", "to": "2026-12-01"}

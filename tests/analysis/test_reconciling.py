@@ -293,7 +293,7 @@ def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serv
             "For 1 to 30 Nov 2026, $300.00 was billed and $300.00 was measured. Every amount matches."
         ]
     invoice = service.http.post("/api/v1/bills", content=sheet({3: 300}, month=12))
-    assert "nearer to the spend of all November" in invoice.json()["detail"]
+    assert "nearer to the cost of all November" in invoice.json()["detail"]
     for amounts, options, measured_usd in (
         ({30: 10}, {}, 10),
         ({30: 300}, {"period": "day"}, 10),
@@ -309,8 +309,8 @@ def test_a_month_is_compared_with_a_month_and_part_of_one_says_what_is_left(serv
     rest = "1 to 5 Dec 2026 and 26 to 31 Dec 2026"
     assert december["status"] == "partly compared"
     assert december["summary"] == [
-        "For 6 to 25 Dec 2026, $40.00 was billed and $40.00 was measured. No gap was found, but not everything was "
-        "compared.",
+        "For 6 to 25 Dec 2026, $40.00 was billed and $40.00 was measured. No difference was found, but not everything "
+        "was compared.",
         f"No bill covers {rest}.",
         f"These have no bill, and are not compared: 11 calls to openai on {rest} ($22.00).",
     ]

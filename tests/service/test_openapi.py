@@ -131,6 +131,7 @@ def test_real_answers_fit_their_schemas(busy):
     check("post", "imports/{id}/undo", id="a" * 12)
     assert check("get", "imports")["rows"]
     check("get", "progress")
+    check("get", "pricing")
     check("post", "erasures", body={"dimension": "user", "name": "nobody"})
     check("post", "restore", content=busy.http.post("/api/v1/backup").content)
     check("post", "rebuild")

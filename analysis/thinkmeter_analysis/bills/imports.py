@@ -21,10 +21,12 @@ from thinkmeter_analysis.tabular.cells import DateOrder, Separator
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.store.records import audit
+from thinkmeter_schema.store.lock import locked
+from thinkmeter_schema.store.records import audit, audit_changes, commit
 
 MAX_ACCOUNT_DAYS = 1_000_000
 """A bill's accounts times its days, each of which is compared whether it has a line or not."""
+_LOCK = "bills"
 
 
 @dataclass(frozen=True)
@@ -79,27 +81,36 @@ def import_bill(workspace: Workspace, content: bytes, name: str, by: str, option
         organisations={} if account else {line.account: line.organisation for line in lines if line.organisation},
         unread_columns=bill.unread_columns,
     )
+    if imports(workspace.store).get(made.id) is None:
+        columns = ("import_id", *_Key._fields, "amount_pico")
+        workspace.store.insert("bill_lines", columns, ((made.id, *key, amount) for key, amount in amounts.items()))
+    with locked(workspace.store, _LOCK):
+        return _count_in(workspace, names, lines, made)
+
+
+def _count_in(workspace: Workspace, names: Names, lines: list[BillLine], made: Import) -> ListedBill:
+    """Its lines are stored, and count from now on."""
     store, before = workspace.store, Standing(workspace)
     if _adds_nothing(before, made):
         return listed_bill(before, made.id, "It was imported before, so nothing has changed.")
     moved = [earlier for earlier in before.bills.values() if _is_renamed(names, lines, earlier, made)]
-    if made.id not in before.bills:
-        columns = ("import_id", *_Key._fields, "amount_pico")
-        store.insert("bill_lines", columns, ((made.id, *key, amount) for key, amount in amounts.items()))
     imports(store).put_all({earlier.id: None for earlier in moved} | {made.id: made})
     notes = [f"It is the same file as {one.name}, so that import is removed and it counts once." for one in moved]
     listed = listed_bill(Standing(workspace), made.id, *notes)
     replaces = [part.id for part in listed.replaces] + [earlier.id for earlier in moved]
-    audit(store, by, "import bill", id=made.id, name=made.name, total_usd=made.total_usd, replaces=replaces)
+    audit(
+        store, made.imported_by, "import bill", id=made.id, name=made.name, total_usd=made.total_usd, replaces=replaces
+    )
     return listed
 
 
 def remove_import(store: Store, import_id: str, by: str) -> None:
     """What it had replaced counts again."""
-    if (known := imports(store).get(import_id)) is None:
-        raise NotFound(f"No import has the id {import_id!r}")
-    imports(store).put(import_id, None)
-    audit(store, by, "remove bill", id=import_id, name=known.name)
+    with locked(store, _LOCK):
+        if (known := imports(store).get(import_id)) is None:
+            raise NotFound(f"No bill has the id {import_id!r}. It may have been removed already")
+        entry = audit_changes(store, by, "remove bill", id=import_id, name=known.name)
+        commit(store, imports(store).changes({import_id: None}) + entry)
 
 
 def _long_lines(lines: list[BillLine], account: str) -> list[LongLine]:

@@ -1,5 +1,6 @@
 """An imported bill as people see it: whose it is, what it replaced, and how much of it still counts."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
@@ -7,9 +8,11 @@ from decimal import Decimal
 import msgspec
 
 from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.bills.names import accounts_in_words
 from thinkmeter_analysis.bills.periods import days_in_words
+from thinkmeter_analysis.bills.records import Import
 from thinkmeter_analysis.bills.standing import Replacement, Standing, unmatched
-from thinkmeter_analysis.words import dollars, listed
+from thinkmeter_analysis.words import days_from_to, dollars, listed
 
 
 class ReplacedPart(msgspec.Struct):
@@ -37,6 +40,10 @@ class ListedBill(msgspec.Struct):
     replaces: list[ReplacedPart]
     replaced_by: list[ReplacedPart]
     notes: list[str]
+    month: str
+    """The one to look at first: the latest that has much of the bill."""
+    summary: str
+    """What the bill is, in a sentence."""
 
 
 def listed_bills(standing: Standing) -> list[ListedBill]:
@@ -63,12 +70,14 @@ def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> Listed
         notes.append(f"It shares days with {listed(others)}. A call in both counts once, as the later import has it.")
     for other, part in replaced_by.items():
         notes.append(f"{standing.bills[other].name} replaces {_in_words(part)} of it.")
+    providers = sorted({account.provider for account in accounts} - {""})
+    account_names = sorted({account.name for account in accounts} - {""})
     return ListedBill(
         id=bill.id,
         name=bill.name,
         format=bill.format,
-        providers=sorted({account.provider for account in accounts} - {""}),
-        accounts=sorted({account.name for account in accounts} - {""}),
+        providers=providers,
+        accounts=account_names,
         first_day=bill.first_day,
         last_day=bill.last_day,
         lines=bill.lines,
@@ -78,7 +87,22 @@ def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> Listed
         replaces=[_part(standing, *item) for item in replaces.items()],
         replaced_by=[_part(standing, *item) for item in replaced_by.items()],
         notes=[*notes, *_beside(standing, import_id), *unmatched(standing.names, accounts)],
+        month=_main_month(standing.days[import_id] or {bill.last_day}),
+        summary=_summary(bill, providers, account_names),
     )
+
+
+def _main_month(days: set[date]) -> str:
+    """An export of November may end on 1 December."""
+    sizes = Counter(f"{day:%Y-%m}" for day in days)
+    most = max(sizes.values())
+    return max(month for month, size in sizes.items() if 2 * size >= most)
+
+
+def _summary(bill: Import, providers: list[str], accounts: list[str]) -> str:
+    whose = f" from {listed(providers)}" if providers else ""
+    whose += f" for {accounts_in_words(accounts)}" if accounts else ""
+    return f"{bill.name} has {dollars(bill.total_usd)}{whose}, for {days_from_to(bill.first_day, bill.last_day)}."
 
 
 def _in_words(part: Replacement) -> str:
@@ -90,7 +114,7 @@ def _part(standing: Standing, other: str, part: Replacement) -> ReplacedPart:
 
 
 def _beside(standing: Standing, import_id: str) -> Iterator[str]:
-    """A bill that names no account, beside one that does, may be the same spend twice."""
+    """A bill that names no account, beside one that does, may be the same cost twice."""
     if others := sorted(standing.bills[other].name for other in standing.beside_unnamed[import_id]):
         yield (
             f"It is added to {listed(others)}, as another account's bill for the same days. "

@@ -13,6 +13,7 @@ from thinkmeter_analysis.bills.names import accounts_in_words
 from thinkmeter_analysis.bills.periods import Period, month_of
 from thinkmeter_analysis.bills.standing import Account, Standing
 from thinkmeter_analysis.bills.summary import Status, summarise
+from thinkmeter_analysis.finance.pricing import BEING_PRICED, has_new_prices
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.reader import Reader
@@ -114,7 +115,8 @@ def reconcile(workspace: Workspace, standing: Standing, first: date | None, last
         if cause and payers[place.pool].provider == "openrouter":
             cause = by_call.get((place.period.first, place.model), cause)
         rows.append(_row(found, place, payers[place.pool], cause))
-    gaps = [BillGap(**vars(row), advice=CAUSES[row.cause]) for row in rows if row.cause]
+    advice = CAUSES | ({"unpriced": BEING_PRICED} if has_new_prices(workspace) else {})
+    gaps = [BillGap(**vars(row), advice=advice[row.cause]) for row in rows if row.cause]
     status, summary = summarise(found, standing.names, days, list(by_place), len(calls))
     return Reconciliation(
         status=status,

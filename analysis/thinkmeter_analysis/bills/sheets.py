@@ -104,7 +104,7 @@ def _fits_month(workspace: Workspace, names: Names, lines: list[BillLine], accou
         return False
     if nearest_usd != own_usd:
         raise Invalid(
-            f"The {dollars(billed_usd)} dated {day} is nearer to the spend of all {month_before.first:%B} than to that "
+            f"The {dollars(billed_usd)} dated {day} is nearer to the cost of all {month_before.first:%B} than to that "
             f"of its day or month. Write its month as its date, such as {month_before.first:%Y-%m}, or give the "
             "period (day or month)"
         )

@@ -114,6 +114,8 @@ class Standing:
         """The latest first."""
         self.accounts: dict[str, dict[tuple[str, str], Account]] = defaultdict(dict)
         """For each import, by the provider and account as they are stored."""
+        self.days: dict[str, set[date]] = {}
+        """Those that each import covers, whether they count or not."""
         self.covers: list[Cover] = []
         """Those that count."""
         self.extras: list[Extra] = []
@@ -188,6 +190,7 @@ class Standing:
             }
 
         periods = sorted({cover.period for cover in covers})
+        self.days[bill.id] = {day for period in periods for day in period.days()}
         for one in days:
             account = accounts[one.provider, one.account]
             if one.extra:

@@ -30,15 +30,15 @@ def summarise(
     if unknown := sum(one.unknown_usage_calls for one in found.measured.values()):
         left_out.append(f"The measured amount leaves out {counted(unknown, 'call')} with unknown usage.")
     if unpriced := sum(one.unpriced_calls for one in found.measured.values()):
-        left_out.append(f"The measured amount leaves out {counted(unpriced, 'call')} with no price.")
+        left_out.append(f"The measured amount leaves out {counted(unpriced, 'unpriced call')}.")
     status: Status = "gaps" if gaps or differing_calls else "partly compared" if left_out else "matches"
     billed = dollars(to_usd(sum(found.billed_pico.values())))
     measured = dollars(to_usd(sum(one.cost_pico for one in found.measured.values())))
     is_by_day = all(place.period.first == place.period.last for place in found.billed_pico)
     ending = {
         "matches": "Every day and model matches." if is_by_day else "Every amount matches.",
-        "partly compared": "No gap was found, but not everything was compared.",
-        "gaps": f"There {'is' if len(gaps) == 1 else 'are'} {counted(len(gaps), 'gap')}."
+        "partly compared": "No difference was found, but not everything was compared.",
+        "gaps": f"There {'is' if len(gaps) == 1 else 'are'} {counted(len(gaps), 'difference')}."
         if gaps
         else "Some single calls differ.",
     }[status]

@@ -29,6 +29,10 @@ class CostGaps(NamedTuple):
 
     def in_words(self) -> str:
         """Empty if nothing is left out."""
-        counts = {"no price": self.unpriced_calls, "unknown usage": self.unknown_usage_calls}
-        parts = [f"{counted(count, 'call')} with {lack}" for lack, count in counts.items() if count]
-        return f"Spend leaves out {' and '.join(parts)}." if parts else ""
+        return f"The cost leaves out {calls}." if (calls := self.calls_in_words()) else ""
+
+    def calls_in_words(self) -> str:
+        parts = [counted(self.unpriced_calls, "unpriced call")] if self.unpriced_calls else []
+        if self.unknown_usage_calls:
+            parts.append(f"{counted(self.unknown_usage_calls, 'call')} with unknown usage")
+        return " and ".join(parts)

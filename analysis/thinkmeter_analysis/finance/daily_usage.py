@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from thinkmeter.pricing import to_usd
-from thinkmeter_analysis.finance.statements import Line, Part, closings, has_adjustments, present_lines
+from thinkmeter_analysis.finance.statements import Part, closings, has_adjustments, present_lines
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reads.statements import Line
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.records import Records
 from thinkmeter_schema.times import midnight, month_range

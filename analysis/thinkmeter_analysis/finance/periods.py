@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from thinkmeter_analysis.finance.cost_gaps import UNCOSTED
-from thinkmeter_analysis.words import counted, day_in_words, days_from_to
+from thinkmeter_analysis.finance.cost_gaps import UNCOSTED, CostGaps
+from thinkmeter_analysis.words import day_in_words, days_from_to
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
@@ -145,8 +145,8 @@ def _name_so_far(start: datetime, end: datetime, now: datetime, zone: ZoneInfo) 
 
 def left_out(days: str, row: Row) -> str:
     """Empty if every call of the row has a cost."""
-    calls = _uncosted(row)
-    return f"The cost of {days} leaves out {counted(calls, 'call')} with no price or no usage." if calls else ""
+    calls = CostGaps(0, row["unpriced_calls"], row["unknown_usage_calls"]).calls_in_words()
+    return f"The cost of {days} leaves out {calls}." if calls else ""
 
 
 def _difference(old: float, new: float, unit: str) -> str:

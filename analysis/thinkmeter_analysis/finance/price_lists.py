@@ -1,6 +1,7 @@
 """The price list in use: the bundled one, until a newer one is stored."""
 
 import hashlib
+from datetime import UTC, datetime
 from importlib.metadata import version
 
 from thinkmeter.pricing import PriceBook
@@ -9,11 +10,16 @@ from thinkmeter_analysis.finance.price_checks import check_prices
 from thinkmeter_analysis.settings import Settings
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.store.records import Records, audit
+from thinkmeter_schema.store.records import Records, audit_changes, commit, time_key
 
 
 def _records(store: Store) -> Records[str]:
     return Records(store, "price_list", str)
+
+
+def pricing_due(store: Store) -> Records[bool]:
+    """A key for each change of prices that has yet to be tried on the unpriced calls."""
+    return Records(store, "pricing_due", bool)
 
 
 def list_version(store: Store) -> str:
@@ -44,6 +50,7 @@ def store_price_list(store: Store, published: bytes, by: str) -> int:
     if not models:
         raise Invalid("This price list has no models")
     digest = hashlib.sha256(published).hexdigest()[:16]
-    _records(store).put_all({"published": text, "digest": digest})
-    audit(store, by, "update prices", models=models, digest=digest)
+    changes = _records(store).changes({"published": text, "digest": digest})
+    changes += pricing_due(store).changes({time_key(datetime.now(UTC)): True})
+    commit(store, changes + audit_changes(store, by, "update prices", models=models, digest=digest))
     return models

@@ -4,15 +4,12 @@ import threading
 import time
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
-from typing import Literal
-
-import msgspec
 
 from thinkmeter.fields import Span
 from thinkmeter.pricing import Cost, to_usd
 from thinkmeter.pricing.cards import rates_for
 from thinkmeter_analysis.finance.price_lists import prices_version
+from thinkmeter_analysis.finance.pricing import RECENT_REPRICES, Difference, Reprice, reprices
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, NotFound
 from thinkmeter_schema.query.query import Query
@@ -20,29 +17,8 @@ from thinkmeter_schema.reads.pricing import PricedBy, priceable_calls, rate_grou
 from thinkmeter_schema.rows import MAX_COST_PICO, Call, cost_of, set_cost
 from thinkmeter_schema.store.facts import add_spans
 from thinkmeter_schema.store.lock import locked
-from thinkmeter_schema.store.records import Records, audit, audit_changes, commit, time_key
+from thinkmeter_schema.store.records import audit, audit_changes, commit, time_key
 from thinkmeter_schema.times import midnight
-
-
-class Difference(msgspec.Struct):
-    provider: str
-    model: str
-    calls: int = 0
-    newly_priced_calls: int = 0
-    before_usd: Decimal = Decimal()
-    after_usd: Decimal = Decimal()
-
-
-class Reprice(msgspec.Struct):
-    id: str
-    start: datetime
-    end: datetime
-    by: str
-    prices_version: str
-    days: list[date]
-    state: Literal["counting", "previewed", "applying", "done", "stale"] = "counting"
-    days_done: int = 0
-    differences: list[Difference] = []
 
 
 def _with_other_rates(workspace: Workspace, query: Query, only_unpriced: bool) -> set[PricedBy] | None:
@@ -111,7 +87,7 @@ class Repricing:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._records = Records(workspace.store, "reprice", Reprice)
+        self._records = reprices(workspace.store)
 
     def preview(self, start: datetime, end: datetime, by: str) -> Reprice:
         self._workspace.reader.exact()
@@ -134,13 +110,14 @@ class Repricing:
             if reprice.prices_version != self._prices_version():
                 raise Invalid("Prices have changed since this preview. Start a new reprice")
             reprice.state, reprice.days_done, reprice.by = "applying", 0, by
+            reprice.is_applied = True
             period = {"from": reprice.start, "to": reprice.end}
             entry = audit_changes(store, by, "reprice", id=reprice.id, **period, differences=reprice.differences)
             commit(store, self._records.changes({reprice.id: reprice}) + entry)
         return reprice
 
     def advance(self, stopping: threading.Event | None = None) -> None:
-        for reprice in reversed(self._records.all(last=50).values()):
+        for reprice in reversed(self._records.all(last=RECENT_REPRICES).values()):
             while reprice.state in ("counting", "applying") and not (stopping and stopping.is_set()):
                 self._step(reprice)
                 self._records.put(reprice.id, reprice)

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import msgspec
 
 from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.finance.charges import Charge, Exchange
 from thinkmeter_analysis.finance.closing import ClosingPreview
-from thinkmeter_analysis.finance.statements import Charge, Exchange, Part, Statement
+from thinkmeter_analysis.finance.statements import Part, Statement
 
 _ABOUT = (
     "calls, unpriced_calls, unknown_usage_calls, input_tokens, output_tokens and reasoning_tokens; and, as decimal "
@@ -37,6 +38,7 @@ class StatementDocument(msgspec.Struct):
     adjustments_usd: Decimal
     total_with_adjustments: Cells
     unattributed_name: str
+    is_pricing: bool
 
 
 class ClosingDocument(msgspec.Struct):
@@ -47,6 +49,7 @@ class ClosingDocument(msgspec.Struct):
     summary: str
     warnings: list[str]
     digest: str
+    is_pricing: bool
 
 
 def amount_key(currency: Exchange) -> str:
@@ -54,6 +57,7 @@ def amount_key(currency: Exchange) -> str:
 
 
 def statement_document(made: Statement) -> StatementDocument:
+    payers = made.charges.payers(made.charges.names)
     return StatementDocument(
         month=made.month,
         by=made.by,
@@ -61,13 +65,14 @@ def statement_document(made: Statement) -> StatementDocument:
         closed_at=made.closed_at,
         closed_by=made.closed_by,
         currency=made.currency,
-        total=_amounts(made.currency, made.total),
-        payers=[{made.by: made.name_of(payer.payer)} | _amounts(made.currency, payer) for payer in made.payers],
-        lines=[_line(made, line) for line in made.lines],
-        adjustments=[_line(made, line) for line in made.adjustments],
-        adjustments_usd=made.total_adjustments.amount_usd,
+        total=_amounts(made.currency, made.charges.total),
+        payers=[{made.by: made.name_of(payer.payer)} | _amounts(made.currency, payer) for payer in payers],
+        lines=[_line(made, line) for line in made.charges.lines],
+        adjustments=[_line(made, line) for line in made.adjustments.lines],
+        adjustments_usd=made.adjustments.total.amount_usd,
         total_with_adjustments=_amounts(made.currency, made.total_with_adjustments),
         unattributed_name=made.unattributed_name,
+        is_pricing=made.is_pricing,
     )
 
 
@@ -80,6 +85,7 @@ def closing_document(preview: ClosingPreview) -> ClosingDocument:
         summary=preview.summary,
         warnings=preview.warnings,
         digest=preview.digest,
+        is_pricing=preview.is_pricing,
     )
 
 
@@ -94,10 +100,12 @@ def statement_sheet(made: Statement, part: Part) -> tuple[dict[str, type], list[
     if made.currency:
         about |= {f"{made.currency.code.lower()}_per_usd": made.currency.per_usd, "rate_source": made.currency.source}
     names = {"month": str, "kind": str, made.by: str, "provider": str, "model": str}
-    columns = names | {name: type(value) for name, value in (_amounts(made.currency, made.total) | about).items()}
+    columns = names | {
+        name: type(value) for name, value in (_amounts(made.currency, made.charges.total) | about).items()
+    }
     kinds = {
-        "charge": [] if part == "adjustments" else made.lines,
-        "adjustment": [] if part == "charges" else made.adjustments,
+        "charge": [] if part == "adjustments" else made.charges.lines,
+        "adjustment": [] if part == "charges" else made.adjustments.lines,
     }
     return columns, [about | {"kind": kind} | _line(made, line) for kind, lines in kinds.items() for line in lines]
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from thinkmeter.operations import INPUT_ONLY_OPERATIONS, TEXT_OPERATIONS
 from thinkmeter.pricing.choice import NO_PROVIDER
 from thinkmeter.units import MEASURES, UNITS
+from thinkmeter_analysis.finance.pricing import BEING_PRICED, has_new_prices
 from thinkmeter_analysis.words import toml_text
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import Key, totals
@@ -35,6 +36,8 @@ class UnpricedModel:
     unpriced_calls: int
     config: str
     """Lines for `thinkmeter.toml`. Each "" in them is to be filled in."""
+    is_being_priced: bool
+    """Prices have just changed, and may already have this model. `config` is then only a comment."""
 
 
 def unpriced_models(workspace: Workspace, query: Query) -> list[UnpricedModel]:
@@ -42,18 +45,21 @@ def unpriced_models(workspace: Workspace, query: Query) -> list[UnpricedModel]:
         row for row in workspace.rows(query.ask("unpriced_calls", by=("provider", "model"))) if row["unpriced_calls"]
     ]
     price_keys = _price_keys(workspace, query) if rows else {}
+    is_being_priced = bool(rows) and has_new_prices(workspace)
     models = []
     for row in rows:
         provider, model = row["provider"] or NO_PROVIDER, row["model"] or ""
         behind = workspace.prices.model_behind(provider, model)
-        if not model:
+        if is_being_priced:
+            lines = f"# {BEING_PRICED}\n"
+        elif not model:
             lines = "# These calls name no model. Send gen_ai.request.model with them.\n"
         elif behind is None and (provider == _AZURE or model.lower().startswith("arn:")):
             lines = _alias_lines(provider, model)
         else:
             # A call with an alias is priced by the model behind it, and never by its own name.
             lines = _price_lines(provider, behind or model, price_keys.get((row["provider"], row["model"]), set()))
-        models.append(UnpricedModel(row["provider"], row["model"], row["unpriced_calls"], lines))
+        models.append(UnpricedModel(row["provider"], row["model"], row["unpriced_calls"], lines, is_being_priced))
     return sorted(models, key=lambda model: -model.unpriced_calls)
 
 

@@ -72,5 +72,5 @@ def audit_changes(store: Store, by: str, action: str, **details: Any) -> list[Ch
     return Records(store, "audit", AuditEntry).changes({time_key(now): AuditEntry(now, by, action, details)})
 
 
-def audit_trail(store: Store, last: int = 500) -> list[AuditEntry]:
+def audit_trail(store: Store, last: int | None = None) -> list[AuditEntry]:
     return list(Records(store, "audit", AuditEntry).all(last=last).values())

@@ -12,11 +12,12 @@ from pydantic import Field
 
 from thinkmeter.files import Section
 from thinkmeter_analysis.finance import closing, statements
+from thinkmeter_analysis.finance.audit_trail import DescribedEntry, described
 from thinkmeter_analysis.finance.budgets import BudgetOutlook
 from thinkmeter_analysis.finance.budgets import budgets as budget_outlooks
 from thinkmeter_analysis.finance.periods import compare
 from thinkmeter_analysis.finance.price_lists import store_price_list
-from thinkmeter_analysis.finance.repricing import Reprice
+from thinkmeter_analysis.finance.pricing import Pricing, Reprice, pricing_in_progress
 from thinkmeter_analysis.finance.statement_forms import (
     Cells,
     ClosingDocument,
@@ -29,7 +30,9 @@ from thinkmeter_analysis.finance.statement_forms import (
 from thinkmeter_analysis.finance.unpriced import UnpricedModel, unpriced_models
 from thinkmeter_analysis.finance.waterfall import Waterfall, waterfall
 from thinkmeter_analysis.tabular import sheets
-from thinkmeter_schema.store.records import AuditEntry, audit_trail
+from thinkmeter_schema.errors import NotFound
+from thinkmeter_schema.reads.paging import Page, slice_at
+from thinkmeter_schema.store.records import audit_trail
 from thinkmeter_schema.times import parse_time
 from thinkmeter_service.api.common import (
     CurrentService,
@@ -40,6 +43,7 @@ from thinkmeter_service.api.common import (
     read_body,
 )
 from thinkmeter_service.api.exports import FilePart
+from thinkmeter_service.api.listings import Cursor
 from thinkmeter_service.api.schemas import Caveats, Rows, answers
 
 router = APIRouter(tags=["Finance"])
@@ -55,7 +59,7 @@ def unpriced(parameters: QueryParameters) -> Response:
 
 @router.get("/waterfall", responses=answers(Waterfall, Caveats))
 def explain_change(parameters: QueryParameters, before_from: str = "", before_to: str = "") -> Response:
-    """Why spend differs from an earlier period: by default, as many months, days or hours just before."""
+    """Why the cost differs from an earlier period: by default, as many months, days or hours just before."""
     after = replace(parameters.query("before_from", "before_to"), with_replay=True)
     workspace = parameters.workspace(after)
     before, zone = None, workspace.reader.zone
@@ -77,7 +81,7 @@ def statement(
     month: str,
     by: Literal["team", "tenant"] = "team",
     name: Annotated[
-        str | None, Parameter(description="Only this team or tenant. Empty for the spend with none.")
+        str | None, Parameter(description="Only this team or tenant. Empty for the cost with none.")
     ] = None,
     format: Literal["json", "csv", "xlsx", "parquet"] = "json",
     part: FilePart = "charges",
@@ -85,6 +89,8 @@ def statement(
     """The statement for a local month, such as 2026-03."""
     service.reader.exact()
     made = statements.statement(service.workspace, month, by, name)
+    if made.only_payer is not None and made.is_empty:
+        raise NotFound(made.why_empty())
     if format == "json":
         return as_json(statement_document(made))
     columns, rows = statement_sheet(made, part)
@@ -149,7 +155,16 @@ async def update_prices(service: CurrentService, who: Who, request: Request) -> 
     return as_json(StoredPrices(await asyncio.to_thread(store_price_list, service.store, published, who)))
 
 
-@router.get("/audit", responses=answers(Rows[AuditEntry]))
-def audit(service: CurrentService) -> Response:
+@router.get("/pricing", responses=answers(Rows[Pricing]))
+def pricing(service: CurrentService) -> Response:
+    """The work that is changing costs now, after new prices or a reprice. Usually there is none."""
+    return as_json(Rows(pricing_in_progress(service.workspace)))
+
+
+@router.get("/audit", responses=answers(Page[DescribedEntry]))
+def audit(service: CurrentService, limit: int = 500, cursor: Cursor = None) -> Response:
     """Who did what, newest first."""
-    return as_json(Rows(audit_trail(service.store)))
+    part = slice_at(cursor, limit)
+    entries = audit_trail(service.store, last=part.offset + limit + 1)
+    rows = described(entries[part.offset : part.offset + limit], service.store.zone)
+    return as_json(Page(rows, part.next_cursor(len(entries))))

@@ -29,6 +29,7 @@ from thinkmeter_service.cli.common import (
 app = typer.Typer()
 prices = typer.Typer(no_args_is_help=True, help="The price list.")
 app.add_typer(prices, name="prices")
+_PRICING_WAIT_S = 60
 
 
 class Report(StrEnum):
@@ -74,6 +75,9 @@ def report(
     month_days(month)  # Refuses a month that is written another way.
     client, chosen = Client(endpoint), {"by": by} | ({} if name is None else {"name": name})
     made = client.get(f"statements/{month}", chosen)
+    if made["is_pricing"]:
+        changing = "adjustments" if made["closed_at"] else "amounts"
+        typer.echo(f"Calls of {month} are being priced, so its {changing} are not final.", err=True)
     if form is Report.table and not calls and not output:
         _show_statement(made, is_one_payer=name is not None)
         return
@@ -120,12 +124,22 @@ def close(
     """Show a month's total and what it leaves out, then freeze its statements. Later changes are adjustments."""
     month_days(month)  # Refuses a month that is written another way.
     client, path = Client(endpoint), f"statements/{month}/close"
-    preview = client.get(path)
+    preview = _when_priced(client, path)
     typer.echo("\n".join([preview["summary"], *(preview["warnings"] or ["Every call has a cost."])]))
     if not yes and sys.stdin.isatty() and not typer.confirm("Close it? This cannot be undone"):
         fail(f"{month} is still open")
     total = client.post(path, params={"digest": preview["digest"]})
     typer.echo(f"Closed {month} at ${total['amount_usd']}, with {total['unpriced_calls']} unpriced calls")
+
+
+def _when_priced(client: Client, path: str) -> dict[str, Any]:
+    """So that a script can update prices and then close."""
+    deadline = time.monotonic() + _PRICING_WAIT_S
+    while (preview := client.get(path))["is_pricing"]:
+        if time.monotonic() > deadline:
+            fail(preview["summary"])
+        time.sleep(1)
+    return dict(preview)
 
 
 @app.command()
