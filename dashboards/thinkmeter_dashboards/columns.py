@@ -10,6 +10,7 @@ from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, when
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.reads.ranking import paged
 from thinkmeter_schema.reads.sources import Part, Wanted
 
 Item = TypeVar("Item")
@@ -60,27 +61,13 @@ def as_text(view: View, value: object) -> str:
 
 @dataclass(frozen=True)
 class WholeList(Generic[Item]):
-    """A source whose cursors are the number of rows to skip."""
-
     view: View
     columns: Sequence[Column[Item]]
     rows: Sequence[Item]
 
     def part(self, wanted: Wanted) -> Part[Item]:
         (rows,) = self.chunks(wanted)
-        last = max(len(rows) - 1, 0) // wanted.limit * wanted.limit
-        cursor = (wanted.cursor or "")[:12]
-        # The list may have grown shorter since the cursor was made.
-        skipped = min(int(cursor), last) if cursor.isdecimal() else 0
-        has_more = skipped + wanted.limit < len(rows)
-        return Part(
-            rows[skipped : skipped + wanted.limit],
-            len(rows),
-            skipped,
-            previous=str(max(skipped - wanted.limit, 0)) if skipped else None,
-            next=str(skipped + wanted.limit) if has_more else None,
-            last=str(last) if has_more else None,
-        )
+        return paged(rows, wanted, list)
 
     def chunks(self, wanted: Wanted) -> Iterator[Sequence[Item]]:
         yield self._sorted(self._matching(wanted.search), wanted)

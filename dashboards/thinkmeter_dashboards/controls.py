@@ -82,7 +82,10 @@ def address_form(button: str, fields: Iterable[Node], href: str) -> Node:
 
 
 def upload_form(fields: Iterable[Node], *, post: str, done: str, then: str = "") -> Node:
-    """Sends a file as soon as it is chosen, with its name and the fields as parameters."""
+    """Sends a file as soon as it is chosen, with its name and the fields as parameters.
+
+    In `done` and `then`, a name in braces stands for that field of the answer.
+    """
     choose = html.Button("Choose a file, or drop one here", type="button", className="button")
     drop = dcc.Upload(choose, id={"upload": "file"}, className="drop")
     return html.Form([*fields, drop, _status()], className="form", **data(upload=post, done=done, then=then))

@@ -9,6 +9,7 @@ import msgspec
 from dash import html
 from flask import has_request_context, request
 
+from thinkmeter_analysis.finance.pricing import pricing_in_progress
 from thinkmeter_analysis.words import counted
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_dashboards.controls import dialog_button
@@ -16,6 +17,7 @@ from thinkmeter_dashboards.filter_bar import filter_bar, nothing_matches, range_
 from thinkmeter_dashboards.pages import (
     advisor,
     alerts,
+    audit,
     bills,
     calls,
     cost,
@@ -58,6 +60,7 @@ PAGES = {
     "cost": Page("Cost", cost.render, "Finance"),
     "statements": _plain("Statements", statements.render, "Finance"),
     "bills": _plain("Bills", bills.render, "Finance", needs_data=False),
+    "audit": _plain("Audit trail", audit.render, "Finance", needs_data=False),
     # SREs
     "latency": Page("Latency", latency.render, "Reliability"),
     "alerts": _plain("Alerts", alerts.render, "Reliability", needs_data=False),
@@ -112,7 +115,11 @@ def render(workspace: Workspace, page: str, search: str) -> Drawn:
 def _fill(view: View, drawn: Drawn) -> None:
     """A part at a time, so that those that are done stay if a later one fails."""
     progress, parts = view.reader.quick(), drawn.parts
-    parts["notices"] = _notices(view, progress)
+    pricing = [
+        notice(html.Strong("Pricing is in progress, so costs may still change. "), work.summary)
+        for work in pricing_in_progress(view.workspace)
+    ]
+    parts["notices"] = [*_notices(view, progress), *pricing]
     page = page_of(view)
     drawn.title = page.title
     is_empty = page.needs_data and not view.days_with_data
@@ -132,7 +139,7 @@ def _fill(view: View, drawn: Drawn) -> None:
     content = page.render(view)
     # With an id of its own, it does not inherit the state of the last page's tables.
     parts["content"] = html.Div([nothing_matches(view) if page.has_range else None, *content], id=f"page-{view.page}")
-    if progress.pending_spans:
+    if progress.pending_spans or pricing:
         drawn.refresh_s = _SOON_S
     elif page.has_range and view.query.end < view.now:
         drawn.refresh_s = _PAST_S

@@ -103,5 +103,5 @@ def test_page_api_and_command_compare_november_with_all_of_october(service):
     assert pick(unknown, "before_usd", "changes_usd", "after_usd") == (None, {}, "10")
     assert "earlier cost unknown" in page("2026-10-01", "2026-11-01")
     assert "no change (known costs only)" in page("2026-12-01", "2027-01-01")
-    assert "no change (earlier period incomplete)" in page("2026-08-01", "2026-09-01")
+    assert "no change (earlier period partial)" in page("2026-08-01", "2026-09-01")
     assert "There is no earlier data" in page("2026-07-01", "2026-08-01")

@@ -43,7 +43,7 @@ class ListedBill(msgspec.Struct):
     month: str
     """The one to look at first: the latest that has much of the bill."""
     summary: str
-    """What the bill is, in a sentence."""
+    """What the bill is. In the answer to an import, also what else that did."""
 
 
 def listed_bills(standing: Standing) -> list[ListedBill]:
@@ -88,7 +88,7 @@ def listed_bill(standing: Standing, import_id: str, *first_notes: str) -> Listed
         replaced_by=[_part(standing, *item) for item in replaced_by.items()],
         notes=[*notes, *_beside(standing, import_id), *unmatched(standing.names, accounts)],
         month=_main_month(standing.days[import_id] or {bill.last_day}),
-        summary=_summary(bill, providers, account_names),
+        summary=" ".join([_summary(bill, providers, account_names), *first_notes]),
     )
 
 
@@ -102,7 +102,9 @@ def _main_month(days: set[date]) -> str:
 def _summary(bill: Import, providers: list[str], accounts: list[str]) -> str:
     whose = f" from {listed(providers)}" if providers else ""
     whose += f" for {accounts_in_words(accounts)}" if accounts else ""
-    return f"{bill.name} has {dollars(bill.total_usd)}{whose}, for {days_from_to(bill.first_day, bill.last_day)}."
+    return (
+        f"{bill.name} is imported: {dollars(bill.total_usd)}{whose}, for {days_from_to(bill.first_day, bill.last_day)}."
+    )
 
 
 def _in_words(part: Replacement) -> str:

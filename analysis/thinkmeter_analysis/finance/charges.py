@@ -58,9 +58,10 @@ class Charges:
     def payers(self, names: Sequence[str]) -> list[Charge]:
         return [self._sum_of([name], own, name) for name, own in self._lines_of(names).items()]
 
-    def cents(self) -> list[int]:
-        """What each of `names` owes. It is much quicker than `payers`."""
-        return [self._usd.shares[name] for name in self.names]
+    def rounded_amounts(self, *, in_usd: bool) -> list[int]:
+        """What each of `names` owes, in the currency's smallest unit. It is much quicker than `payers`."""
+        rounding = self._usd if in_usd or self._second is None else self._second
+        return [rounding.shares[name] for name in self.names]
 
     @cached_property
     def lines(self) -> list[Charge]:

@@ -51,7 +51,7 @@ class Periods:
             return "no earlier figure"
         words = _difference(float(old), float(new), unit)
         if self.recorded_from and METRICS[metric].is_sum:
-            return f"{words} (earlier period incomplete)"
+            return f"{words} (earlier period partial)"
         if unit == "usd" and abs(_uncosted_share(before) - _uncosted_share(after)) >= _VISIBLE_SHARE:
             return f"{words} (known costs only)"
         return words

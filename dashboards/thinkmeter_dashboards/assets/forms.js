@@ -38,25 +38,27 @@ async function send(form, url, type, body) {
   const status = form.querySelector(".status");
   form.ariaBusy = "true";
   status.textContent = "";
-  const failure = await failureOf(url, { method: "POST", headers: { "content-type": type }, body });
+  const { failure, answer } = await post(url, { method: "POST", headers: { "content-type": type }, body });
   if (failure && isInDialog && form.isConnected) status.textContent = failure;
   else if (failure) tell(failure, "red");
   else {
-    tell(done, "teal");
+    const filled = (text) => (form.dataset.upload ? text.replace(/{(\w+)}/g, (_, name) => answer[name]) : text);
+    tell(filled(done), "teal");
     if (isInDialog) setProps("dialog", { opened: false });
-    await go(then || location.href);
+    await go(then ? filled(then) : location.href);
   }
   // A dialog that is closing must not be sent again.
   if (failure || !isInDialog) form.ariaBusy = null;
 }
 
-async function failureOf(url, options) {
+async function post(url, options) {
   try {
     const response = await fetch(url, options);
     if (response.status === 401) signInAgain();
-    return response.ok ? null : (await response.json()).detail;
+    const answer = await response.json();
+    return response.ok ? { answer } : { failure: answer.detail };
   } catch {
-    return "The service did not answer, so this may not have been done. It is safe to try again.";
+    return { failure: "The service did not answer, so this may not have been done. It is safe to try again." };
   }
 }
 

@@ -1,4 +1,4 @@
-"""A month's chargeback by team or tenant."""
+"""What each team or tenant owes for a month."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -7,112 +7,160 @@ from urllib.parse import urlencode
 from dash import html
 
 from thinkmeter.pricing import to_usd
+from thinkmeter_analysis.finance.charges import Charge, Charges
 from thinkmeter_analysis.finance.closing import preview_closing
+from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
+from thinkmeter_analysis.finance.payers import Payers
 from thinkmeter_analysis.finance.statement_forms import amount_key
-from thinkmeter_analysis.finance.statements import PAYERS, Charge, Part, Statement, statement
+from thinkmeter_analysis.finance.statements import PAYERS, Part, Statement, statement
+from thinkmeter_analysis.words import dollars, listed, month_in_words, named
 from thinkmeter_dashboards.columns import Column
-from thinkmeter_dashboards.controls import chooser, dialog_button, form, option_chooser
+from thinkmeter_dashboards.controls import chooser, dialog_button, form
+from thinkmeter_dashboards.pages.months import chosen_month, month_chooser
 from thinkmeter_dashboards.tables import table
-from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, card, empty, label_of, note, tile, tile_row, when
+from thinkmeter_dashboards.view import View, address
+from thinkmeter_dashboards.widgets import Node, card, empty, label_of, note, notice, tile, tile_row, when
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.times import month_range
+
+_ADJUSTMENTS_HELP = "What has changed since the month was closed, through late calls or new prices."
 
 
 def render(view: View) -> list[Node]:
     months = sorted({f"{day:%Y-%m}" for day in view.days_with_data}, reverse=True)
     ended = [month for month in months if month < f"{view.today:%Y-%m}"]
-    month, by = view.options.get("period") or (ended or months)[0], view.options.get("by") or "team"
+    month, by = chosen_month(view, (ended or months)[0]), view.options.get("by") or "team"
     made = statement(view.workspace, month, by, view.options.get("name"))
     name = None if made.only_payer is None else made.name_of(made.only_payer)
-    figures = [
-        _count("calls", lambda charge: charge.sums.calls),
-        _count("unpriced_calls", lambda charge: charge.sums.unpriced_calls),
-        _count("unknown_usage_calls", lambda charge: charge.sums.unknown_usage_calls),
-        _count("input_tokens", lambda charge: charge.sums.input_tokens),
-        _count("output_tokens", lambda charge: charge.sums.output_tokens),
-        _amount("amount_usd", "USD", lambda charge: charge.amount_usd),
-    ]
-    if made.currency:
-        figures.append(_amount(amount_key(made.currency), made.currency.code, lambda charge: charge.amount_in_currency))
-    payer = Column[Charge](
-        by, lambda charge: made.name_of(charge.payer), link=lambda charge: view.link(name=charge.payer)
-    )
-    lines: list[Column[Charge]] = [
-        Column("provider", lambda charge: charge.provider),
-        Column("model", lambda charge: charge.model),
-        *figures,
-    ]
     menus = [
-        option_chooser(view, "Month", "period", month, {each: each for each in dict.fromkeys([*months, month])}),
-        chooser("By", by, {payer: (label_of(payer), view.link(by=payer, name=None)) for payer in PAYERS}),
-        name and html.A(f"{name} ×", href=view.link(name=None), className="chip", title="Show everyone"),
+        month_chooser(view, month, months, lambda other: _address(other, by, made.only_payer)),
+        chooser("By", by, {payer: (label_of(payer), _address(month, payer)) for payer in PAYERS}),
+        name and html.A(f"Show every {by}", href=_address(month, by), className="button"),
     ]
-    rows = made.lines if name else sorted(made.payers, key=lambda charge: -charge.amount_usd)
+    title = f"Statement for {name or f'every {by}'}, {month_in_words(month)}"
+    if made.is_empty:
+        status = note(_status(view, made)) if made.closed_at else None
+        return [html.Div(menus, className="menus"), card(title, empty(made.why_empty()), status)]
     return [
         html.Div(menus, className="menus"),
+        _against_the_row(view, made),
         _summary(view, made),
         card(
-            f"Statement for {name or f'every {by}'}, {month}",
-            table(view, "Statement", lines if name else [payer, *figures], rows),
+            title,
+            _table(view, "Statement", made, made.charges),
             note(
-                f"The lines add up to the total, to the cent, and so do the files. {_unrounded(made.total)} "
+                f"The lines add up to the total, to the cent, and so do the files. {_unrounded(made.charges.total)} "
                 f"The month is cut in {made.timezone}."
             ),
-            action=_menu(_files(made, "charges") | ({} if made.adjustments else _every_call(view, made))),
+            help="All calls that started in the month, with replays. Filters on other pages do not apply.",
+            action=_menu(_files(made, "charges") | ({} if made.adjustments.names else _every_call(view, made))),
         ),
-        *(_adjustments(view, made, [payer, *lines]) if made.closed_at else [_closing(view, month)]),
+        *(_adjustments(view, made) if made.closed_at else [_closing(view, made)]),
     ]
 
 
-def _count(name: str, value: Callable[[Charge], int]) -> Column[Charge]:
+def _address(month: str, by: str, name: str | None = None) -> str:
+    return address("statements", {"period": month, "by": by, "name": name})
+
+
+def _against_the_row(view: View, made: Statement) -> Node:
+    """A row of the Cost page has a range and filters of its own."""
+    if "row" not in view.options or made.only_payer is None:
+        return None
+    row = View(view.workspace, "cost", view.options["row"], view.now)
+    row.including_replay()
+    of_row = row.workspace.total(row.query, "cost_usd", "calls")
+    total = made.charges.total
+    if of_row["cost_usd"] is None or dollars(of_row["cost_usd"]) == _usd(total.amount_usd):
+        return None
+    filters = [f"{label_of(name).lower()} {named(value)}" for name, value in row.filters if name != made.by]
+    only = f", with only {listed(filters)}" if filters else ""
+    reasons = [f"This statement has all of {month_in_words(made.month)}, with no filter."]
+    if made.adjustments.names:
+        reasons.append("Its total is as it was closed, and later changes are adjustments.")
+    elif (of_row["calls"], of_row["cost_usd"]) == (total.sums.calls, to_usd(total.sums.cost_pico)):
+        reasons = ["This statement has the same calls. It is in whole cents, rounded so that all statements add up."]
+    came_from = f"The row that you came from has {dollars(of_row['cost_usd'])} for {row.periods.after_days}{only}. "
+    return notice(came_from, " ".join(reasons))
+
+
+def _table(view: View, name: str, made: Statement, charges: Charges) -> Node:
+    figures = [_count(metric) for metric in (*GAP_METRICS, "input_tokens", "output_tokens")]
+    figures.append(_amount("amount_usd", "USD", lambda charge: charge.amount_usd))
+    if made.currency:
+        figures.append(_amount(amount_key(made.currency), made.currency.code, lambda charge: charge.amount_in_currency))
+    nothing = "It had no calls when the month was closed."
+    if made.only_payer is not None:
+        models: list[Column[Charge]] = [
+            Column("provider", lambda charge: charge.provider),
+            Column("model", lambda charge: charge.model),
+        ]
+        return table(view, name, [*models, *figures], charges.lines, nothing=nothing, order="amount_usd")
+    payer = Column[Charge](
+        made.by,
+        lambda charge: made.name_of(charge.payer),
+        link=lambda charge: _address(made.month, made.by, charge.payer),
+    )
+    return table(view, name, [payer, *figures], Payers(made, charges), nothing=nothing, order="amount_usd")
+
+
+def _count(name: str) -> Column[Charge]:
     metric = METRICS[name]
-    return Column(name, value, metric.label, metric.unit, metric.help)
+    return Column(name, lambda charge: getattr(charge.sums, name), metric.label, metric.unit, metric.help)
 
 
 def _amount(name: str, currency: str, value: Callable[[Charge], Decimal]) -> Column[Charge]:
-    return Column(name, value, f"Amount, {currency}", "number", show=lambda charge: f"{value(charge):,}")
+    label, is_pinned = f"Amount, {currency}", currency == "USD"
+    return Column(name, value, label, "number", show=lambda charge: f"{value(charge):,}", pinned=is_pinned)
+
+
+def _usd(amount: Decimal) -> str:
+    return f"${amount:,.2f}"
+
+
+def _status(view: View, made: Statement) -> str:
+    if made.closed_at:
+        return f"Closed by {made.closed_by}, {when(view, made.closed_at)}"
+    return "Not final: calls are being priced" if made.is_pricing else "Open: it can still change"
 
 
 def _summary(view: View, made: Statement) -> Node:
-    status = (
-        f"Closed by {made.closed_by}, {when(view, made.closed_at)}" if made.closed_at else "Open: it can still change"
-    )
-    shown = [tile("Total", f"${made.total.amount_usd:,.2f}", status)]
+    total = made.charges.total
+    shown = [tile("Total", _usd(total.amount_usd), _status(view, made), "The cost of all calls that have one.")]
     if currency := made.currency:
         rate = f"1 USD = {currency.per_usd} {currency.code}" + (f" ({currency.source})" if currency.source else "")
-        shown.append(tile(f"Total in {currency.code}", f"{made.total.amount_in_currency:,}", rate))
+        shown.append(tile(f"Total in {currency.code}", f"{total.amount_in_currency:,}", rate))
+    changing = "Not final: calls are being priced" if made.is_pricing else ""
     if made.closed_at:
-        shown.append(tile("Adjustments", f"{made.total_adjustments.amount_usd:+,.2f} USD", "Not in the total"))
-    if made.adjustments:
+        adjustments = f"{made.adjustments.total.amount_usd:+,.2f} USD"
+        shown.append(tile("Adjustments", adjustments, changing or "Not in the total", _ADJUSTMENTS_HELP))
+    if made.adjustments.names:
+        now = _usd(made.total_with_adjustments.amount_usd)
+        shown.append(tile("With adjustments", now, changing or "The month as it is now"))
+    for name in UNCOSTED:
         shown.append(
-            tile("With adjustments", f"${made.total_with_adjustments.amount_usd:,.2f}", "The month as it is now")
+            tile(METRICS[name].label, f"{getattr(total.sums, name):,}", "Not in the total", METRICS[name].help)
         )
-    sums = made.total.sums
-    for name, count in (("unpriced_calls", sums.unpriced_calls), ("unknown_usage_calls", sums.unknown_usage_calls)):
-        shown.append(tile(METRICS[name].label, f"{count:,}", "Not in the total", METRICS[name].help))
     return tile_row(*shown)
 
 
-def _adjustments(view: View, made: Statement, columns: list[Column[Charge]]) -> list[Node]:
+def _adjustments(view: View, made: Statement) -> list[Node]:
     title = "Adjustments since closing"
-    if not made.adjustments:
-        return [card(title, empty("Nothing has changed since."))]
-    now = made.total_with_adjustments
+    if not made.adjustments.names:
+        return [card(title, empty("Nothing has changed since."), help=_ADJUSTMENTS_HELP)]
+    since, now = made.adjustments.total, made.total_with_adjustments
     return [
         card(
             title,
-            table(view, "Adjustments", columns, made.adjustments),
-            note(
-                f"These lines and files add up to {made.total_adjustments.amount_usd:+,.2f} USD. "
-                + _unrounded(made.total_adjustments)
-            ),
+            _table(view, "Adjustments", made, made.adjustments),
+            note(f"These lines and files add up to {since.amount_usd:+,.2f} USD. {_unrounded(since)}"),
+            help=_ADJUSTMENTS_HELP,
             action=_menu({f"Adjustments as {label}": href for label, href in _files(made, "adjustments").items()}),
         ),
         card(
             "The month with its adjustments",
             note(
-                f"Single calls are not frozen, so their list adds up to ${now.amount_usd:,.2f} and not to the "
+                f"Single calls are not frozen, so their list adds up to {_usd(now.amount_usd)} and not to the "
                 f"closed total. {_unrounded(now)}"
             ),
             action=_menu(_every_call(view, made)),
@@ -151,20 +199,21 @@ def _menu(links: dict[str, str]) -> Node:
     )
 
 
-def _closing(view: View, month: str) -> Node:
-    if month_range(month, view.zone)[1] > view.now:
+def _closing(view: View, made: Statement) -> Node:
+    """A month is closed for everyone at once, so one payer's statement does not offer it."""
+    if made.only_payer is not None or month_range(made.month, view.zone)[1] > view.now:
         return None
-    preview = preview_closing(view.workspace, month)
-    button = form(
-        f"Close {month}",
-        [],
-        post=f"/api/v1/statements/{month}/close?digest={preview.digest}",
-        done=f"{month} is closed.",
-    )
-    return card(
+    preview, month = preview_closing(view.workspace, made.month, made), month_in_words(made.month)
+    shown = [html.P(html.Strong(preview.summary)), *(notice(warning, is_warning=True) for warning in preview.warnings)]
+    if preview.is_pricing:
+        return card("Close the month", *shown)
+    effect = "This freezes the statements of every team and tenant. Later changes appear as adjustments."
+    close = form(
         "Close the month",
-        html.P(html.Strong(preview.summary)),
-        *(html.P(warning, className="notice warning") for warning in preview.warnings),
-        note("This freezes the statements of every team and tenant. Later changes appear as adjustments."),
-        dialog_button(f"Close {month}", f"Close {month}", html.P("This cannot be undone."), button),
+        [],
+        post=f"/api/v1/statements/{made.month}/close?digest={preview.digest}",
+        done=f"{month} is closed at {_usd(preview.total.amount_usd)}.",
+        then=_address(made.month, made.by),
     )
+    asking = [*shown, html.P(f"{effect} It cannot be undone."), close]
+    return card("Close the month", *shown, note(effect), dialog_button(f"Close {month}", f"Close {month}?", *asking))

@@ -15,12 +15,13 @@ from thinkmeter_schema.query.measures import BINS
 from thinkmeter_schema.query.metrics import METRICS, Row, Value
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.paging import CHUNK_ROWS, slice_at, write_cursor
+from thinkmeter_schema.reads.paging import CHUNK_ROWS
+from thinkmeter_schema.reads.ranking import paged, ranked
 from thinkmeter_schema.reads.sources import Part, Wanted
 
 MAX_GROUPS = 1_000_000
-PREVIOUS, CHANGE = "previous_", "change_"
-"""Before a metric's name: its value in the earlier period, and this period's minus that."""
+PREVIOUS, CHANGE, GROWTH = "previous_", "change_", "growth_"
+"""Before a metric's name: its value in the earlier period, this period's minus that, and the change as a share."""
 _MISSING_NAME = "(none)"
 
 _Columns = dict[str, list[Any]]
@@ -40,7 +41,7 @@ class _Need(NamedTuple):
 class Breakdown:
     """A `Source`. A row has the dimensions and metrics of `query`. By default the first metric sorts.
 
-    With `before`, a row also has PREVIOUS and CHANGE of each of its metrics, which must be among those of `query`.
+    With `before`, a row also has PREVIOUS, CHANGE and GROWTH of each of its metrics, which `query` must have too.
     A group that only the earlier period has is then a row too.
     """
 
@@ -49,22 +50,13 @@ class Breakdown:
     before: Query | None = None
 
     def part(self, wanted: Wanted) -> Part[Row]:
-        asked, order = slice_at(wanted.cursor, wanted.limit), self._order(wanted)
+        order = self._order(wanted)
         everyone = self._read([] if order in self._by else [order])
-        places = self._ranked(everyone, wanted)
-        # Groups may have gone since the cursor was made.
-        last_offset = max(0, len(places) - 1) // asked.limit * asked.limit
-        offset = asked.offset if asked.offset < len(places) else last_offset
-        keys = [tuple(everyone[name][place] for name in self._by) for place in places[offset : offset + asked.limit]]
-        has_more = offset + asked.limit < len(places)
-        return Part(
-            rows=self._rows_of(keys),
-            total=len(places),
-            skipped=offset,
-            previous=write_cursor([max(0, offset - asked.limit)]) if offset else None,
-            next=write_cursor([offset + asked.limit]) if has_more else None,
-            last=write_cursor([last_offset]) if has_more else None,
-        )
+
+        def rows_at(places: Sequence[int]) -> list[Row]:
+            return self._rows_of([tuple(everyone[name][place] for name in self._by) for place in places])
+
+        return paged(self._ranked(everyone, wanted), wanted, rows_at)
 
     def chunks(self, wanted: Wanted) -> Iterator[list[Row]]:
         everyone = self._read(self._figures)
@@ -85,7 +77,7 @@ class Breakdown:
     @property
     def _figures(self) -> list[str]:
         compared = self.before.metrics if self.before else ()
-        return [*self.query.metrics, *(prefix + name for prefix in (PREVIOUS, CHANGE) for name in compared)]
+        return [*self.query.metrics, *(prefix + name for prefix in (PREVIOUS, CHANGE, GROWTH) for name in compared)]
 
     def _order(self, wanted: Wanted) -> str:
         known = [*self._figures, *self._by]
@@ -94,20 +86,12 @@ class Breakdown:
         return wanted.order or known[0]
 
     def _ranked(self, columns: _Columns, wanted: Wanted) -> list[int]:
-        """The places of the groups that match. Equal ones stay in the order of their names."""
         order = self._order(wanted)
         values = columns[order]
-        places: Sequence[int] = range(len(values))
-        if words := wanted.search.casefold().split():
-            names = zip(*(columns[name] for name in self._by), strict=True)
-            texts = [" ".join([name or _MISSING_NAME for name in key]).casefold() for key in names]
-            for word in words:
-                places = [place for place in places if word in texts[place]]
         if order in self._by:
             values = [name and name_order(order, name.casefold()) for name in values]
-        known = [place for place in places if values[place] is not None]
-        known.sort(key=values.__getitem__, reverse=wanted.is_descending)
-        return known + [place for place in places if values[place] is None]
+        keys = zip(*(columns[name] for name in self._by), strict=True)
+        return ranked(values, (" ".join([name or _MISSING_NAME for name in key]) for key in keys), wanted)
 
     def _rows_of(self, keys: Sequence[tuple[str | None, ...]]) -> list[Row]:
         if not keys:
@@ -134,8 +118,9 @@ class Breakdown:
             given = [arguments[need] for need in _needs(period, metric)]
             columns[period + metric] = list(map(METRICS[metric].formula, *given))
         for figure in figures:
-            if (metric := figure.removeprefix(CHANGE)) != figure:
-                columns[figure] = list(map(_minus, columns[metric], columns[PREVIOUS + metric]))
+            prefix, metric = _split(figure)
+            if prefix in _COMPARISONS:
+                columns[figure] = list(map(_COMPARISONS[prefix], columns[metric], columns[PREVIOUS + metric]))
         return columns
 
     def _names(self, dimension: str, stored: list[Any]) -> list[str | None]:
@@ -172,11 +157,16 @@ def _narrowed(query: Query, only: Mapping[str, Sequence[str]]) -> Query:
     return replace(query, filters={**query.filters, **only})
 
 
+def _split(figure: str) -> tuple[str, str]:
+    """Its prefix, if any, and its metric."""
+    prefix = next((prefix for prefix in (PREVIOUS, CHANGE, GROWTH) if figure.startswith(prefix)), "")
+    return prefix, figure.removeprefix(prefix)
+
+
 def _made_from(figure: str) -> list[tuple[str, str]]:
     """Each period and metric that it takes."""
-    if figure.startswith(CHANGE):
-        return [(period, figure.removeprefix(CHANGE)) for period in ("", PREVIOUS)]
-    return [(PREVIOUS if figure.startswith(PREVIOUS) else "", figure.removeprefix(PREVIOUS))]
+    prefix, metric = _split(figure)
+    return [("", metric), (PREVIOUS, metric)] if prefix in _COMPARISONS else [(prefix, metric)]
 
 
 def _needs(period: str, metric: str) -> list[_Need]:
@@ -189,8 +179,15 @@ def _kinds_to_read(query: Query, needed: set[str]) -> list[str]:
     return sorted(needed | {of for of in kinds if of not in BINS or BINS[of][0] not in kinds})
 
 
-def _minus(now: Any, before: Any) -> Value:
+def _change(now: Any, before: Any) -> Value:
     return None if now is None or before is None else now - before
+
+
+def _growth(now: Any, before: Any) -> Value:
+    return float((now - before) / before) if now is not None and before else None
+
+
+_COMPARISONS = {CHANGE: _change, GROWTH: _growth}
 
 
 def _row(columns: _Columns, place: int) -> Row:
