@@ -22,7 +22,7 @@ class DescribedEntry(AuditEntry):
 
 
 def described(entries: Iterable[AuditEntry], zone: ZoneInfo) -> list[DescribedEntry]:
-    return [DescribedEntry(*msgspec.structs.astuple(entry), sentence(entry, zone)) for entry in entries]
+    return [DescribedEntry(**msgspec.structs.asdict(entry), sentence=sentence(entry, zone)) for entry in entries]
 
 
 def sentence(entry: AuditEntry, zone: ZoneInfo) -> str:

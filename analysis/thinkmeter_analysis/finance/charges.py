@@ -49,7 +49,7 @@ class Charges:
         self.names = self.all_names if only_payer is None else [name for name in costs_pico if name == only_payer]
         self.unrounded = lines if only_payer is None else [line for line in lines if line.payer == only_payer]
         self._usd = _Rounding(costs_pico, Decimal(1), 2, earlier_pico)
-        self._second = currency and _Rounding(costs_pico, currency.per_usd, currency.decimals, earlier_pico)
+        self._second = _Rounding(costs_pico, currency.per_usd, currency.decimals, earlier_pico) if currency else None
 
     @cached_property
     def total(self) -> Charge:

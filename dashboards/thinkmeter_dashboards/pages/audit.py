@@ -12,7 +12,6 @@ def render(view: View) -> list[Node]:
     columns: list[Column[DescribedEntry]] = [
         Column("at", lambda entry: entry.at, "When"),
         Column("sentence", lambda entry: entry.sentence, "What happened", pinned=True),
-        Column("action", lambda entry: entry.action, help="The kind of action, as the API names it."),
     ]
     entries = described(audit_trail(view.workspace.store), view.zone)
     listed = table(

@@ -23,7 +23,7 @@ def budget_card(view: View) -> Node:
     columns: list[Column[Outlook]] = [
         Column("budget", _name, link=lambda row: _link(view, row)),
         Column("monthly_usd", lambda row: (own := _budget(row)) and own.monthly_usd, "Limit", "usd"),
-        Column("spent_usd", lambda row: row.spent_usd, "Cost so far", "usd"),
+        Column("spent_usd", lambda row: row.spent_usd, "Cost so far", "usd", pinned=True),
         Column("used", lambda row: (own := _budget(row)) and own.used, "Used", "ratio", "Of the limit."),
         Column("forecast_usd", lambda row: row.forecast_usd, "Month-end forecast", "usd", _FORECAST_HELP),
         Column("likely_range", _likely_range, help="About nine months in ten end inside it."),

@@ -60,12 +60,15 @@ def _waterfall(view: View) -> Node:
     amounts = [found.before_usd, *found.changes_usd.values(), found.after_usd]
     trace = {
         "type": "waterfall",
-        "x": ["Previous", *(label_of(cause).replace(" ", "<br>", 1) for cause in CAUSES), "This<br>period"],
-        "y": [float(amount) for amount in amounts],
+        # On its side, its labels fit a phone.
+        "orientation": "h",
+        "y": ["Previous period", *map(label_of, CAUSES), "This period"],
+        "x": [float(amount) for amount in amounts],
         "measure": ["absolute", *["relative"] * len(CAUSES), "total"],
         "text": [dollars(amount) for amount in amounts],
         "textposition": "outside",
         "cliponaxis": False,
+        "constraintext": "none",
         "hovertext": [view.periods.before_days, *CAUSES.values(), view.periods.after_days],
         "hoverinfo": "text",
         "increasing": {"marker": {"color": colours.RED}},
@@ -75,13 +78,18 @@ def _waterfall(view: View) -> Node:
     }
     words = ", ".join(f"{label_of(cause)} {dollars(amount)}" for cause, amount in found.changes_usd.items())
     chart = charts.graph(
-        "waterfall", [trace], words, yaxis=charts.AXES["usd"], margin={"l": 8, "r": 8, "t": 24, "b": 8}
+        "waterfall",
+        [trace],
+        words,
+        xaxis=charts.AXES["usd"],
+        yaxis={"autorange": "reversed", "showgrid": False},
+        margin={"l": 8, "r": 64, "t": 8, "b": 8},
     )
     return card(
         "Why it changed",
         chart,
         note(found.note),
-        help="Each cause is changed in turn, left to right. They add up exactly.",
+        help="Each cause is changed in turn, top to bottom. They add up exactly.",
     )
 
 

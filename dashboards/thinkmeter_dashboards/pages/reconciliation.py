@@ -72,9 +72,9 @@ def _amount_columns(row_type: type[Amounts]) -> list[Column[Amounts]]:
 def _day_columns(row_type: type[Day]) -> list[Column[Day]]:
     return [
         Column("day", lambda row: row.day, "Days (UTC)", show=lambda row: days_from_to(row.day, row.last_day)),
+        Column("model", lambda row: row.model),
         Column("provider", lambda row: row.provider),
         Column("account", lambda row: row.account),
-        Column("model", lambda row: row.model),
         *_amount_columns(row_type),
         Column("cause", _verdict, "Likely cause", show=_verdict_badge),
     ]

@@ -110,7 +110,7 @@ def _count(name: str) -> Column[Charge]:
 
 
 def _amount(name: str, currency: str, value: Callable[[Charge], Decimal]) -> Column[Charge]:
-    label, is_pinned = f"Amount, {currency}", currency == "USD"
+    label, is_pinned = f"Amount in {currency}", currency == "USD"
     return Column(name, value, label, "number", show=lambda charge: f"{value(charge):,}", pinned=is_pinned)
 
 
