@@ -141,15 +141,17 @@ class Breakdown:
                 ]
                 groups = needs_sql(self.reader, _narrowed(query, only), of, [need.name for need in own])
                 selects.append(f"SELECT {', '.join([*keys, *values])} FROM ({groups})")
-        sums = {f"sum_{alias}": f"sum({alias})" for alias in aliases.values()}
+        columns = [*keys, *(f"sum({alias})" for alias in aliases.values())]
+        # groupArray keeps no order, and groups with equal figures must be in the same one on every page.
         return f"""
-            SELECT {", ".join(f"groupArray({name})" for name in (*keys, *sums))}
+            SELECT {", ".join(f"tupleElement(groups, {place + 1})" for place in range(len(columns)))}
             FROM (
-                SELECT {", ".join([*keys, *(f"{sql} AS {name}" for name, sql in sums.items())])}
-                FROM ({" UNION ALL ".join(selects)})
-                GROUP BY {", ".join(keys)}
-                ORDER BY {", ".join(keys)}
-                LIMIT {MAX_GROUPS + 1}
+                SELECT arraySort(groupArray({MAX_GROUPS + 1})(one_group)) AS groups
+                FROM (
+                    SELECT tuple({", ".join(columns)}) AS one_group
+                    FROM ({" UNION ALL ".join(selects)})
+                    GROUP BY {", ".join(keys)}
+                )
             )"""
 
 
