@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from thinkmeter_dashboards.view import View
 from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS
+from thinkmeter_schema.query.metrics import with_left_out
 from thinkmeter_schema.reads.breakdown import Breakdown
 
 
@@ -14,5 +15,7 @@ def groups(view: View, by: Sequence[str], metrics: Sequence[str], *, compared: S
     """
     is_compared = compared and view.periods.has_earlier and not set(by) & set(TIME_DIMENSIONS)
     return Breakdown(
-        view.reader, view.query.ask(*metrics, by=by), view.previous.ask(*compared) if is_compared else None
+        view.reader,
+        view.query.ask(*with_left_out(metrics), by=by),
+        view.previous.ask(*compared) if is_compared else None,
     )

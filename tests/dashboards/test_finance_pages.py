@@ -31,6 +31,7 @@ def test_links_from_cost_open_the_figure_of_their_row(serve):
         costing(2, team="legal", provider="anthropic"),
         costing(4, team="legal"),
         costing(8, environment="replay", finish_word=["length"]),
+        call(finish_word=["length"], environment="replay", request_model="unlisted"),
         costing(16, team="gone", at=NOON - 31 * DAY_S),
         costing(32, team="legal", at=now),
         costing(64, team="legal", provider="anthropic", environment="replay", at=now),
@@ -46,7 +47,8 @@ def test_links_from_cost_open_the_figure_of_their_row(serve):
     assert [pick(row, "team", "change_usd") for row in by_change] == [("gone", "-16"), ("legal", "6"), ("", "8")]
     nobody = teams.row(0).follow("Statement for Nov 2026")
     assert (nobody.tiles["Total"], "came from" in nobody.text) == ("$8.00", False)
-    assert november.follow("Cut off (1 call)").table("Calls").count.strip() == "1 row"
+    assert teams.rows[0]["wasted_cost_usd"] == november.table("Wasted cost").rows[0]["cost_usd"] == "at least $8.00"
+    assert november.follow("Cut off (2 calls)").table("Calls").count.strip() == "2 rows"
 
     two_months = Page(service, "cost?from=2026-11-05&to=2026-12-20&by=provider&then=team&team=legal")
     anthropic = two_months.table("Cost").row(1).follow("Statement for Nov 2026")

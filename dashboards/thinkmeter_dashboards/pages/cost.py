@@ -17,7 +17,7 @@ from thinkmeter_dashboards.time_charts import over_time, time_chart
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, code, empty, grid, label_of, note, tiles
 from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS
-from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.query.metrics import METRICS, left_out_of, with_left_out
 
 _PARTS = ("input_cost_usd", "cache_cost_usd", "reasoning_cost_usd", "visible_output_cost_usd", "fee_cost_usd")
 _SOURCES = {
@@ -98,6 +98,7 @@ class _Share:
     cost_usd: Decimal | None
     label: str
     link: str | None = None
+    unknown_cost_calls: int = 0
 
 
 def _shares(view: View, title: str, by: str, label: str, shares: list[_Share], total_usd: Decimal | None) -> Node:
@@ -106,7 +107,15 @@ def _shares(view: View, title: str, by: str, label: str, shares: list[_Share], t
 
     columns: list[Column[_Share]] = [
         Column(by, lambda share: share.label, label, link=lambda share: share.link),
-        Column("cost_usd", lambda share: share.cost_usd, "Cost", "usd", METRICS["cost_usd"].help, pinned=True),
+        Column(
+            "cost_usd",
+            lambda share: share.cost_usd,
+            "Cost",
+            "usd",
+            METRICS["cost_usd"].help,
+            pinned=True,
+            left_out=lambda share: share.unknown_cost_calls,
+        ),
         Column("share", of_total, "Of all cost", "ratio"),
     ]
     return table(view, title, columns, shares)
@@ -128,13 +137,14 @@ def _parts(view: View) -> Node:
 
 @notes_expiry
 def _waste(view: View) -> Node:
-    rows = view.rows("cost_usd", "calls", by=["waste"])
+    rows = view.rows("cost_usd", "calls", *with_left_out(["wasted_cost_usd"]), by=["waste"])
     total_usd = sum((row["cost_usd"] or Decimal() for row in rows), Decimal())
     shares = [
         _Share(
-            row["cost_usd"],
+            row["wasted_cost_usd"],
             f"{label_of(row['waste'])} ({counted(row['calls'], 'call')})",
             view.narrowed(row, ["waste"], "calls", order="cost", replay="true"),
+            left_out_of("wasted_cost_usd", row),
         )
         for row in rows
         if row["waste"]

@@ -15,7 +15,7 @@ from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.groups import groups
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View, address
-from thinkmeter_dashboards.widgets import Node, card, label_of
+from thinkmeter_dashboards.widgets import Node, card, label_of, note
 from thinkmeter_schema.query.dimensions import DIMENSIONS, TIME_DIMENSIONS
 from thinkmeter_schema.query.metrics import Row
 from thinkmeter_schema.reads.breakdown import CHANGE, GROWTH, PREVIOUS, Breakdown
@@ -49,6 +49,7 @@ def cost_groups(view: View, by: str, then: str) -> Node:
     return card(
         "Breakdown",
         table(view, "Cost", columns, rows, order="cost_usd"),
+        note(view.periods.sentence),
         help="The cost of each group. Click a name to see only its calls on this page.",
         action=html.Div(menus, className="menus"),
     )
