@@ -1,6 +1,6 @@
 """How much each sender tells of its calls."""
 
-from thinkmeter_schema.query.answers import sums_sql
+from thinkmeter_schema.query.answers import needs_sql
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
@@ -9,11 +9,11 @@ from thinkmeter_schema.store.connection import literal
 
 # The metrics' formulas once more, since only the database can sort any number of senders by them.
 _SHARES = {
-    "usage_coverage": ("priced + unpriced", "priced + unpriced + unknown_usage"),
-    "reasoning_coverage": ("with_reasoning", "text_with_output"),
-    "effort_coverage": ("with_level", "text_calls"),
-    "task_coverage": ("with_task", "calls"),
-    "price_coverage": ("priced", "priced + unpriced"),
+    "usage_coverage": ("value_priced + value_unpriced", "value_priced + value_unpriced + value_unknown_usage"),
+    "reasoning_coverage": ("value_with_reasoning", "value_text_with_output"),
+    "effort_coverage": ("value_with_level", "value_text_calls"),
+    "task_coverage": ("value_with_task", "value_calls"),
+    "price_coverage": ("value_priced", "value_priced + value_unpriced"),
 }
 COVERAGE = tuple(_SHARES)
 
@@ -43,8 +43,9 @@ def _senders(reader: Reader, query: Query) -> str:
     measures = sorted({measure for name in (*COVERAGE, "merged_reports") for measure in METRICS[name].needs})
     shares = [f"({part}) / nullIf({whole}, 0) AS {name}" for name, (part, whole) in _SHARES.items()]
     return f"""
-        SELECT key_0 AS service, key_1 AS instrumentation, calls, merged AS merged_reports, {", ".join(shares)}
-        FROM ({sums_sql(reader, query.ask(by=("service", "instrumentation")), "calls", measures)})"""
+        SELECT key_0 AS service, key_1 AS instrumentation, value_calls AS calls, value_merged AS merged_reports,
+            {", ".join(shares)}
+        FROM ({needs_sql(reader, query.ask(by=("service", "instrumentation")), "calls", measures)})"""
 
 
 def sender_coverage(reader: Reader, query: Query) -> SqlSource[SenderCoverage]:
