@@ -9,10 +9,12 @@ from thinkmeter_analysis.words import counted, figure, listed
 from thinkmeter_dashboards.columns import Column, dimension_column, metric_column
 from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import expiry_note, notes_expiry
+from thinkmeter_dashboards.groups import groups
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View, address
 from thinkmeter_dashboards.widgets import Node, badge, card, explained, note, task_link, tile, tile_row, tiles
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS, Row, with_left_out
+from thinkmeter_schema.reads.sources import Source
 from thinkmeter_schema.reads.task_lists import (
     REVIEW_WORDS,
     ListedFigures,
@@ -66,6 +68,7 @@ _COLUMNS: list[Column[Task]] = [
         "usd",
         METRICS["wasted_cost_usd"].help,
         order="wasted",
+        left_out=lambda task: task.unknown_cost_wasted_calls,
     ),
     Column(
         "uncosted_calls",
@@ -86,7 +89,7 @@ def render(view: View) -> list[Node]:
     labels, total = _BY_TYPE | all_in, None
     if filters_calls(view.query):
         sums = {name: label for name, label in labels.items() if METRICS[name].of == "tasks"}
-        figures = listed_figures(view.reader, view.query, list(sums))
+        figures = listed_figures(view.reader, view.query, with_left_out(list(sums)))
         by_main_call = view.workspace.total(view.reader.remaining(view.query), *main)
         total = figures.total["tasks"]
         # The list has every task that the usual figures count. If it has no more, those figures are its own.
@@ -126,10 +129,10 @@ def _queue_link(view: View) -> Node:
 
 @notes_expiry
 def _by_type(view: View, labels: Mapping[str, str]) -> Node:
-    return _types_card(view, labels, view.rows(*labels, by=["task_type"]))
+    return _types_card(view, labels, groups(view, ["task_type"], list(labels)))
 
 
-def _types_card(view: View, labels: Mapping[str, str], rows: Sequence[Row]) -> Node:
+def _types_card(view: View, labels: Mapping[str, str], rows: Sequence[Row] | Source[Row]) -> Node:
     columns = [
         dimension_column(view, "task_type"),
         *(metric_column(name, label, pinned=name == "cost_per_successful_task") for name, label in labels.items()),

@@ -94,8 +94,6 @@ class Breakdown:
         return ranked(values, (" ".join([name or _MISSING_NAME for name in key]) for key in keys), wanted)
 
     def _rows_of(self, keys: Sequence[tuple[str | None, ...]]) -> list[Row]:
-        if not keys:
-            return []
         # Time cannot be a filter, so those groups are picked out afterwards.
         only = {
             name: sorted({key[place] or "" for key in keys})

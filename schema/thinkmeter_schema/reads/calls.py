@@ -6,10 +6,11 @@ from functools import partial
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.listing import Listing, has_words
+from thinkmeter_schema.reads.listing import Listing
 from thinkmeter_schema.reads.lookup import TRACE_ID, has_expired_task, near_trace_calls
 from thinkmeter_schema.reads.orders import BY_LEVEL, BY_START, Order
 from thinkmeter_schema.reads.paging import Selection
+from thinkmeter_schema.reads.sources import has_words
 from thinkmeter_schema.reads.tasks import MAX_NAMESAKES, tasks_with_id
 from thinkmeter_schema.rows import Call
 from thinkmeter_schema.store.connection import literal

@@ -10,11 +10,9 @@ from thinkmeter_schema.reads.orders import Order, write_cursor
 from thinkmeter_schema.reads.paging import Count, Page, Placed, Selection, Stored, check_limit, read_cursor
 from thinkmeter_schema.reads.sorting import sorted_chunks
 from thinkmeter_schema.reads.sources import Part, Wanted
-from thinkmeter_schema.store.connection import literal
 
 MAX_SORTED_ROWS = 2_000_000
 """In any order but by start, every row is read and kept on disk before the first can be sent."""
-MAX_SEARCH_WORDS = 20
 # A plain cursor is the place that its page comes after. These two have a dot, which that never has.
 _BEFORE, _LAST = "before.", "last."
 
@@ -96,14 +94,3 @@ def _rows_at(selection: Selection[Stored], order: Order, cursor: str | None, lim
     # Every row of a page can have left the list, as when the last tasks of a queue are reviewed.
     found = selection.rows_beyond(order, order.read_cursor(cursor), limit)
     return found or selection.rows_beyond(order, None, limit, backwards=True)[::-1]
-
-
-def has_words(texts: Sequence[str], search: str) -> str:
-    """The SQL for rows that have each word in one of these texts, in any letter case."""
-    words = list(dict.fromkeys(search.split()))
-    if len(words) > MAX_SEARCH_WORDS:
-        raise Invalid(f"A search can have {MAX_SEARCH_WORDS} words, and this one has {len(words):,}")
-    return " AND ".join(
-        f"({' OR '.join(f'positionCaseInsensitiveUTF8({text}, {literal(word)}) > 0' for text in texts)})"
-        for word in words
-    )

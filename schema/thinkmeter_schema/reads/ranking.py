@@ -29,7 +29,7 @@ def paged(entries: Sequence[Entry], wanted: Wanted, rows_of: Callable[[Sequence[
     skipped = min(int(cursor), last) if cursor.isdecimal() else 0
     has_more = skipped + wanted.limit < len(entries)
     return Part(
-        rows_of(entries[skipped : skipped + wanted.limit]),
+        rows_of(entries[skipped : skipped + wanted.limit]) if entries else [],
         len(entries),
         skipped,
         previous=str(max(skipped - wanted.limit, 0)) if skipped else None,

@@ -10,9 +10,9 @@ from thinkmeter_schema.query.dimensions import LEVELS
 from thinkmeter_schema.query.measures import UNKNOWN_COST, UNKNOWN_USAGE, UNPRICED
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.by_offset import has_words, offset_of, order_by, part_at
 from thinkmeter_schema.reads.paging import KEYS_PER_STATEMENT, Selection
-from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.reads.ranking import paged
+from thinkmeter_schema.reads.sources import Part, Wanted, has_words, order_by
 from thinkmeter_schema.rows import CALLS_TABLE, Call, Task, columns_of, identity_of
 from thinkmeter_schema.settle.task_rows import CALL_IN_ORDER, IS_RETRY
 from thinkmeter_schema.store.connection import literal
@@ -48,8 +48,6 @@ class _CallKey(msgspec.Struct):
     trace_id: str
     span_id: int
     is_retry: bool
-    total: int
-    """How many calls match."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,10 @@ class TaskCalls:
     only_wasted: bool = False
 
     def part(self, wanted: Wanted) -> Part[NumberedCall]:
-        offset = offset_of(wanted)
-        keys = self._keys(wanted, offset, wanted.limit)
-        if offset and not keys:
-            offset, keys = 0, self._keys(wanted, 0, wanted.limit)
-        return part_at(offset, wanted, self._calls(keys), keys[0].total if keys else 0)
+        total = self.task.calls
+        if self.only_wasted or wanted.search:
+            ((total,),) = self.reader.select(list[int], f"SELECT count() {self._matching(wanted)}")
+        return paged(range(total), wanted, lambda places: self._calls(self._keys(wanted, places[0], len(places))))
 
     def chunks(self, wanted: Wanted) -> Iterator[list[NumberedCall]]:
         for offset in range(0, self.task.calls, _KEYS_AT_ONCE):
@@ -78,12 +75,15 @@ class TaskCalls:
 
     def _keys(self, wanted: Wanted, offset: int, limit: int) -> list[_CallKey]:
         sql = f"""
-            SELECT number, minute, trace_id, span_id, is_retry, count() OVER () AS total
-            FROM {_numbered(self.reader, self.task)}
-            WHERE {"waste != ''" if self.only_wasted else "true"} AND {has_words(wanted, _TEXTS)}
+            SELECT number, minute, trace_id, span_id, is_retry
+            {self._matching(wanted)}
             ORDER BY {order_by(wanted, _ORDERS, "number")}
             LIMIT {limit} OFFSET {offset}"""
         return self.reader.select(_CallKey, sql)
+
+    def _matching(self, wanted: Wanted) -> str:
+        is_shown = "waste != ''" if self.only_wasted else "true"
+        return f"FROM {_numbered(self.reader, self.task)} WHERE {is_shown} AND {has_words(_TEXTS, wanted.search)}"
 
     def _calls(self, keys: Sequence[_CallKey]) -> list[NumberedCall]:
         calls = {}

@@ -10,16 +10,17 @@ import msgspec
 from thinkmeter.fields import Span
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.by_offset import MAX_OFFSET, has_words, offset_of, order_by, part_at
 from thinkmeter_schema.reads.lookup import near_task_spans
 from thinkmeter_schema.reads.orders import write_cursor
 from thinkmeter_schema.reads.paging import CHUNK_ROWS, MAX_PAGE_ROWS, read_cursor
-from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.reads.ranking import paged
+from thinkmeter_schema.reads.sources import Part, Wanted, has_words, order_by
 from thinkmeter_schema.reads.task_calls import TaskCalls
 from thinkmeter_schema.rows import Call, StoredRow, Task, Timed, columns_of, identity_of
 from thinkmeter_schema.store.connection import literal
 from thinkmeter_schema.times import from_microseconds
 
+MAX_OFFSET = 10**12
 _EVENT_TEXTS = ("by", "service", "outcome", "review", "error_type", "note")
 _EVENT_ORDERS = {"at": "at_us", "score": "score", **{name: f"nullIf(`{name}`, '')" for name in _EVENT_TEXTS}}
 _EVENT_COLUMNS = """ended_us AS at_us, if(role = 'outcome', name, '') AS `by`,
@@ -144,8 +145,7 @@ class TaskHistory:
 
     def part(self, wanted: Wanted) -> Part[OutcomeEvent]:
         (found,) = self.reader.select(_Count, f"SELECT count() AS count {self._matching(wanted)}")
-        offset = offset_of(wanted) if offset_of(wanted) < found.count else 0
-        return part_at(offset, wanted, self.events(wanted, offset, wanted.limit), found.count)
+        return paged(range(found.count), wanted, lambda places: self.events(wanted, places[0], len(places)))
 
     def chunks(self, wanted: Wanted) -> Iterator[list[OutcomeEvent]]:
         return takewhile(len, (self.events(wanted, offset, CHUNK_ROWS) for offset in count(0, CHUNK_ROWS)))
@@ -165,7 +165,7 @@ class TaskHistory:
                 FROM spans
                 PREWHERE {_is_span_of(self.task, ("task", "outcome"))}
                 LIMIT 1 BY trace_id, span_id)
-            WHERE {has_words(wanted, [*(f"`{name}`" for name in _EVENT_TEXTS), "ifNull(toString(score), '')"])}"""
+            WHERE {has_words([*(f"`{name}`" for name in _EVENT_TEXTS), "ifNull(toString(score), '')"], wanted.search)}"""
 
 
 def last_event_replaced_by(reader: Reader, task: Task, new: Span) -> OutcomeEvent | None:

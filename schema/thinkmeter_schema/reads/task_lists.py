@@ -15,10 +15,12 @@ from thinkmeter_schema.query.measures import SUMS
 from thinkmeter_schema.query.metrics import METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
-from thinkmeter_schema.reads.listing import Listing, has_words
+from thinkmeter_schema.reads.listing import Listing
 from thinkmeter_schema.reads.lookup import near_task_rows
 from thinkmeter_schema.reads.orders import BY_LEVEL, BY_START, Order
 from thinkmeter_schema.reads.paging import Selection
+from thinkmeter_schema.reads.search import tasks_named_like
+from thinkmeter_schema.reads.sources import has_words
 from thinkmeter_schema.reads.tasks import tasks_with_id
 from thinkmeter_schema.rows import CALLS_TABLE, IDENTITY, TASKS_TABLE, Task
 from thinkmeter_schema.settle.task_context import IDENTITY_HASH, TASK
@@ -115,15 +117,10 @@ def _search_sql(reader: Reader, search: str) -> str:
 
 
 def whole_ids(reader: Reader, search: str) -> list[str]:
-    """The stored ids that this text is, apart from outer spaces and, if need be, letter case."""
+    """The stored ids that this text is, if need be apart from letter case and spaces."""
     if tasks_with_id(reader, search, {}):
         return [search]
-    sql = f"""
-        SELECT task_id FROM {TASKS_TABLE}
-        WHERE lowerUTF8(task_id) = lowerUTF8({literal(search.strip())}) AND {reader.filter_sql(Query(with_replay=True))}
-        GROUP BY task_id HAVING sum(sign) > 0
-        LIMIT 100"""
-    return [task_id for (task_id,) in reader.select(list[str], sql)]
+    return sorted({task.task_id for task in tasks_named_like(reader, search)})
 
 
 class ListedFigures(msgspec.Struct):
