@@ -85,7 +85,7 @@ def test_a_list_is_paged_searched_and_exported_in_one_order(many):
     assert {gap.service for gap in lists.gaps.part(Wanted(search="über's")).rows} == {"Über's"}
     for is_descending in (True, False):
         assert lists.coverage.part(Wanted("effort_coverage", is_descending)).rows[-1]["service"] == "pictures"
-    with pytest.raises(Invalid, match="can be sorted by service"):
+    with pytest.raises(Invalid, match="Unknown order"):
         lists.gaps.part(Wanted("nothing"))
 
 

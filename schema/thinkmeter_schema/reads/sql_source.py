@@ -6,12 +6,10 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.orders import write_cursor
 from thinkmeter_schema.reads.paging import Slice, slice_at
-from thinkmeter_schema.reads.sources import Part, Source, Wanted
-from thinkmeter_schema.store.connection import literal
+from thinkmeter_schema.reads.sources import Part, Source, Wanted, has_words, order_by
 
 
 class Listed(msgspec.Struct, kw_only=True):
@@ -50,23 +48,14 @@ class SqlSource(Generic[Row]):
         yield self._select(wanted, "")
 
     def _select(self, wanted: Wanted, limit: str) -> list[Row]:
-        text = f"concatWithSeparator(' ', {', '.join(self.texts.values())})"
-        matches = [f"positionCaseInsensitiveUTF8({text}, {literal(word)}) > 0" for word in wanted.search.split()]
+        orders = {name: f"nullIf(lowerUTF8({sql}), '')" for name, sql in self.texts.items()} | dict(self.numbers)
         sql = f"""
             SELECT *, count() OVER () AS matching_rows
             FROM ({self.sql})
-            WHERE {" AND ".join(matches) or "true"}
-            ORDER BY {self._order(wanted)}
+            WHERE {has_words(list(self.texts.values()), wanted.search)}
+            ORDER BY {order_by(wanted, orders, self.own_order)}
             {limit}"""
         return self.reader.select(self.row_type, sql)
-
-    def _order(self, wanted: Wanted) -> str:
-        if not wanted.order:
-            return self.own_order
-        orders = {name: f"nullIf(lowerUTF8({sql}), '')" for name, sql in self.texts.items()} | dict(self.numbers)
-        if wanted.order not in orders:
-            raise Invalid(f"This table can be sorted by {', '.join(orders)}, and not by {wanted.order!r}")
-        return f"{orders[wanted.order]} {'DESC' if wanted.is_descending else 'ASC'} NULLS LAST, {self.own_order}"
 
 
 def columns(*names: str) -> dict[str, str]:
