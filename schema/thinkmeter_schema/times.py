@@ -13,7 +13,14 @@ LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 MAX_DURATION = LATEST - EARLIEST
 MINUTE_US, HOUR_US = 60_000_000, 3_600_000_000
 DAY_US = 24 * HOUR_US
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86_400),
+    **dict.fromkeys(("w", "week", "weeks"), 604_800),
+}
+_DURATION_PART = re.compile(r"\s*(\d{1,6}(?:\.\d+)?)\s*([a-z]+)")
 
 
 def microseconds(moment: datetime) -> int:
@@ -51,9 +58,11 @@ def parse_time(name: str, text: str, zone: ZoneInfo) -> datetime:
 
 
 def parse_duration(text: str) -> timedelta:
-    if not re.fullmatch(r"(\d{1,6}(\.\d+)?[smhdw])+", text):
-        raise Invalid(f"a duration is a number with s, m, h, d or w, such as 10m or 1h30m, not {text!r}")
-    seconds = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w)", text))
+    typed = text.strip().lower()
+    parts = _DURATION_PART.findall(typed) if re.fullmatch(f"(?:{_DURATION_PART.pattern})+", typed) else []
+    if not parts or any(unit not in _UNITS for _, unit in parts):
+        raise Invalid(f"a duration is a number with s, m, h, d or w, such as 10m, 1h30m or 3 days, not {text!r}")
+    seconds = sum(float(count) * _UNITS[unit] for count, unit in parts)
     if seconds > MAX_DURATION.total_seconds():
         raise Invalid(f"a duration may be at most {MAX_DURATION.days:,} days")
     return timedelta(seconds=seconds)

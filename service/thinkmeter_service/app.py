@@ -17,6 +17,7 @@ from thinkmeter_service.api import (
     advice,
     alerts,
     bills,
+    changes,
     exports,
     finance,
     imports,
@@ -50,7 +51,7 @@ def create_app(service: Service) -> FastAPI:
     app: FastAPI = FastAPIOffline(title="Thinkmeter", version="1", redoc_url=None, telemetry=_NO_TELEMETRY)
     app.state.service = service
     app.include_router(otlp_routes(service.ingest))
-    for routes in (metrics, listings, finance, bills, exports, alerts, policies, advice, operations, imports):
+    for routes in (metrics, listings, finance, bills, exports, alerts, changes, policies, advice, operations, imports):
         app.include_router(routes.router, prefix="/api/v1", responses=_PROBLEMS)
     publish_schemas(app)
 

@@ -114,7 +114,7 @@ def test_a_silence_holds_the_message_until_it_expires(watch):
     with receiver() as (url, messages):
         service = watch(SLOW, notify=[url])
         service.send(*calls(3, seconds=9), *calls(3, seconds=9, effort="high"))
-        service.service.evaluator.records.silence("slow", {"level": "low"}, timedelta(minutes=5), "", "me", at(0))
+        service.service.evaluator.records.silences.add("slow", {"level": "low"}, timedelta(minutes=5), "", "me", at(0))
         assert tick(service, 1) == ["firing", "firing"]
         assert [message["title"] for message in messages] == ["FIRING slow: level high"]
         tick(service, 6)

@@ -68,7 +68,7 @@ def test_each_kind_of_outage_fires_one_default_alert_and_resolves(service):
     service.send(*of("down", 10, 30))
     for minutes in (31, 60):
         assert firing(service, minutes, *rules).keys() == outages.keys() - {("calls-failing", "openai", "down")}
-    said = highlights(service.workspace, Query(start=at(1), end=at(2)).where({"model": "down"}), [])
+    said = highlights(service.workspace, Query(start=at(1), end=at(2)).where({"model": "down"}), at(60))
     assert said[-1].sentence == (
         "1 alert fired in this range and resolved. The latest was calls-failing for provider openai, model down."
     )
@@ -102,11 +102,11 @@ def test_the_overview_names_what_is_wrong_or_says_that_it_cannot_tell(service):
 
     def said(team):
         query = Query().where({"team": team})
-        found = [one.sentence for one in highlights(service.workspace, query, [])]
+        found = [one.sentence for one in highlights(service.workspace, query, at(0))]
         return found or nothing_found(service.workspace, query)
 
     assert said("one day") == ["12 of 22 calls (54.5%) failed for provider openai, model house-model on 2026-11-07."]
-    assert said("no policy") == ["Traffic with no policy cuts off 100.0% of its answers."]
+    assert said("no policy") == ["Traffic with no policy leaves 100.0% of its answers incomplete."]
     assert said("no usage") == ["Spend leaves out 40 calls with unknown usage."]
     assert said("tasks") == ["7 of 8 tasks (87.5%) failed for task type review."]
     assert said("embeds") == said("chance") == "Nothing stands out in this range."
@@ -123,9 +123,9 @@ def test_the_overview_finds_a_small_fault_among_more_groups_than_it_reads(servic
     service.send(*(one for name in "abc" for one in of(name, 70) + of(name, 7, **ERROR)))
     service.send(*of("down", 6, **ERROR), *of("cut", 6, finish_word=["length"], has_output=True), *of("a", 60))
     service.workspace.reader.exact()
-    assert [one.sentence for one in highlights(service.workspace, Query(), [])][:2] == [
+    assert [one.sentence for one in highlights(service.workspace, Query(), at(0))][:2] == [
         "6 of 6 calls (100.0%) failed for provider openai, model down.",
-        "cut cuts off 100.0% of its answers.",
+        "cut leaves 100.0% of its answers incomplete.",
     ]
     assert "among the 200 with most incomplete answers" in str(render(service.workspace, "", "range=all"))
 

@@ -18,7 +18,7 @@ from thinkmeter_dashboards.app import PAGES, render
 from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads import bills, calls, paging, pricing, task_detail, tasks, usage
+from thinkmeter_schema.reads import bills, calls, latency_sample, paging, pricing, task_detail, tasks, usage
 from thinkmeter_schema.reads.presenting import present, presented_columns, presented_type
 from thinkmeter_schema.rows import Call
 from thinkmeter_schema.settle import Settler
@@ -80,7 +80,7 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
     ]
     for rows in (
         calls.list_calls(reader, everything).rows,
-        calls.latest_reasoning_calls(reader, everything, 10),
+        latency_sample.latency_sample(reader, everything, "level", slowest=5, others=5).slowest,
         *calls.all_calls(reader, everything),
         *pricing.priceable_calls(reader, everything, None, only_unpriced=False),
         tasks.list_tasks(reader, everything).rows,

@@ -108,6 +108,7 @@ def test_real_answers_fit_their_schemas(busy):
     for route in ("budgets", "bills", "reconciliation", "audit"):
         assert [] not in check("get", route).values(), route
     check("get", "alerts")
+    check("get", "changes", "from=2026-11-01")
     check("get", "alerts/backtest", "rule=spend&from=2026-11-10T12:00Z&to=2026-11-10T13:00Z")
     check("get", "metrics", "metrics=calls,cost_usd,incomplete_rate,mean_score&group_by=day,tenant")
     check("get", "metrics", "metrics=nonsense", 400)

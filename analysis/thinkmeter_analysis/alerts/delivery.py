@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from thinkmeter_analysis.alerts.destinations import ALERTMANAGER_RESEND, Destination, all_destinations
 from thinkmeter_analysis.alerts.records import AlertRecords
 from thinkmeter_analysis.alerts.settings import Alerting
+from thinkmeter_analysis.alerts.silences import silence_of
 from thinkmeter_schema.store.connection import Store
 
 logger = logging.getLogger(__name__)
@@ -80,11 +81,11 @@ class Notifier:
     def _resend(self, route: _Route, now: datetime) -> bool:
         if not self._resend_is_due(route, now):
             return True
-        silences = self._records.silences(now)
+        silences = self._records.silences.in_force(now)
         firing = [
             alert
             for alert in self._records.active.all().values()
-            if route.destination.id in alert.notified and not any(silence.covers(alert) for silence in silences)
+            if route.destination.id in alert.notified and not silence_of(alert, silences)
         ]
         if firing and not route.destination.send(firing, now, self._valid_for):
             return False

@@ -3,20 +3,20 @@
 import logging
 import threading
 from contextlib import suppress
-from datetime import datetime, timedelta
-from urllib.parse import urlencode
+from datetime import datetime
 
 from thinkmeter_analysis.alerts.answers import Answers
 from thinkmeter_analysis.alerts.destinations import destinations_of
 from thinkmeter_analysis.alerts.failing import LOOK_BACK
 from thinkmeter_analysis.alerts.findings import find, main_contributor, why_nothing_matches
+from thinkmeter_analysis.alerts.links import figures_link
 from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Failure, Message
 from thinkmeter_analysis.alerts.results import Finding, Result, Undecided
 from thinkmeter_analysis.alerts.settings import Rule
+from thinkmeter_analysis.alerts.silences import silence_of
 from thinkmeter_analysis.alerts.states import MAX_ALERTS_PER_RULE, Alert, advance, alert_key, resolved
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.errors import Invalid, Unavailable
-from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_schema.store.records import commit, time_key
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Evaluator:
         }
         failures: dict[str, Failure | None] = dict.fromkeys(failed_before)
         doubts: dict[str, Doubt | None] = dict.fromkeys(records.doubts.all())
-        answers, ended = self._answers, records.resolved_since(now - LOOK_BACK)
+        answers, ended = self._answers, records.resolved_during(now - LOOK_BACK, now)
         unsettled = self._wait_for_figures()
         for rule in rules:
             own = {key: alert for key, alert in before.items() if alert.rule == rule.name}
@@ -64,6 +64,7 @@ class Evaluator:
                     raise unsettled
                 results = find(rule, answers, now, [one for one in (*ended, *own.values()) if one.rule == rule.name])
                 own = advance(rule, own, results, now)
+                self._link(rule, own, results, now)
                 doubts |= _doubts(rule, results, answers, now)
                 if (matches := sum(isinstance(one, Finding) for one in results)) > MAX_ALERTS_PER_RULE:
                     raise Invalid(f"{matches:,} groups match, and only {MAX_ALERTS_PER_RULE} of them alert")
@@ -74,8 +75,10 @@ class Evaluator:
                 since = failed_before[rule.name].since if rule.name in failed_before else now
                 failures[rule.name] = Failure(rule.name, since, str(error))
             for alert in own.values():
-                if alert.fired_at == now:
-                    self._explain(rule, alert, answers, now)
+                if alert.fired_at == now and rule.kind != "stalled":
+                    # A message without its cause is better than none.
+                    with suppress(Unavailable, Invalid):
+                        alert.cause = main_contributor(rule, alert.finding, answers, now)
             after |= own
         events = {
             time_key(now): alert for alert in after.values() if alert.state == "resolved" or alert.fired_at == now
@@ -93,26 +96,18 @@ class Evaluator:
             return error
         return None
 
-    def _explain(self, rule: Rule, alert: Alert, answers: Answers, now: datetime) -> None:
-        if rule.kind == "stalled":
-            alert.link = f"{self._url}/ui/quality"
-            return
-        # A message without its cause is better than none.
-        with suppress(Unavailable, Invalid):
-            alert.cause = main_contributor(rule, alert.finding, answers, now)
-        filters = rule.query().where(alert.finding.labels).filters
-        period = {"from": alert.finding.since, "to": now + timedelta(minutes=1)}
-        shown = [(name, moment.isoformat(timespec="seconds")) for name, moment in period.items()]
-        shown += [("time", "ended")] * (rule.kind not in ("budget", "silent"))
-        shown += [(name, value) for name, values in filters.items() for value in values]
-        alert.link = f"{self._url}/ui/{_page(rule)}?{urlencode(shown)}"
+    def _link(self, rule: Rule, alerts: dict[str, Alert], results: list[Result], now: datetime) -> None:
+        """A link follows the summary. So an alert that resolves keeps the window in which it was last found."""
+        for result in results:
+            if (alert := alerts.get(alert_key(rule.name, result.labels))) and alert.state != "resolved":
+                alert.link = self._url + figures_link(rule, result, now)
 
     def _messages(self, alerts: dict[str, Alert], rules: dict[str, Rule], now: datetime) -> dict[str, Message]:
-        silences = self.records.silences(now)
+        silences = self.records.silences.in_force(now)
         messages: dict[str, Message] = {}
         for alert in alerts.values():
             due = alert.notified if alert.state == "resolved" else []
-            if alert.state == "firing" and not any(silence.covers(alert) for silence in silences):
+            if alert.state == "firing" and not silence_of(alert, silences):
                 everyone = destinations_of(self._workspace.settings.alerting, rules[alert.rule])
                 due = [destination.id for destination in everyone if destination.id not in alert.notified]
                 alert.notified = [*alert.notified, *due]
@@ -125,11 +120,3 @@ def _doubts(rule: Rule, results: list[Result], answers: Answers, now: datetime) 
     if reason := why_nothing_matches(rule, answers, now):
         found = [Doubt(rule.name, {}, reason)]
     return {alert_key(rule.name, doubt.labels): doubt for doubt in found[:_DOUBTS_PER_RULE]}
-
-
-def _page(rule: Rule) -> str:
-    """Where the evidence is. The overview has no name."""
-    if rule.metric is None:
-        return {"budget": "cost", "failing_tasks": "tasks"}.get(rule.kind, "latency")
-    unit = METRICS[rule.metric].unit
-    return "cost" if unit == "usd" or rule.metric == "unpriced_calls" else "latency" if unit == "ms" else ""

@@ -128,7 +128,10 @@ def _results(
             calls = tally.total if subject is CALLS else None
             yield group, Finding(suspect.labels, tally.failed / tally.total, rule.above or 0, calls, summary, since)
         else:
-            yield group, Undecided(suspect.labels, f"It is too early to call it a recovery. {summary}")
+            yield (
+                group,
+                Undecided(suspect.labels, f"It is too early to call it a recovery. {summary}", window_start=since),
+            )
 
 
 def _rounded_up(length: timedelta) -> timedelta:

@@ -61,7 +61,9 @@ def _latency_objective(rule: Rule, answers: Answers, now: datetime) -> Iterator[
             if row["calls"] and group_of(query, row) not in found:
                 found.add(group_of(query, row))
                 if reason := mostly_errors(row, window / 12):
-                    yield Undecided(labels_of(query, row), f"Latency cannot be judged. {reason}", reason)
+                    yield Undecided(
+                        labels_of(query, row), f"Latency cannot be judged. {reason}", reason, window_start=query.start
+                    )
 
 
 def _budget(rule: Rule, answers: Answers, now: datetime) -> Iterator[Result]:
@@ -72,14 +74,16 @@ def _budget(rule: Rule, answers: Answers, now: datetime) -> Iterator[Result]:
             continue
         amount = budget.forecast_usd if rule.forecast else budget.spent_usd
         limit = budget.monthly_usd * Decimal(str(share))
-        name = f"{'The forecast' if rule.forecast else 'Spend'} for {budget.month}"
+        name = f"{'The forecast' if rule.forecast else 'The cost'} for {budget.month}"
         part = "" if share == 1 else f"{percent(share)} of "
         beyond = f"above {part}the budget of {dollars(budget.monthly_usd)}. {budget.note}".strip()
         if amount is not None and amount > limit:
             summary = f"{name} is {dollars(amount)}, {beyond}"
             yield Finding(budget.scope, float(amount), float(limit), None, summary, month_start)
         elif budget.is_lower_bound or budget.status == "no matching calls":
-            yield Undecided(budget.scope, f"{name} may still be {beyond}", budget.note, month_start)
+            yield Undecided(
+                budget.scope, f"{name} may still be {beyond}", budget.note, month_start, window_start=month_start
+            )
 
 
 def _silent(rule: Rule, answers: Answers, now: datetime) -> Iterator[Finding]:

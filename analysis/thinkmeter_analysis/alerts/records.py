@@ -1,27 +1,15 @@
 """What is stored about alerts: their states, their history, silences, the health of rules, and unsent messages."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 import msgspec
 
 from thinkmeter_analysis.alerts.results import Labels
+from thinkmeter_analysis.alerts.silences import Silence, Silences, silence_of
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_schema.errors import NotFound
-from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_schema.store.records import Records, audit, time_key
-
-
-class Silence(msgspec.Struct):
-    id: str
-    rule: str | None
-    labels: Labels
-    until: datetime
-    by: str
-    comment: str
-
-    def covers(self, alert: Alert) -> bool:
-        return self.rule in (None, alert.rule) and self.labels.items() <= alert.finding.labels.items()
+from thinkmeter_schema.store.records import Records
 
 
 class Failure(msgspec.Struct):
@@ -52,48 +40,28 @@ class AlertRecords:
         self.failures = Records(store, "alert_failure", Failure)
         self.doubts = Records(store, "alert_doubt", Doubt)
         self.outbox = Records(store, "alert_message", Message)
-        self._silences = Records(store, "silence", Silence)
+        self.silences = Silences(store)
 
-    def silences(self, now: datetime) -> list[Silence]:
-        return [silence for silence in self._silences.all().values() if silence.until > now]
+    def find(self, key: str) -> Alert:
+        """An alert may resolve while someone is about to silence it, so the history is searched too."""
+        found = self.active.get(key) or next((one for one in self.history.all().values() if one.key == key), None)
+        if found is None:
+            raise NotFound(f"No alert has the key {key!r}")
+        return found
 
-    def silence(
-        self, rule: str | None, labels: Labels, length: timedelta, comment: str, by: str, now: datetime
-    ) -> Silence:
-        silence = Silence(time_key(now), rule, labels, now + length, by, comment)
-        self._silences.put(silence.id, silence)
-        audit(self.store, by, "silence", rule=rule, labels=labels, until=silence.until, comment=comment)
-        return silence
+    def resolved_during(self, start: datetime, end: datetime) -> list[Alert]:
+        """Oldest first."""
+        return [alert for alert in reversed(self.history.during(start, end).values()) if alert.state == "resolved"]
 
-    def end_silence(self, silence_id: str, by: str) -> None:
-        if self._silences.get(silence_id) is None:
-            raise NotFound(f"No silence has the id {silence_id!r}")
-        self._silences.put(silence_id, None)
-        audit(self.store, by, "end silence", id=silence_id)
-
-    def resolved_since(self, start: datetime) -> list[Alert]:
-        """Of the latest 500 events. Oldest first."""
-        events = reversed(self.history.all(last=500).values())
-        return [alert for alert in events if alert.state == "resolved" and alert.evaluated_at >= start]
-
-    def fired_during(self, query: Query) -> list[Alert]:
-        """Of the latest 500 events, those in the query's range that its filters do not rule out. Newest first."""
-        return [
-            alert
-            for alert in self.history.all(last=500).values()
-            if alert.state == "firing"
-            and query.start <= alert.evaluated_at < query.end
-            and all(alert.finding.labels.get(name, values[0]) in values for name, values in query.filters.items())
-        ]
-
-    def overview(self, now: datetime, events: int = 200) -> "Overview":
-        silences = self.silences(now)
-        active = sorted(self.active.all().values(), key=lambda alert: (alert.state, alert.active_at))
+    def overview(self, now: datetime, *, with_history: bool = True) -> "Overview":
+        silences = self.silences.in_force(now)
+        newest_first = sorted(self.active.all().values(), key=lambda alert: alert.active_at, reverse=True)
+        active = sorted(newest_first, key=lambda alert: alert.state != "firing")
         return Overview(
             active,
-            [alert.key for alert in active if any(silence.covers(alert) for silence in silences)],
+            [alert.key for alert in active if silence_of(alert, silences)],
             silences,
-            list(self.history.all(last=events).values()),
+            list(self.history.all().values()) if with_history else [],
             list(self.failures.all().values()),
             list(self.doubts.all().values()),
             len(self.outbox.all()),
@@ -102,9 +70,11 @@ class AlertRecords:
 
 class Overview(msgspec.Struct):
     alerts: list[Alert]
+    """Those that fire come first, and among them the newest."""
     silenced_keys: list[str]
     silences: list[Silence]
     history: list[Alert]
+    """Each time that an alert fired or resolved, newest first."""
     failing_rules: list[Failure]
     undecided_rules: list[Doubt]
     undelivered_messages: int

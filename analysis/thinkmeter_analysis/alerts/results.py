@@ -32,6 +32,8 @@ class Undecided(msgspec.Struct):
     """Given where someone has to act before the rule can tell."""
     since: datetime = EARLIEST
     """An alert about an earlier period does resolve."""
+    window_start: datetime | None = None
+    """Where the figures of the summary begin, if that is not the start of the rule's window."""
 
 
 Result = Finding | Undecided

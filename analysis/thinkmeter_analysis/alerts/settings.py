@@ -16,7 +16,8 @@ def _duration(given: Any) -> timedelta:
     return given if isinstance(given, timedelta) else parse_duration(str(given))
 
 
-Duration = Annotated[timedelta, BeforeValidator(_duration), Field(le=timedelta(days=366))]
+AnyDuration = Annotated[timedelta, BeforeValidator(_duration)]
+Duration = Annotated[AnyDuration, Field(le=timedelta(days=366))]
 Values = Annotated[
     list[str], BeforeValidator(lambda given: [str(one) for one in (given if type(given) is list else [given])])
 ]

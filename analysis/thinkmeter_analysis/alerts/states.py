@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecided
+from thinkmeter_analysis.alerts.results import Finding, Labels, Result, Undecided, describe
 from thinkmeter_analysis.alerts.settings import Rule
 
 MAX_ALERTS_PER_RULE = 500
@@ -32,6 +32,10 @@ class Alert(msgspec.Struct):
     link: str = ""
     notified: list[str] = []
     """The destinations that were told that it fires, and so must be told when it resolves."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.rule} for {describe(self.finding.labels) or 'all calls'}"
 
     @property
     def known_severity(self) -> str:

@@ -106,7 +106,7 @@ def largest_groups(reader: Reader, query: Query, of: str, weights: Mapping[str, 
 def histograms(reader: Reader, query: Query, of: str) -> dict[Key, dict[int, int]]:
     """For each group, how many rows are in each bin of a distribution."""
     values = {"bins": _SORTED_BINS, "counts": _BIN_COUNTS}
-    groups = _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
+    groups = _grouped(reader, query, values, bins_sql(reader, query, of), having="sum(count) > 0")
     return {key: dict(zip(found["bins"], found["counts"], strict=True)) for key, found in groups.items()}
 
 
@@ -121,10 +121,16 @@ def _quantiles(reader: Reader, query: Query, of: str, quantiles: Sequence[str]) 
     for name in quantiles:
         is_enough = f"100 * so_far >= {name.removeprefix('q')} * sum(count)"
         values[name] = f"{_SORTED_BINS}[arrayFirstIndex(so_far -> {is_enough}, arrayCumSum({_BIN_COUNTS}))]"
-    return _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
+    return _grouped(reader, query, values, bins_sql(reader, query, of), having="sum(count) > 0")
 
 
-def _bins(reader: Reader, query: Query, of: str) -> str:
+def sums_sql(reader: Reader, query: Query, of: str, measures: Iterable[str]) -> str:
+    """Its columns are `key_0` and so on, and the measures. A group can have several rows."""
+    return _parts(reader, query, of, {name: _sum(reader, of, name) for name in measures})
+
+
+def bins_sql(reader: Reader, query: Query, of: str) -> str:
+    """Its columns are `key_0` and so on, `bin` and `count`. A group's bin can have several rows."""
     return _parts(reader, query, of, {"count": _Sum("sum(sign)", "sum(count)")})
 
 

@@ -43,6 +43,10 @@ class Records(Generic[Document]):
         """By key, highest first."""
         return self._read(f"startsWith(key, {literal(prefix)})", f"LIMIT {last}" if last else "")
 
+    def during(self, start: datetime, end: datetime) -> dict[str, Document]:
+        """Of documents under a `time_key`. Both ends are included, and the newest is first."""
+        return self._read(f"key >= {literal(_sortable(start))} AND key < {literal(_sortable(end) + '~')}", "")
+
     def _read(self, condition: str, limit: str) -> dict[str, Document]:
         rows = self._store.rows(
             f"SELECT key, argMax(body, version) AS latest FROM records WHERE kind = {literal(self._kind)} "
@@ -53,7 +57,11 @@ class Records(Generic[Document]):
 
 def time_key(at: datetime) -> str:
     """A unique key that sorts by time."""
-    return f"{at.astimezone(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:8]}"
+    return f"{_sortable(at)}-{uuid.uuid4().hex[:8]}"
+
+
+def _sortable(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y%m%dT%H%M%S%f}"
 
 
 class AuditEntry(msgspec.Struct):

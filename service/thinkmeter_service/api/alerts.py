@@ -9,8 +9,9 @@ from pydantic import Field, ValidationError
 
 from thinkmeter.files import Section, describe
 from thinkmeter_analysis.alerts.backtest import Episode, backtest
-from thinkmeter_analysis.alerts.records import Overview, Silence
-from thinkmeter_analysis.alerts.settings import Duration, Rule
+from thinkmeter_analysis.alerts.records import Overview
+from thinkmeter_analysis.alerts.settings import AnyDuration, Rule
+from thinkmeter_analysis.alerts.silences import Silence
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import unknown
 from thinkmeter_schema.times import parse_duration
@@ -22,7 +23,7 @@ router = APIRouter(tags=["Alerts"])
 
 @router.get("/alerts", responses=answers(Overview))
 def alerts(service: CurrentService) -> Response:
-    """What is pending or firing, recent history, silences, and rules that fail or cannot tell."""
+    """What is pending or firing, the whole history, silences, and rules that fail or cannot tell."""
     return as_json(service.evaluator.records.overview(datetime.now(UTC)))
 
 
@@ -47,27 +48,38 @@ def backtest_rules(
 
 
 class NewSilence(Section):
+    alert: str | None = Field(None, min_length=1)
+    """An alert's `key`, to silence that one and no other. It takes the place of `rule` and `labels`."""
     rule: str | None = None
     """Default: every rule."""
     labels: dict[str, str] = {}
     """Only alerts that have all of these."""
-    duration: Duration = Field(gt=timedelta())
-    """Such as 2h."""
+    duration: AnyDuration = Field(gt=timedelta())
+    """Such as 45m, 2 h or 3 days."""
     comment: str = Field("", max_length=500)
 
 
 @router.post("/silences", responses=answers(Silence))
 def silence(service: CurrentService, who: Who, given: NewSilence) -> Response:
-    """Hold back messages for a while. An alert that still fires when the silence ends is then sent."""
-    names = [rule.name for rule in service.config.alerting.all_rules]
-    if given.rule is not None and given.rule not in names:
-        raise unknown("rule", given.rule, names)
+    """Hold back messages for a while. An alert that still fires when the silence ends is then sent.
+
+    The same request within ten minutes gets the same silence, which is stored once.
+    """
+    records, rule, labels = service.evaluator.records, given.rule, given.labels
+    names = [one.name for one in service.config.alerting.all_rules]
+    if given.alert:
+        if rule is not None or labels:
+            raise Invalid("Give either alert, or rule and labels")
+        alert = records.find(given.alert)
+        rule, labels = alert.rule, alert.finding.labels
+    elif rule is not None and rule not in names:
+        raise unknown("rule", rule, names)
     now = datetime.now(UTC)
-    return as_json(service.evaluator.records.silence(given.rule, given.labels, given.duration, given.comment, who, now))
+    return as_json(records.silences.add(rule, labels, given.duration, given.comment, who, now, alert=given.alert))
 
 
 @router.post("/silences/{id}/end", responses=answers(Done))
 def end_silence(service: CurrentService, who: Who, id: str) -> Response:
-    """End a silence early."""
-    service.evaluator.records.end_silence(id, who)
+    """End a silence early. Ending it again changes nothing."""
+    service.evaluator.records.silences.end(id, who, datetime.now(UTC))
     return as_json(Done())

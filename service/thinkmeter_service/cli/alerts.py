@@ -1,4 +1,4 @@
-"""Commands for alert rules and budgets."""
+"""Commands for alerts, changes and budgets."""
 
 import json
 import logging
@@ -9,13 +9,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from thinkmeter_schema.errors import Invalid
-from thinkmeter_service.cli.common import ENDPOINT, Client, End, Endpoint, Format, Output, Start, fail, show
+from thinkmeter_service.cli.common import (
+    ENDPOINT,
+    Client,
+    End,
+    Endpoint,
+    Format,
+    Output,
+    Start,
+    Where,
+    fail,
+    filters,
+    show,
+)
 
 if TYPE_CHECKING:
     from thinkmeter_analysis.alerts.settings import Alerting, Rule
 
 app = typer.Typer()
-alerts = typer.Typer(no_args_is_help=True, help="Check and backtest alert rules.")
+alerts = typer.Typer(no_args_is_help=True, help="List and silence alerts, and check and backtest their rules.")
 app.add_typer(alerts, name="alerts")
 
 
@@ -71,16 +83,55 @@ def backtest(
             fail(f"{config} has no rule named {rule!r}")
     period = {"from": start, "to": end, "step": step}
     rows = [row for chosen in asked for row in client.get("alerts/backtest", period | chosen)["rows"]]
-    if output is not Output.json:
-        rows = [row | {"labels": ", ".join(f"{name}={value}" for name, value in row["labels"].items())} for row in rows]
-    show(rows, ["rule", "labels", "fired_at", "resolved_at", "summary"], output, "Alerts")
+    show(_with_plain_labels(rows, output), ["rule", "labels", "fired_at", "resolved_at", "summary"], output, "Alerts")
+
+
+@alerts.command("list")
+def list_alerts(output: Format = Output.table, endpoint: Endpoint = ENDPOINT) -> None:
+    """Show what is firing or pending, and whether it is silenced."""
+    found = Client(endpoint).get("alerts", {})
+    rows = [
+        {name: alert[name] for name in ("key", "state", "rule", "active_at", "link")}
+        | {name: alert["finding"][name] for name in ("labels", "summary")}
+        | {"silenced": alert["key"] in found["silenced_keys"]}
+        for alert in found["alerts"]
+    ]
+    columns = ["key", "state", "silenced", "rule", "labels", "active_at", "summary"]
+    show(_with_plain_labels(rows, output), columns, output, "Alerts")
+
+
+@alerts.command()
+def silence(
+    key: Annotated[str, typer.Argument(help="The alert's key, from `alerts list` or its message.")],
+    length: Annotated[str, typer.Option("--for", help="Such as 45m, 2h or 3d.")],
+    reason: Annotated[str, typer.Option(help="It is shown beside the alert.")],
+    endpoint: Endpoint = ENDPOINT,
+) -> None:
+    """Hold back one alert's messages for a while."""
+    made = Client(endpoint).post("silences", json={"alert": key, "duration": length, "comment": reason})
+    typer.echo(f"Silenced until {datetime.fromisoformat(made['until']):%Y-%m-%d %H:%M} UTC")
+
+
+@app.command()
+def changes(
+    start: Start = "", end: End = "", where: Where = None, output: Format = Output.table, endpoint: Endpoint = ENDPOINT
+) -> None:
+    """Say what accounts for a change in latency, errors or timeouts. The default range is the last 24 hours."""
+    rows = Client(endpoint).get("changes", [("from", start), ("to", end), *filters(where)])["rows"]
+    show(rows, ["metric", "verdict", "sentence"], output, "Changes")
 
 
 @app.command()
 def budgets(output: Format = Output.table, endpoint: Endpoint = ENDPOINT) -> None:
-    """This month's spend and forecast against each budget."""
+    """This month's cost and forecast against each budget."""
     columns = ["budget", "monthly_usd", "spent_usd", "used", "forecast_usd", "status", "note"]
     show(Client(endpoint).get("budgets", {})["rows"], columns, output, "Budgets")
+
+
+def _with_plain_labels(rows: list[dict[str, Any]], output: Output) -> list[dict[str, Any]]:
+    if output is Output.json:
+        return rows
+    return [row | {"labels": ", ".join(f"{name}={value}" for name, value in row["labels"].items())} for row in rows]
 
 
 def _definition(rule: "Rule") -> str:

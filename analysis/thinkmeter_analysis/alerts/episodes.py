@@ -1,0 +1,42 @@
+"""The alerts that fired in a range, for time axes and the overview."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from thinkmeter_analysis.alerts.records import AlertRecords
+from thinkmeter_analysis.alerts.silences import Silence, silence_of
+from thinkmeter_analysis.alerts.states import Alert
+from thinkmeter_analysis.workspace import Workspace
+from thinkmeter_schema.query.query import Query
+
+
+class Fired(NamedTuple):
+    alert: Alert
+    """As it was when it fired. One that has fired since before the range is as it is now."""
+    at: datetime
+    is_firing: bool
+    silence: Silence | None
+    """The one that covers it now or, if it has resolved, that covered it when it fired."""
+
+
+def fired_during(workspace: Workspace, query: Query, now: datetime) -> list[Fired]:
+    """With those that still fire from before the range. Newest first, and without those that the filters rule out."""
+    records = AlertRecords(workspace.store)
+    firing = {key: alert for key, alert in records.active.all().items() if alert.fired_at}
+    alerts = [alert for alert in records.history.during(query.start, query.end).values() if alert.state == "firing"]
+    alerts += [alert for alert in firing.values() if alert.fired_at and alert.fired_at < query.start <= now]
+    rules = {rule.name: rule.query() for rule in workspace.settings.alerting.all_rules}
+    silences, found = records.silences.all(), []
+    for alert in alerts:
+        if _may_overlap(rules.get(alert.rule, Query()), alert, query):
+            fired_at = alert.fired_at or alert.evaluated_at
+            is_firing = alert.key in firing and firing[alert.key].fired_at == fired_at
+            moment = now if is_firing else fired_at
+            in_force = (one for one in silences if moment < one.until and (is_firing or (one.since or now) <= moment))
+            found.append(Fired(alert, fired_at, is_firing, silence_of(alert, in_force)))
+    return sorted(found, key=lambda one: one.at, reverse=True)
+
+
+def _may_overlap(of_rule: Query, alert: Alert, query: Query) -> bool:
+    watched = {**of_rule.filters, **{name: [value] for name, value in alert.finding.labels.items()}}
+    return all(set(watched.get(name, values)) & set(values) for name, values in query.filters.items())

@@ -1,0 +1,99 @@
+"""Silences, which hold back the messages of some alerts for a while."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec.structs import replace
+
+from thinkmeter_analysis.alerts.results import Labels
+from thinkmeter_analysis.alerts.states import Alert
+from thinkmeter_analysis.words import day_in_words
+from thinkmeter_schema.errors import NotFound
+from thinkmeter_schema.store.connection import Store
+from thinkmeter_schema.store.lock import locked
+from thinkmeter_schema.store.records import Records, audit_changes, commit, time_key
+
+# After this long, the same request is meant to make the silence last longer.
+_REPEATED_WITHIN = timedelta(minutes=10)
+
+
+class Silence(msgspec.Struct):
+    id: str
+    rule: str | None
+    labels: Labels
+    until: datetime
+    by: str
+    comment: str
+    alert: str | None = None
+    """The key of the only alert that it covers. Without one, it covers each alert of the rule that has the labels."""
+    since: datetime | None = None
+    is_ended_early: bool = False
+
+    def covers(self, alert: Alert) -> bool:
+        if self.alert:
+            return self.alert == alert.key
+        return self.rule in (None, alert.rule) and self.labels.items() <= alert.finding.labels.items()
+
+    def in_words(self, zone: ZoneInfo) -> str:
+        until = self.until.astimezone(zone)
+        reason = f" ({self.comment})" if self.comment else ""
+        return f"silenced until {day_in_words(until)} {until:%H:%M}{reason}"
+
+
+def silence_of(alert: Alert, silences: Iterable[Silence]) -> Silence | None:
+    """Of those that cover it, the one that lasts longest."""
+    return max((one for one in silences if one.covers(alert)), key=lambda one: one.until, default=None)
+
+
+class Silences:
+    def __init__(self, store: Store) -> None:
+        self._store, self._records = store, Records(store, "silence", Silence)
+
+    def all(self) -> list[Silence]:
+        """With those that have ended. Newest first."""
+        return list(self._records.all().values())
+
+    def in_force(self, now: datetime) -> list[Silence]:
+        return [silence for silence in self.all() if silence.until > now]
+
+    def add(
+        self,
+        rule: str | None,
+        labels: Labels,
+        length: timedelta,
+        comment: str,
+        by: str,
+        now: datetime,
+        *,
+        alert: str | None = None,
+    ) -> Silence:
+        """A request that is repeated, by a double click or after a lost answer, gets the silence that it made."""
+        new = Silence(time_key(now), rule, labels, now + length, by, comment, alert, now)
+        with locked(self._store, "silence"):
+            if made := next((old for old in self.in_force(now) if _is_repeated(old, new, now)), None):
+                return made
+            entry = audit_changes(
+                self._store, by, "silence", rule=rule, labels=labels, until=new.until, comment=comment
+            )
+            commit(self._store, self._records.changes({new.id: new}) + entry)
+        return new
+
+    def end(self, silence_id: str, by: str, now: datetime) -> None:
+        """One that has ended already stays as it is."""
+        with locked(self._store, "silence"):
+            silence = self._records.get(silence_id)
+            if silence is None:
+                raise NotFound(f"No silence has the id {silence_id!r}")
+            # A repeat that waited for the lock may have read its clock first.
+            if silence.until > now and not silence.is_ended_early:
+                ended = self._records.changes({silence_id: replace(silence, until=now, is_ended_early=True)})
+                details = {"id": silence_id, "rule": silence.rule, "labels": silence.labels}
+                commit(self._store, ended + audit_changes(self._store, by, "end silence", **details))
+
+
+def _is_repeated(old: Silence, new: Silence, now: datetime) -> bool:
+    if old.since is None or now - old.since > _REPEATED_WITHIN:
+        return False
+    return old == replace(new, id=old.id, since=old.since, until=old.since + (new.until - now))

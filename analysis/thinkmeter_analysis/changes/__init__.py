@@ -1,0 +1,1 @@
+"""Whether latency, errors or timeouts changed, and which calls account for it."""
