@@ -27,6 +27,8 @@ class Mark(NamedTuple):
     symbol: str
     text: str
     link: str | None = None
+    row: int = 0
+    """How many symbols stand above it."""
 
 
 class Series(NamedTuple):
@@ -114,7 +116,7 @@ def time_chart(
         meta=[_step(view, start, end) for start, end in ranges],
         **_marks(view, marks),
     )
-    legend = charts.legend((series.label, series.colour, series.link) for series in known) if read.by else None
+    legend = charts.legend((series.label, series.colour, series.link) for series in known) if known[0].label else None
     caption = note(read.caption) if read.caption else None
     return card(title, expired, chart, legend, caption, help=about.help, wide=wide)
 
@@ -151,6 +153,7 @@ def _marks(view: View, marks: Sequence[Mark]) -> dict[str, Any]:
         "annotations": [
             label
             | {"x": when(view, mark.at), "text": mark.symbol, "hovertext": charts.text(mark.text), "name": mark.link}
+            | {"yshift": -14 * mark.row}
             for mark in marks
         ],
     }

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from thinkmeter_analysis.alerts.records import AlertRecords
-from thinkmeter_analysis.alerts.silences import Silence, silence_of
+from thinkmeter_analysis.alerts.silences import Silence, silence_at, silence_of
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.query import Query
@@ -27,13 +27,13 @@ def fired_during(workspace: Workspace, query: Query, now: datetime) -> list[Fire
     alerts += [alert for alert in firing.values() if alert.fired_at and alert.fired_at < query.start <= now]
     rules = {rule.name: rule.query() for rule in workspace.settings.alerting.all_rules}
     silences, found = records.silences.all(), []
+    in_force = [silence for silence in silences if silence.until > now]
     for alert in alerts:
         if _may_overlap(rules.get(alert.rule, Query()), alert, query):
             fired_at = alert.fired_at or alert.evaluated_at
             is_firing = alert.key in firing and firing[alert.key].fired_at == fired_at
-            moment = now if is_firing else fired_at
-            in_force = (one for one in silences if moment < one.until and (is_firing or (one.since or now) <= moment))
-            found.append(Fired(alert, fired_at, is_firing, silence_of(alert, in_force)))
+            silence = silence_of(alert, in_force) if is_firing else silence_at(alert, silences, fired_at)
+            found.append(Fired(alert, fired_at, is_firing, silence))
     return sorted(found, key=lambda one: one.at, reverse=True)
 
 

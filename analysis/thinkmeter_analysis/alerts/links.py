@@ -3,10 +3,10 @@
 from datetime import datetime
 from urllib.parse import urlencode
 
-from thinkmeter_analysis.alerts.failing import SUBJECTS
+from thinkmeter_analysis.alerts.failing import CALLS, SUBJECTS
 from thinkmeter_analysis.alerts.results import Finding, Result
 from thinkmeter_analysis.alerts.settings import Rule
-from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.query.metrics import IMPLIED_GROUPS, METRICS
 
 _ABOUT_FAILURES = ("error_rate", "timeout_rate", "failure_rate", "failed_calls")
 
@@ -35,7 +35,9 @@ def _page(rule: Rule) -> tuple[str, dict[str, str]]:
     figures = [metric, "calls"]
     if subject := SUBJECTS.get(rule.kind):
         metric, figures = subject.failed_metric, [subject.failed_metric, subject.total_metric]
+    if subject is CALLS:
+        figures.append("failure_rate")
     options = {"figures": ",".join(dict.fromkeys(figures))}
     if METRICS[metric].of == "latency":
-        options["percentile"] = metric
+        options["percentile"] = IMPLIED_GROUPS[metric][0] if metric in IMPLIED_GROUPS else metric
     return "latency" if METRICS[metric].unit == "ms" or metric in _ABOUT_FAILURES else "", options

@@ -47,6 +47,11 @@ def silence_of(alert: Alert, silences: Iterable[Silence]) -> Silence | None:
     return max((one for one in silences if one.covers(alert)), key=lambda one: one.until, default=None)
 
 
+def silence_at(alert: Alert, silences: Iterable[Silence], moment: datetime) -> Silence | None:
+    """The one that covered it at a past moment."""
+    return silence_of(alert, (one for one in silences if one.since and one.since <= moment < one.until))
+
+
 class Silences:
     def __init__(self, store: Store) -> None:
         self._store, self._records = store, Records(store, "silence", Silence)

@@ -115,7 +115,7 @@ def _fired(workspace: Workspace, query: Query, now: datetime) -> Iterator[Highli
     """An outage of an hour is lost in the figures of its day."""
     if ended := [one.alert for one in fired_during(workspace, query, now) if not one.is_firing]:
         sentence = f"{counted(len(ended), 'alert')} fired in this range and resolved. The latest was {ended[0].name}."
-        during = {"from": query.start, "to": query.end, "show": "fired"}
+        during = {"from": query.start.isoformat(), "to": query.end.isoformat(), "show": "resolved"}
         yield Highlight(sentence, [Link("See these alerts", "alerts", during)])
 
 

@@ -1,161 +1,186 @@
 """What fires, what fired, and what is silenced."""
 
-from collections.abc import Collection
-from urllib.parse import urlsplit
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
 
-from dash import html
-
-from thinkmeter_analysis.alerts.destinations import destinations_of
-from thinkmeter_analysis.alerts.failing import SUBJECTS
-from thinkmeter_analysis.alerts.records import AlertRecords, Doubt, Overview, Silence
+from thinkmeter_analysis.alerts.episodes import fired_during
+from thinkmeter_analysis.alerts.records import AlertRecords, Overview
 from thinkmeter_analysis.alerts.results import describe
-from thinkmeter_analysis.alerts.settings import Rule
+from thinkmeter_analysis.alerts.silences import Silence, silence_at, silence_of
 from thinkmeter_analysis.alerts.states import Alert
-from thinkmeter_analysis.words import counted, duration, limit_in_words, percent, span_of
 from thinkmeter_dashboards.columns import Column
 from thinkmeter_dashboards.controls import dialog_button, field, form, select
+from thinkmeter_dashboards.pages.alert_rules import doubts_card, rules_card
+from thinkmeter_dashboards.pages.marks import local_link
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, badge, card, tile, tile_row
-from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_dashboards.widgets import Node, badge, card, note, tile, tile_row, when
 
-_LENGTHS = {"2h": "2 hours", "30m": "30 minutes", "1d": "1 day", "1w": "1 week"}
-_TONES = {"firing": "bad", "resolved": "good"}
-
-
-def _alert_columns(silenced_keys: Collection[str] = ()) -> list[Column[Alert]]:
-    def state(alert: Alert) -> str:
-        return "silenced" if alert.key in silenced_keys else alert.state
-
-    return [
-        Column("state", state, show=lambda alert: badge(state(alert), _TONES.get(state(alert), ""))),
-        Column("rule", lambda alert: alert.rule, link=_local_link),
-        Column("group", lambda alert: describe(alert.finding.labels) or "all"),
-        Column("summary", lambda alert: alert.finding.summary, "What was found"),
-        Column("cause", lambda alert: describe(alert.cause), "Mostly from"),
-    ]
+_TONES = {"firing": "bad", "fired": "bad", "resolved": "good"}
+_SILENCES = "/api/v1/silences"
 
 
-def _local_link(alert: Alert) -> str:
-    link = urlsplit(alert.link)
-    return alert.link and f"{link.path}?{link.query}"
+class _Line(NamedTuple):
+    alert: Alert
+    state: str
+    at: datetime
+    silence: Silence | None
 
 
 def render(view: View) -> list[Node]:
-    found = AlertRecords(view.workspace.store).overview(view.now)
-    active: list[Column[Alert]] = [
-        *_alert_columns(found.silenced_keys),
-        Column("active_at", lambda alert: alert.active_at, "Since"),
-        Column("action", show=lambda alert: None if alert.key in found.silenced_keys else _silence_button(alert)),
-    ]
-    past: list[Column[Alert]] = [Column("evaluated_at", lambda alert: alert.evaluated_at, "When"), *_alert_columns()]
+    records = AlertRecords(view.workspace.store)
+    found = records.overview(view.now)
     return [
-        tile_row(
-            tile("Firing", f"{sum(alert.state == 'firing' for alert in found.alerts)}"),
-            tile(
-                "Pending",
-                f"{sum(alert.state == 'pending' for alert in found.alerts)}",
-                help="True, but not yet for long enough.",
-            ),
-            tile(
-                "Rules failing",
-                f"{len(found.failing_rules)}",
-                help="Their alerts stay as they were until they work again.",
-            ),
-            tile("Messages waiting", f"{found.undelivered_messages}", help="Each is tried until it arrives."),
-        ),
-        card("Now", table(view, "Alerts", active, found.alerts, nothing="Nothing is firing.")),
-        *([_doubts(view, found.undecided_rules)] if found.undecided_rules else []),
-        card(
-            "History",
-            table(view, "Alert history", past, found.history, nothing="Nothing has fired yet.", page_rows=15),
-        ),
+        _tiles(found),
+        _of_range(view) if view.options.get("show") in ("fired", "resolved") else None,
+        _now(view, found),
+        doubts_card(view, found.undecided_rules) if found.undecided_rules else None,
+        _history(view, found.history, records.silences.all()),
         _silences(view, found),
-        _rules(view, found),
+        rules_card(view, found),
     ]
 
 
-def _doubts(view: View, doubts: list[Doubt]) -> Node:
-    columns: list[Column[Doubt]] = [
-        Column("rule", lambda doubt: doubt.rule),
-        Column("group", lambda doubt: describe(doubt.labels) or "all"),
-        Column("summary", lambda doubt: doubt.summary, "Why"),
-    ]
-    about = "For these groups a rule can neither fire nor resolve."
-    return card("Cannot tell", table(view, "Undecided rules", columns, doubts), help=about)
+def _tiles(found: Overview) -> Node:
+    silenced_keys = set(found.silenced_keys)
 
+    def count(state: str, about: str) -> Node:
+        keys = {alert.key for alert in found.alerts if alert.state == state}
+        silenced = f"{len(keys & silenced_keys):,} of them silenced" if keys & silenced_keys else ""
+        return tile(state.capitalize(), f"{len(keys):,}", silenced, about)
 
-def _silence_button(alert: Alert) -> Node:
-    body = {"rule": alert.rule, "labels": alert.finding.labels, "duration": "2h"}
-    return form("Silence 2 h", [], post="/api/v1/silences", body=body, done="Silenced.")
-
-
-def _silences(view: View, found: Overview) -> Node:
-    columns: list[Column[Silence]] = [
-        Column("rule", lambda silence: silence.rule or "every rule"),
-        Column("group", lambda silence: describe(silence.labels) or "all"),
-        Column("until", lambda silence: silence.until),
-        Column("by", lambda silence: silence.by),
-        Column("comment", lambda silence: silence.comment),
-        Column(
-            "action", show=lambda silence: form("End now", [], post=f"/api/v1/silences/{silence.id}/end", done="Ended.")
+    return tile_row(
+        count("firing", "Alerts whose condition is true now, with those that are silenced."),
+        count("pending", "True, but not yet for long enough."),
+        tile("Silenced", f"{len(silenced_keys):,}", help="Firing or pending alerts whose messages are held back."),
+        tile(
+            "Rules failing",
+            f"{len(found.failing_rules):,}",
+            help="Their alerts stay as they were until they work again.",
         ),
-    ]
-    rules = {rule.name: rule.name for rule in view.workspace.settings.alerting.all_rules} | {"": "Every rule"}
-    fields = [select("Rule", "rule", rules), select("For", "duration", _LENGTHS), field("Why", "comment")]
-    listed = table(view, "Silences", columns, found.silences, nothing="Nothing is silenced.")
-    return card(
-        "Silences",
-        listed,
-        dialog_button(
-            "Add a silence", "Add a silence", form("Add silence", fields, post="/api/v1/silences", done="Silenced.")
-        ),
+        tile("Messages waiting", f"{found.undelivered_messages:,}", help="Each is tried until it arrives."),
     )
 
 
-def _rules(view: View, found: Overview) -> Node:
-    alerting = view.workspace.settings.alerting
-    errors = {failure.rule: failure.error for failure in found.failing_rules}
-    undecided = {doubt.rule for doubt in found.undecided_rules}
+def _columns(view: View, lines: Sequence[_Line], time_name: str, time_label: str) -> list[Column[_Line]]:
+    def silence(line: _Line) -> str | None:
+        return line.silence.in_words(view.zone).removeprefix("silenced ") if line.silence else None
 
-    def health(rule: Rule) -> Node:
-        if error := errors.get(rule.name):
-            return html.Span([badge("failing", "bad"), f" {error}"])
-        return badge("cannot tell") if rule.name in undecided else badge("ok", "good")
-
-    columns: list[Column[Rule]] = [
-        Column("rule", lambda rule: rule.name),
-        Column("condition", _condition),
-        Column("by", lambda rule: ", ".join(rule.query().group_by)),
-        Column("sent_to", lambda rule: counted(len(destinations_of(alerting, rule)), "destination")),
-        Column("error", lambda rule: errors.get(rule.name), "Health", show=health),
+    columns: list[Column[_Line]] = [
+        Column(
+            "state",
+            lambda line: line.state,
+            show=lambda line: badge(line.state, _TONES.get(line.state, "")),
+            pinned=True,
+        ),
+        Column(
+            "rule",
+            lambda line: line.alert.rule,
+            help="The link opens the figures of this row.",
+            link=lambda line: local_link(line.alert),
+        ),
+        Column("group", lambda line: describe(line.alert.finding.labels) or "all"),
+        Column("summary", lambda line: line.alert.finding.summary, "What was found"),
+        Column("cause", lambda line: describe(line.alert.cause), "Mostly from", help="At the time when it fired."),
+        Column(time_name, lambda line: line.at, time_label),
     ]
-    return card("Rules", table(view, "Rules", columns, alerting.all_rules))
+    if any(line.silence for line in lines):
+        columns.insert(3, Column("silence", silence, "Silenced"))
+    return columns
 
 
-def _bound(rule: Rule, metric: str, bound: float) -> str:
-    return f"{bound:g} × {rule.baseline.replace('_', ' ')}" if rule.baseline else limit_in_words(metric, bound)
+def _now(view: View, found: Overview) -> Node:
+    lines = []
+    for alert in found.alerts:
+        silence = silence_of(alert, found.silences)
+        lines.append(_Line(alert, "silenced" if silence else alert.state, alert.active_at, silence))
+    columns = [*_columns(view, lines, "active_at", "Since"), Column("action", show=_action, pinned=True)]
+    about = "Alerts that fire come first, and among them the newest."
+    return card("Now", table(view, "Alerts", columns, lines, nothing="Nothing is firing.", is_main=True), help=about)
 
 
-def _condition(rule: Rule) -> str:
-    if rule.kind == "latency_objective":
-        return f"Burning the budget of {percent(rule.objective or 0)} of calls within {duration(rule.latency_ms or 0)}"
-    if rule.kind == "budget":
-        share = percent(1 if rule.above is None else rule.above)
-        return f"{'Forecast' if rule.forecast else 'Spend'} above {share} of a budget"
-    if rule.kind in SUBJECTS:
-        return (
-            f"Over {percent(rule.above or 0)} of {SUBJECTS[rule.kind].noun}s fail, and at least {rule.min_failures}, "
-            f"in {span_of(rule.window)} or, with little traffic, up to a day"
+def _history(view: View, events: Sequence[Alert], silences: Sequence[Silence]) -> Node:
+    lines = [
+        _Line(
+            alert,
+            "fired" if alert.state == "firing" else alert.state,
+            alert.evaluated_at,
+            silence_at(alert, silences, alert.evaluated_at),
         )
-    if rule.kind == "stalled":
-        return "Stored spans are not being counted"
-    if rule.metric is None:
-        return f"No calls for {span_of(rule.window)}"
-    bounds = [
-        f"{side} {_bound(rule, rule.metric, bound)}"
-        for side, bound in (("above", rule.above), ("below", rule.below))
-        if bound is not None
+        for alert in events
     ]
-    least = f", with {rule.min_calls} or more calls" if rule.min_calls > 1 else ""
-    return f"{METRICS[rule.metric].label} {' or '.join(bounds)} over {span_of(rule.window)}{least}"
+    listed = table(
+        view, "Alert history", _columns(view, lines, "evaluated_at", "When"), lines, nothing="Nothing has fired yet."
+    )
+    return card("History", listed, help="Each time that an alert fired or resolved, newest first.")
+
+
+def _of_range(view: View) -> Node:
+    """What a mark for many alerts, or a sentence of the overview, stands for."""
+    only_resolved = view.options["show"] == "resolved"
+    lines = [
+        _Line(one.alert, "firing" if one.is_firing else "resolved", one.at, one.silence)
+        for one in fired_during(view.workspace, view.query, view.now)
+        if one.at >= view.query.start and not (only_resolved and one.is_firing)
+    ]
+    start, end = when(view, view.query.start), when(view, view.query.end)
+    filters = "; ".join(describe({name: value}) for name, value in view.filters)
+    return card(
+        "Fired and resolved" if only_resolved else "Fired",
+        note(f"At {start}" if start == end else f"From {start} to {end}", f", for {filters}." if filters else "."),
+        table(view, "Fired", _columns(view, lines, "fired_at", "Fired"), lines, nothing="Nothing fired at that time."),
+    )
+
+
+def _action(line: _Line) -> Node:
+    """A silence that covers other alerts too is not ended from the row of one."""
+    alert = line.alert
+    if line.silence and line.silence.alert:
+        return _end(line.silence, "Unsilence")
+    done = f"Silenced {alert.name}."
+    return dialog_button(
+        "Silence",
+        "Silence this alert",
+        note(f"This holds back the messages of {alert.name}, and of no other alert."),
+        form("Silence", _length_and_reason(), post=_SILENCES, body={"alert": alert.key}, done=done),
+    )
+
+
+def _length_and_reason() -> list[Node]:
+    return [
+        field("For how long", "duration", "2h", description="Such as 45m, 2 h or 3 days.", required=True),
+        field("Reason", "comment", description="Others see it beside the alert.", required=True),
+    ]
+
+
+def _end(silence: Silence, button: str) -> Node:
+    return form(button, [], post=f"{_SILENCES}/{silence.id}/end", done="The silence has ended.")
+
+
+def _silences(view: View, found: Overview) -> Node:
+    def covered(silence: Silence) -> str:
+        labels = describe(silence.labels)
+        if silence.alert:
+            return f"only the alert for {labels or 'all calls'}"
+        return f"every alert with {labels}" if labels else "every alert"
+
+    columns: list[Column[Silence]] = [
+        Column("rule", lambda silence: silence.rule or "every rule"),
+        Column("group", covered, "Covers"),
+        Column("until", lambda silence: silence.until),
+        Column("by", lambda silence: silence.by),
+        Column("comment", lambda silence: silence.comment, "Reason"),
+        Column("action", show=lambda silence: _end(silence, "End now"), pinned=True),
+    ]
+    rules = {rule.name: rule.name for rule in view.workspace.settings.alerting.all_rules} | {"": "Every rule"}
+    fields = [select("Rule", "rule", rules), *_length_and_reason()]
+    add = dialog_button(
+        "Add a silence",
+        "Add a silence",
+        note("This covers every alert of the rule, also those that start later."),
+        form("Add silence", fields, post=_SILENCES, done="The silence was added."),
+    )
+    about = "A silence holds back messages. An alert that still fires when it ends is sent then."
+    listed = table(view, "Silences", columns, found.silences, nothing="Nothing is silenced.")
+    return card("Silences", listed, help=about, action=add)

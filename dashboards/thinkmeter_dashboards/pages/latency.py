@@ -1,142 +1,134 @@
-"""How long calls take, at which level, and what changed around then."""
+"""How long calls take and how often they fail, by any dimension, and what accounts for a change."""
 
-from collections import Counter, defaultdict
-from typing import Any
+import math
+from collections.abc import Sequence
 
 from dash import html
 
-from thinkmeter_analysis.alerts.records import AlertRecords
-from thinkmeter_analysis.alerts.results import describe
-from thinkmeter_analysis.words import duration, named
-from thinkmeter_dashboards import charts, colours
+from thinkmeter_analysis.alerts.answers import Answers
+from thinkmeter_analysis.changes.explain import SUSPECTED, explain
+from thinkmeter_analysis.changes.results import MetricChange
+from thinkmeter_analysis.words import counted, duration
 from thinkmeter_dashboards.columns import dimension_column, metric_column
 from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.pages.asked import asked_chart, asked_first
+from thinkmeter_dashboards.pages.latency_spread import against_reasoning, distribution
+from thinkmeter_dashboards.pages.marks import marks_note, time_marks
 from thinkmeter_dashboards.tables import table
-from thinkmeter_dashboards.time_charts import Mark, over_time, time_chart
+from thinkmeter_dashboards.time_charts import OverTime, over_time, time_chart
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, card, empty, grid, note, task_link, tiles
-from thinkmeter_schema.query.answers import histograms
-from thinkmeter_schema.query.dimensions import level_order
-from thinkmeter_schema.query.measures import middle_of
-from thinkmeter_schema.reads.calls import latest_reasoning_calls
-from thinkmeter_schema.rows import Call
+from thinkmeter_dashboards.widgets import Node, card, grid, label_of, tile, tile_row, tiles
+from thinkmeter_schema.errors import Invalid
+from thinkmeter_schema.query.dimensions import DIMENSIONS, TIME_DIMENSIONS, check_dimension
+from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.reads.breakdown import Breakdown
 
 _PERCENTILES = {f"p{percent}_latency_ms": f"p{percent}" for percent in (50, 95, 99)}
-_BINS_PER_STEP = 12
-_SCATTER_CALLS = 400
-_MAX_MARKS = 30
+_MEDIAN, _FIRST_TOKEN = "p50_latency_ms", "p95_first_token_ms"
+_RATES = ("error_rate", "timeout_rate")
+_FIGURES = (*_PERCENTILES, _FIRST_TOKEN, *_RATES)
 
 
 def render(view: View) -> list[Node]:
     chosen = next((name for name in _PERCENTILES if name == view.options.get("percentile")), "p95_latency_ms")
-    by, marks = ["level"], _marks(view)
-    timed, failed = over_time(view, chosen, "p95_first_token_ms", by=by), over_time(view, "timeout_rate", "error_rate")
-    figures = (*_PERCENTILES, "p95_first_token_ms", "timeout_rate", "error_rate")
+    by, marks, changes = _dimension(view), time_marks(view), _changes(view, chosen)
+    causes = [change.cause for change in changes if change.cause and change.cause.dimension == by]
+    blamed = [(group or None,) for cause in causes for group in cause.groups]
+
+    def read(*metrics: str) -> OverTime:
+        return over_time(view, *metrics, by=[by], including=blamed)
+
+    def chart(metric: str, series: OverTime) -> Node:
+        return time_chart(view, metric, series, title=f"{METRICS[metric].label} by {label_of(by).lower()}", marks=marks)
+
+    timed = read(chosen, _FIRST_TOKEN)
+    dimensions = {name: label_of(name) for name in ("level", *SUSPECTED, *DIMENSIONS, by)}
     actions = [
+        option_chooser(view, "Split by", "by", by, dimensions),
         option_chooser(view, "Percentile", "percentile", chosen, _PERCENTILES),
         html.A("Slowest calls", href=view.link("calls", order="latency"), className="button"),
     ]
     return [
-        tiles(view, *figures),
-        html.Div([*actions, note("On the time axes, ◆ is a new policy version and ▲ an alert.")], className="menus"),
+        _slow_calls(view),
+        tiles(view, *asked_first(view, *_FIGURES)),
+        _what_changed(view, changes),
+        html.Div([*actions, marks_note(marks)], className="menus"),
         grid(
-            time_chart(view, chosen, timed, title=f"{_PERCENTILES[chosen]} latency by level", marks=marks),
-            time_chart(view, "p95_first_token_ms", timed, title="p95 time to first visible token", marks=marks),
-            _distribution(view),
-            _against_reasoning(view),
-            time_chart(view, "timeout_rate", failed, marks=marks),
-            time_chart(view, "error_rate", failed, marks=marks),
+            asked_chart(view, (chosen, _FIRST_TOKEN, *_RATES, "failed_calls"), marks),
+            chart(chosen, timed),
+            *(chart(rate, read(rate)) for rate in _RATES),
+            chart(_FIRST_TOKEN, timed),
+            distribution(view, by, timed.series),
+            against_reasoning(view, by, timed.series),
         ),
-        _level_table(view, ("calls", *figures)),
+        _by_group(view, by, chosen),
     ]
 
 
-@notes_expiry
-def _level_table(view: View, metrics: tuple[str, ...]) -> Node:
-    columns = [dimension_column(view, "level"), *map(metric_column, metrics)]
-    return card("By level", table(view, "Latency by level", columns, view.rows(*metrics, by=["level"])))
+def _dimension(view: View) -> str:
+    by = view.options.get("by") or "level"
+    check_dimension(by)
+    if by in TIME_DIMENSIONS:
+        raise Invalid(f"The charts already go by time. Split by something other than {by}, such as model.")
+    return by
 
 
-def _marks(view: View) -> list[Mark]:
-    by = ("policy", "policy_version")
-    known = {(row["policy"], row["policy_version"]) for row in view.workspace.rows(view.previous.ask("calls", by=by))}
-    first_seen, marks = {policy: "" for policy, _ in known}, []
-    for row in view.over_time("calls", by=by):
-        version, bucket = (row["policy"], row["policy_version"]), row[view.bucket]
-        if version not in known and first_seen.setdefault(row["policy"], bucket) != bucket and bucket in view.buckets:
-            marks.append(
-                Mark(view.buckets[bucket][0], "◆", f"{named(row['policy'])} version {named(row['policy_version'])}")
-            )
-        known.add(version)
-    for alert in AlertRecords(view.workspace.store).fired_during(view.query):
-        marks.append(Mark(alert.evaluated_at, "▲", f"{alert.rule} {describe(alert.finding.labels)}"))
-    return marks[:_MAX_MARKS]
-
-
-def _by_level(view: View, title: str, traces: dict[str | None, charts.Trace], about: str, **layout: Any) -> Node:
-    if not traces:
-        return card(title, empty("Nothing is known for this range."))
-    levels = sorted(traces, key=level_order)
-    entries = [(named(level), colours.level_colour(level), view.link(level=level or "")) for level in levels]
-    drawn = [traces[level] | {"type": "scatter", "hoverinfo": "text"} for level in levels]
-    return card(
-        title, charts.graph(title.lower().replace(" ", "-"), drawn, title, **layout), charts.legend(entries), help=about
+def _slow_calls(view: View) -> Node:
+    """What the alert of a latency objective counts."""
+    if not (given := view.options.get("slower_than_ms")):
+        return None
+    try:
+        limit_ms = float(given)
+    except ValueError:
+        limit_ms = math.nan
+    if not 0 <= limit_ms < math.inf:
+        raise Invalid(f"slower_than_ms must be a number of milliseconds, not {given!r}")
+    row = next(iter(Answers(view.workspace).rows(view.query.ask(), limit_ms)), {"slow": 0, "calls": 0})
+    about = "Among answered and timed-out calls. A call that ends in an error has no latency."
+    return tile_row(
+        tile(f"Calls over {duration(limit_ms)}", f"{row['slow']:,}", f"of {counted(row['calls'], 'call')}", about)
     )
 
 
-@notes_expiry
-def _distribution(view: View) -> Node:
-    traces: dict[str | None, charts.Trace] = {}
-    for (level,), bins in histograms(view.reader, view.query.ask(by=["level"]), "latency").items():
-        steps: Counter[int] = Counter()
-        for number, count in bins.items():
-            steps[number // _BINS_PER_STEP] += count
-        if total := steps.total():
-            places = range(min(steps) - 1, max(steps) + 2)
-            times_ms = [middle_of(place * _BINS_PER_STEP + _BINS_PER_STEP // 2) / 1000 for place in places]
-            traces[level] = {
-                "x": [time_ms / 1000 for time_ms in times_ms],
-                "y": [steps[place] / total for place in places],
-                "hovertext": [
-                    f"{steps[place]:,} calls near {duration(ms)}" for place, ms in zip(places, times_ms, strict=True)
-                ],
-                "mode": "lines",
-                "line": {"color": colours.level_colour(level), "shape": "hvh", "width": 1.5},
-            }
-    xaxis = charts.AXES["ms"] | {"type": "log", "dtick": 1}
-    return _by_level(
-        view,
-        "Distribution",
-        traces,
-        "The share of each level's calls that took this long.",
-        xaxis=xaxis,
-        yaxis=charts.AXES["ratio"],
+def _changes(view: View, percentile: str) -> list[MetricChange]:
+    changes = [explain(view.reader, view.periods, metric) for metric in (percentile, *_RATES)]
+    # Quick calls can get many times slower and still be below a high percentile.
+    if changes[0].verdict == "no clear change" and percentile != _MEDIAN:
+        median = explain(view.reader, view.periods, _MEDIAN)
+        if median.verdict == "rose":
+            changes.insert(1, median)
+    return changes
+
+
+def _what_changed(view: View, changes: Sequence[MetricChange]) -> Node:
+    about = (
+        "Each figure is compared within the range, and with the period before. A model, provider, task type or tenant "
+        "is named only if it clearly accounts for at least half of a change."
     )
+    items = [html.Li([change.sentence, *_evidence(view, change)]) for change in changes]
+    return card("What changed", html.Ul(items, className="sentences"), help=about)
+
+
+def _evidence(view: View, change: MetricChange) -> list[Node]:
+    shown: dict[str, object] = {"percentile": change.metric} if change.metric in _PERCENTILES else {}
+    period = {"from": change.start, "to": change.end} if change.against == "rest of range" else {}
+    if (cause := change.cause) is None:
+        return [" ", html.A("See that time", href=view.link(None, shown | period))] if period else []
+    split = view.link(None, shown | {"by": cause.dimension})
+    links = [" ", html.A(f"Split by {label_of(cause.dimension).lower()}", href=split)]
+    if cause.after is not None:
+        only = view.link(None, shown | period | {cause.dimension: cause.groups})
+        links += [" · ", html.A("See only these calls", href=only)]
+    return links
 
 
 @notes_expiry
-def _against_reasoning(view: View) -> Node:
-    by_level: dict[str, list[Call]] = defaultdict(list)
-    for call in latest_reasoning_calls(view.reader, view.query, _SCATTER_CALLS):
-        by_level[call.level].append(call)
-    traces: dict[str | None, charts.Trace] = {
-        level: {
-            "x": [call.reasoning_tokens for call in calls],
-            "y": [call.duration_ms / 1000 for call in calls],
-            "hovertext": [f"{charts.text(call.model)}: {duration(call.duration_ms)}" for call in calls],
-            "customdata": [task_link(call) for call in calls],
-            "mode": "markers",
-            "marker": {"color": colours.level_colour(level), "size": 5, "opacity": 0.7},
-        }
-        for level, calls in by_level.items()
-    }
-    about = f"The latest {_SCATTER_CALLS} calls of the range. Click one to open its task."
-    return _by_level(
-        view,
-        "Latency against reasoning",
-        traces,
-        about,
-        xaxis={"ticksuffix": " tokens", "nticks": 4},
-        yaxis=charts.AXES["ms"],
-    )
+def _by_group(view: View, by: str, percentile: str) -> Node:
+    metrics = ("calls", *_FIGURES)
+    columns = [dimension_column(view, by), *(metric_column(name, pinned=name == percentile) for name in metrics)]
+    rows = Breakdown(view.reader, view.query.ask(*metrics, by=[by]))
+    name = label_of(by).lower()
+    order = "level" if by == "level" else "calls"
+    listed = table(view, f"Latency by {name}", columns, rows, order=order, is_descending=by != "level")
+    return card(f"By {name}", listed)

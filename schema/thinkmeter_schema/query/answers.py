@@ -70,6 +70,13 @@ def partial_metrics(reader: Reader, query: Query) -> list[str]:
     return [name for name in query.metrics if _sources(reader, query, METRICS[name].of).need_expired_detail(reader)]
 
 
+def bin_sums_sql(reader: Reader, query: Query, of: str, values: Mapping[str, str]) -> str:
+    """For each group, the sum over its rows of each value, which is an expression of a distribution's `bin`."""
+    keys = list(_key_columns(query))
+    sums = _named({name: f"sum(count * ({value}))" for name, value in values.items()})
+    return f"SELECT {', '.join([*keys, sums])} FROM ({_bins(reader, query, of)}) {_group_by(keys)}"
+
+
 def has_daily_totals(reader: Reader, query: Query, of: str) -> bool:
     """Whether a rollup answers the whole days of the range. It reads nothing."""
     return _sources(reader, query, of).whole_days is not None
@@ -89,6 +96,19 @@ def counts_sql(reader: Reader, query: Query, of: str) -> str:
     return f"SELECT {', '.join([*keys, f'sum({of}) AS size'])} FROM ({parts}) {_group_by(keys)} HAVING size > 0"
 
 
+def needs_sql(reader: Reader, query: Query, of: str, needs: Sequence[str]) -> str:
+    """For reads of very many groups. Its columns are `key_0`, `key_1` and so on, and `value_` before each need."""
+    keys = list(_key_columns(query))
+    if of in SUMS:
+        parts = _parts(reader, query, of, {name: _sum(reader, of, name) for name in (of, *needs)})
+        values, size = {f"value_{name}": f"sum({name})" for name in needs}, f"sum({of})"
+    else:
+        parts = _bins(reader, query, of)
+        values, size = {f"value_{name}": _quantile(name) for name in needs}, "sum(count)"
+    columns = _named(values | {"size": size})
+    return f"SELECT {', '.join([*keys, columns])} FROM ({parts}) {_group_by(keys)} HAVING size > 0"
+
+
 def largest_groups(reader: Reader, query: Query, of: str, weights: Mapping[str, float], limit: int) -> list[Key]:
     """By a weighted sum of measures, and then by size. Not for groups of time."""
     keys = ", ".join(_key_columns(query))
@@ -106,7 +126,7 @@ def largest_groups(reader: Reader, query: Query, of: str, weights: Mapping[str, 
 def histograms(reader: Reader, query: Query, of: str) -> dict[Key, dict[int, int]]:
     """For each group, how many rows are in each bin of a distribution."""
     values = {"bins": _SORTED_BINS, "counts": _BIN_COUNTS}
-    groups = _grouped(reader, query, values, bins_sql(reader, query, of), having="sum(count) > 0")
+    groups = _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
     return {key: dict(zip(found["bins"], found["counts"], strict=True)) for key, found in groups.items()}
 
 
@@ -116,21 +136,17 @@ _BIN_COUNTS = "tupleElement(sumMap([bin], [count]), 2)"
 
 
 def _quantiles(reader: Reader, query: Query, of: str, quantiles: Sequence[str]) -> Totals:
+    values = {name: _quantile(name) for name in quantiles}
+    return _grouped(reader, query, values, _bins(reader, query, of), having="sum(count) > 0")
+
+
+def _quantile(name: str) -> str:
     """The bin of the nearest rank: the smallest value with at least that percentage of them at or below it."""
-    values = {}
-    for name in quantiles:
-        is_enough = f"100 * so_far >= {name.removeprefix('q')} * sum(count)"
-        values[name] = f"{_SORTED_BINS}[arrayFirstIndex(so_far -> {is_enough}, arrayCumSum({_BIN_COUNTS}))]"
-    return _grouped(reader, query, values, bins_sql(reader, query, of), having="sum(count) > 0")
+    is_enough = f"100 * so_far >= {name.removeprefix('q')} * sum(count)"
+    return f"{_SORTED_BINS}[arrayFirstIndex(so_far -> {is_enough}, arrayCumSum({_BIN_COUNTS}))]"
 
 
-def sums_sql(reader: Reader, query: Query, of: str, measures: Iterable[str]) -> str:
-    """Its columns are `key_0` and so on, and the measures. A group can have several rows."""
-    return _parts(reader, query, of, {name: _sum(reader, of, name) for name in measures})
-
-
-def bins_sql(reader: Reader, query: Query, of: str) -> str:
-    """Its columns are `key_0` and so on, `bin` and `count`. A group's bin can have several rows."""
+def _bins(reader: Reader, query: Query, of: str) -> str:
     return _parts(reader, query, of, {"count": _Sum("sum(sign)", "sum(count)")})
 
 
@@ -288,11 +304,13 @@ def _for_each_window(query: Query, sums: str) -> str:
         FROM (SELECT *, toUInt32(arrayJoin({windows}) * {step_s}) AS window_end FROM ({sums}))"""
 
 
-def _in_order(group_by: Sequence[str], keys: Iterable[Key]) -> list[Key]:
-    def place(name: str, value: str | None) -> Any:
-        if name in _LEVEL_DIMENSIONS:
-            return level_order(value)
-        # When clocks go back, the text of an hour does not sort by time.
-        return datetime.fromisoformat(value) if value and name in ("minute", "hour") else (value is None, value)
+def name_order(dimension: str, value: str | None) -> Any:
+    """What a dimension's values sort by."""
+    if dimension in _LEVEL_DIMENSIONS:
+        return level_order(value)
+    # When clocks go back, the text of an hour does not sort by time.
+    return datetime.fromisoformat(value) if value and dimension in ("minute", "hour") else (value is None, value)
 
-    return sorted(keys, key=lambda key: tuple(map(place, group_by, key)))
+
+def _in_order(group_by: Sequence[str], keys: Iterable[Key]) -> list[Key]:
+    return sorted(keys, key=lambda key: tuple(map(name_order, group_by, key)))

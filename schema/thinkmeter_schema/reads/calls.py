@@ -52,12 +52,6 @@ def _during_tasks(reader: Reader, task_id: str) -> str:
     return f"({' OR '.join([*periods, has_expired_task(task_id)])})"
 
 
-def latest_reasoning_calls(reader: Reader, query: Query, limit: int) -> list[Call]:
-    """Of those whose latency and reasoning tokens are both known."""
-    where = f"{reader.where_sql(reader.remaining(query))} AND latency_bin > 0 AND reasoning_tokens IS NOT NULL"
-    return Selection(reader, Call, where).page(BY_START, limit, None).rows
-
-
 def all_calls(reader: Reader, query: Query, *, task_id: str = "") -> Iterator[list[Call]]:
     """Oldest first, in chunks that fit in memory."""
     where = reader.where_sql(reader.remaining(query))

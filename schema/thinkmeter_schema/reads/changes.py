@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from thinkmeter_schema.query.answers import bins_sql, sums_sql
+from thinkmeter_schema.query.answers import bin_sums_sql, needs_sql
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
 
@@ -53,18 +53,17 @@ class Split:
 def latency_split(
     reader: Reader, by: str, before: Sequence[Query], after: Sequence[Query], last_good_bin: int
 ) -> Split:
-    values = ("count", f"count * (bin > {last_good_bin})", "count * bin", "count * bin * bin")
-    sides = ([bins_sql(reader, part.ask(by=[by]), "latency") for part in side] for side in (before, after))
-    return _split(reader, values, *sides)
+    sums = {"size": "1", "slow": f"bin > {last_good_bin}", "bins": "bin", "squares": "bin * bin"}
+    sides = ([bin_sums_sql(reader, part.ask(by=[by]), "latency", sums) for part in side] for side in (before, after))
+    return _split(reader, list(sums), *sides)
 
 
 def failure_split(
     reader: Reader, by: str, before: Sequence[Query], after: Sequence[Query], failures: Sequence[str]
 ) -> Split:
     """`failures` are the measures that count as bad."""
-    measures = ("calls", *failures)
-    sides = ([sums_sql(reader, part.ask(by=[by]), "calls", measures) for part in side] for side in (before, after))
-    return _split(reader, ("calls", " + ".join(failures), "0", "0"), *sides)
+    sides = ([needs_sql(reader, part.ask(by=[by]), "calls", failures) for part in side] for side in (before, after))
+    return _split(reader, ("size", " + ".join(f"value_{name}" for name in failures), "0", "0"), *sides)
 
 
 def _split(reader: Reader, values: Sequence[str], before: Sequence[str], after: Sequence[str]) -> Split:
