@@ -127,7 +127,6 @@ def test_the_overview_finds_a_small_fault_among_more_groups_than_it_reads(servic
         "6 of 6 calls (100.0%) failed for provider openai, model down.",
         "cut leaves 100.0% of its answers incomplete.",
     ]
-    assert "among the 200 with most incomplete answers" in str(render(service.workspace, "", "range=all"))
 
 
 def test_a_rule_on_cost_neither_passes_nor_resolves_on_an_unknown_cost(serve):

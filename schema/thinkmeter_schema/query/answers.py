@@ -164,7 +164,7 @@ def _grouped(
     keys = list(_key_columns(query))
     sql = f"""
         SELECT {", ".join([*keys, *values.values()])}
-        FROM ({_with_others_as_one(query, parts)})
+        FROM ({parts})
         {_group_by(keys)}
         HAVING {having}
         LIMIT {MAX_GROUPS + 1}"""
@@ -181,15 +181,14 @@ def _grouped(
     }
 
 
-def _with_others_as_one(query: Query, parts: str) -> str:
+def _with_others_as_one(query: Query, keys: dict[str, str]) -> dict[str, str]:
+    """Before rows are grouped, which is much quicker than to add up very many groups afterwards."""
     if not query.apart:
-        return parts
-    keys = [key for key, name in _key_columns(query).items() if name not in TIME_DIMENSIONS]
-    groups = ", ".join(f"[{', '.join(literal(value or '') for value in group)}]" for group in query.apart)
-    renamed = ", ".join(f"if(is_apart, {key}, {literal(OTHERS)}) AS {key}" for key in keys)
-    return (
-        f"SELECT * REPLACE ({renamed}) FROM (SELECT *, has([{groups}], [{', '.join(keys)}]) AS is_apart FROM ({parts}))"
-    )
+        return keys
+    named = {key: keys[key] for key, name in _key_columns(query).items() if name not in TIME_DIMENSIONS}
+    groups = ", ".join(f"({', '.join(literal(value or '') for value in group)})" for group in query.apart)
+    is_apart = f"({', '.join(named.values())}) IN ({groups})"
+    return keys | {key: f"if({is_apart}, {sql}, {literal(OTHERS)})" for key, sql in named.items()}
 
 
 def _sources(reader: Reader, query: Query, of: str) -> _Sources:
@@ -217,7 +216,7 @@ def _parts(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum]) -> s
 
 
 def _from_rollup(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum], days: _WholeDays) -> str:
-    keys = {key: _of_day(name, "day") for key, name in _key_columns(query).items()}
+    keys = _with_others_as_one(query, {key: _of_day(name, "day") for key, name in _key_columns(query).items()})
     if of in BINS:
         keys["bin"] = "bin"
     return f"""
@@ -237,7 +236,7 @@ def _has_place(query: Query, of: str) -> str:
 
 
 def _from_rows(reader: Reader, query: Query, of: str, sums: Mapping[str, _Sum], ranges: Sequence[Query]) -> str:
-    keys = {key: _of_row(reader, query, name) for key, name in _key_columns(query).items()}
+    keys = _with_others_as_one(query, {key: _of_row(reader, query, name) for key, name in _key_columns(query).items()})
     subject, is_counted = of, "true"
     if of in BINS:
         subject, keys["bin"] = BINS[of]

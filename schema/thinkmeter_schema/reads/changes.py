@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from thinkmeter_schema.query.answers import bin_sums_sql, needs_sql
+from thinkmeter_schema.query.answers import bin_sums_sql, has_daily_totals, needs_sql
+from thinkmeter_schema.query.dimensions import column
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reader import Reader
+from thinkmeter_schema.rows import CALLS_TABLE
 
 _MOST_GROUPS = 20
 
@@ -54,8 +56,19 @@ def latency_split(
     reader: Reader, by: str, before: Sequence[Query], after: Sequence[Query], last_good_bin: int
 ) -> Split:
     sums = {"size": "1", "slow": f"bin > {last_good_bin}", "bins": "bin", "squares": "bin * bin"}
-    sides = ([bin_sums_sql(reader, part.ask(by=[by]), "latency", sums) for part in side] for side in (before, after))
-    return _split(reader, list(sums), *sides)
+
+    def sums_of(part: Query) -> str:
+        if has_daily_totals(reader, part, "latency"):
+            return bin_sums_sql(reader, part, "latency", sums)
+        # Single calls are added up without counting each bin first, which is quicker.
+        return f"""
+            WITH latency_bin AS bin
+            SELECT {column(by)} AS key_0, {", ".join(f"sum(sign * ({sql})) AS {name}" for name, sql in sums.items())}
+            FROM {CALLS_TABLE}
+            WHERE {reader.where_sql(part)} AND bin > 0
+            GROUP BY key_0"""
+
+    return _split(reader, list(sums), *([sums_of(part.ask(by=[by])) for part in side] for side in (before, after)))
 
 
 def failure_split(
