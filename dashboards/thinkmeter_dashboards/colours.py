@@ -3,10 +3,12 @@
 import colorsys
 import zlib
 from collections.abc import Sequence
+from functools import lru_cache
 
 from thinkmeter_dashboards.view import View
 from thinkmeter_schema.query.answers import Key, has_daily_totals
 from thinkmeter_schema.query.query import Query
+from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.values import busiest_by_age
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart, and a grey.
@@ -40,14 +42,19 @@ def group_colours(view: View, by: Sequence[str], groups: Sequence[Key]) -> list[
     """The busiest groups of all time share the palette. Any other has a colour made from its name."""
     if tuple(by) == ("level",):
         return [level_colour(level) for (level,) in groups]
-    ever = Query(group_by=by, with_replay=True)
-    busiest = busiest_by_age(view.reader, ever, len(_PALETTE)) if has_daily_totals(view.reader, ever, "calls") else []
     # Each takes the first free colour from a place that its name gives, so a newcomer moves none that is older.
     chosen: dict[Key, str] = {}
-    for group in busiest:
+    for group in _busiest(view.reader, tuple(by)):
         start = _digest(group) % 7
         chosen[group] = next(one for one in _PALETTE[start:] + _PALETTE[:start] if one not in chosen.values())
     return [chosen.get(group) or _from_name(group) for group in groups]
+
+
+@lru_cache(maxsize=8)
+def _busiest(reader: Reader, by: tuple[str, ...]) -> list[Key]:
+    """Each drawing of a page has a reader of its own, so only its charts share an answer."""
+    ever = Query(group_by=by, with_replay=True)
+    return busiest_by_age(reader, ever, len(_PALETTE)) if has_daily_totals(reader, ever, "calls") else []
 
 
 def _digest(group: Key) -> int:

@@ -70,7 +70,9 @@ def over_time(view: View, *metrics: str, by: Sequence[str] = (), including: Sequ
     if (others := rows.get((OTHERS,) * len(by))) is None:
         return OverTime(by, series)
     ranking = f"most {measure.replace('_', ' ').replace('incomplete', 'incomplete answers')}"
-    caption = f"The {len(groups)} with {ranking} in this range, and all others as one."
+    added = [_label(group) for group in groups if group not in largest[:MOST_SERIES]]
+    first_named = f"{', '.join(added)}, the" if added else "The"
+    caption = f"{first_named} {len(groups) - len(added)} with {ranking} in this range, and all others as one."
     return OverTime(by, [*series, Series("All others", _OTHERS_COLOUR, None, others)], caption)
 
 

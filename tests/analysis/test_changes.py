@@ -14,7 +14,7 @@ from thinkmeter_analysis.changes.evidence import worst_run
 from thinkmeter_analysis.changes.series import SERIES
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.changes import Counts, Pair, Split
-from thinkmeter_schema.reads.latency_sample import latency_sample
+from thinkmeter_schema.reads.latency_sample import SampleSize, latency_sample
 
 SECONDS = {"quick": 1, "middling": 2, "other": 2, "slow": 8}
 PROVIDERS = {"quick": "openai", "slow": "openai", "middling": "anthropic", "other": "anthropic"}
@@ -130,10 +130,12 @@ def test_the_api_names_the_cause_and_its_hours_and_the_sample_covers_the_range(s
     )
     assert "Unknown metric" in service.http.get("/api/v1/changes?metrics=calls").json()["detail"]
 
-    sample = latency_sample(service.workspace.reader, Query(), "model", slowest=15, others=60)
+    by_model = Query(group_by=["model"], apart=[("a",), ("b",)])
+    sample = latency_sample(service.workspace.reader, by_model, SampleSize(15, 3, 60))
+    assert [one.group for one in sample.slowest_of_each] == ["a"] * 3
     assert [(one.group, one.latency_us) for one in sample.slowest] == [("b", 20_000_000)] * 15
     assert (sample.total, {one.latency_us for one in sample.others}) == (6 * 12 + 24 * 10, {1_000_000})
     assert 35 < len(sample.others) < 85
     assert len({one.started_us for one in sample.others}) > 20
-    whole = latency_sample(service.workspace.reader, Query(), "model", slowest=15, others=500)
-    assert len(whole.slowest + whole.others) == whole.total
+    whole = latency_sample(service.workspace.reader, by_model, SampleSize(15, 3, 500))
+    assert len(whole.slowest + whole.slowest_of_each + whole.others) == whole.total

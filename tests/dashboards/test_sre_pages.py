@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.pages import Page
 from tests.support.spans import TEST_PRICES, call, task
+from thinkmeter_analysis.words import dollars
 from thinkmeter_schema.query.metrics import METRICS
 
 ERROR = {"failed": True, "finish_word": None, "error_type": "500"}
@@ -18,6 +19,7 @@ RULES = [
     {"name": "tasks", "kind": "failing_tasks", "above": 0.1},
     {"name": "tokens", "metric": "output_tokens", "where": {"tenant": "acme"}, "above": 1},
     {"name": "by-level", "metric": "p95_latency_by_effort", "above": 5000},
+    {"name": "budget", "kind": "budget"},
     {"name": "gone", "kind": "silent", "window": "1h"},
     {"name": "each-user", "metric": "cost_usd", "group_by": ["user"], "above": 0},
 ]
@@ -31,7 +33,13 @@ def incident(start_service):
     def calls(minutes_ago, count, **given):
         return [call(at=now_s - minutes_ago * 60 - n, effort="low", **given) for n in range(count)]
 
-    with closing(start_service(prices=TEST_PRICES, alerting={"defaults": False, "rules": RULES})) as service:
+    with closing(
+        start_service(
+            prices=TEST_PRICES,
+            budgets=[{"tenant": "other", "monthly_usd": "0.01"}],
+            alerting={"defaults": False, "rules": RULES},
+        )
+    ) as service:
         for minutes_ago in (600, 300):
             service.send(*calls(minutes_ago, 60, request_model="a", tenant="acme", service="old"))
             service.send(*calls(minutes_ago, 60, request_model="a", tenant="other"))
@@ -82,6 +90,9 @@ def test_each_kind_of_alert_opens_the_figure_that_it_names(incident):
         "gone": {"Calls": "120"},
         "each-user u17": {label("cost_usd"): "$0.012"},
     }
+    # In a month's first hours, some of the calls belong to the month before.
+    (budget,) = [alert["finding"] for alert in incident.get("alerts")["alerts"] if alert["rule"] == "budget"]
+    expected["budget"] = {label("cost_usd"): dollars(budget["value"])}
     for rule, figures in expected.items():
         assert opened(rule).items() >= figures.items(), rule
 
@@ -107,7 +118,7 @@ def test_one_alert_is_silenced_from_its_row_and_shown_as_such(incident):
     (silenced,) = [row for row in page.table("Alerts").download() if row["state"] == "silenced"]
     until = datetime.now(UTC) + timedelta(3)
     assert (silenced["group"], page.tiles["Silenced"]) == ("user u17", "1")
-    assert silenced["silence"].startswith(f"until {until.day} {until:%b %Y}")
+    assert f"It is silenced until {until.day} {until:%b %Y}" in silenced["summary"]
     assert "(Load test)" in Page(incident, "").text
     assert Page(incident, "alerts", search="u17").table("Alerts").row(0).submit().status_code == 200
     assert Page(incident, "alerts").tiles["Silenced"] == "0"

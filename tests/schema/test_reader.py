@@ -80,7 +80,7 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
     ]
     for rows in (
         calls.list_calls(reader, everything).rows,
-        latency_sample.latency_sample(reader, everything, "level", slowest=5, others=5).slowest,
+        latency_sample.latency_sample(reader, everything.ask(by=["level"]), latency_sample.SampleSize(5, 5, 5)).slowest,
         *calls.all_calls(reader, everything),
         *pricing.priceable_calls(reader, everything, None, only_unpriced=False),
         tasks.list_tasks(reader, everything).rows,

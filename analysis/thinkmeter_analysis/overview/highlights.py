@@ -204,5 +204,5 @@ def _cost_gaps(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     elif gaps.put_cost_in_doubt:
         yield Highlight(gaps.in_words(), [Link("See why", "quality")])
     if total["cost_usd"] and (share := total["wasted_cost_usd"] / total["cost_usd"]) > 0.03:
-        sentence = f"{dollars(total['wasted_cost_usd'])}, or {share:.0%} of the cost, bought no usable answer."
+        sentence = f"{dollars(total['wasted_cost_usd'])}, or {share:.0%} of the cost, was wasted."
         yield Highlight(sentence, [Link("See what to change", "advisor")])

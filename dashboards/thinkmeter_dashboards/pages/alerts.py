@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from thinkmeter_analysis.alerts.episodes import fired_during
+from dash import html
+
+from thinkmeter_analysis.alerts.episodes import Fired, fired_during
 from thinkmeter_analysis.alerts.records import AlertRecords, Overview
 from thinkmeter_analysis.alerts.results import describe
 from thinkmeter_analysis.alerts.silences import Silence, silence_at, silence_of
@@ -63,17 +65,17 @@ def _tiles(found: Overview) -> Node:
     )
 
 
-def _columns(view: View, lines: Sequence[_Line], time_name: str, time_label: str) -> list[Column[_Line]]:
-    def silence(line: _Line) -> str | None:
-        return line.silence.in_words(view.zone).removeprefix("silenced ") if line.silence else None
+def _columns(view: View, time_name: str, time_label: str) -> list[Column[_Line]]:
+    def remarks(line: _Line) -> list[str]:
+        cause = [f"Mostly from {describe(line.alert.cause)} when it fired."] if line.alert.cause else []
+        if line.silence is None:
+            return cause
+        return [f"It {'is' if line.state == 'silenced' else 'was'} {line.silence.in_words(view.zone)}.", *cause]
 
-    columns: list[Column[_Line]] = [
-        Column(
-            "state",
-            lambda line: line.state,
-            show=lambda line: badge(line.state, _TONES.get(line.state, "")),
-            pinned=True,
-        ),
+    def state(line: _Line) -> Node:
+        return badge(line.state, _TONES.get(line.state, ""))
+
+    return [
         Column(
             "rule",
             lambda line: line.alert.rule,
@@ -81,13 +83,15 @@ def _columns(view: View, lines: Sequence[_Line], time_name: str, time_label: str
             link=lambda line: local_link(line.alert),
         ),
         Column("group", lambda line: describe(line.alert.finding.labels) or "all"),
-        Column("summary", lambda line: line.alert.finding.summary, "What was found"),
-        Column("cause", lambda line: describe(line.alert.cause), "Mostly from", help="At the time when it fired."),
+        Column(
+            "summary",
+            lambda line: " ".join([line.alert.finding.summary, *remarks(line)]),
+            "What was found",
+            show=lambda line: html.Div([line.alert.finding.summary, *map(note, remarks(line))]),
+        ),
         Column(time_name, lambda line: line.at, time_label),
+        Column("state", lambda line: line.state, show=state, pinned=True),
     ]
-    if any(line.silence for line in lines):
-        columns.insert(3, Column("silence", silence, "Silenced"))
-    return columns
 
 
 def _now(view: View, found: Overview) -> Node:
@@ -95,23 +99,26 @@ def _now(view: View, found: Overview) -> Node:
     for alert in found.alerts:
         silence = silence_of(alert, found.silences)
         lines.append(_Line(alert, "silenced" if silence else alert.state, alert.active_at, silence))
-    columns = [*_columns(view, lines, "active_at", "Since"), Column("action", show=_action, pinned=True)]
+    columns = [*_columns(view, "active_at", "Since"), Column("action", show=_action, pinned=True)]
     about = "Alerts that fire come first, and among them the newest."
     return card("Now", table(view, "Alerts", columns, lines, nothing="Nothing is firing.", is_main=True), help=about)
 
 
 def _history(view: View, events: Sequence[Alert], silences: Sequence[Silence]) -> Node:
+    # Once for each alert, and not for each of its events.
+    alerts = {alert.key: alert for alert in events}
+    covering = {key: [silence for silence in silences if silence.covers(alert)] for key, alert in alerts.items()}
     lines = [
         _Line(
             alert,
             "fired" if alert.state == "firing" else alert.state,
             alert.evaluated_at,
-            silence_at(alert, silences, alert.evaluated_at),
+            silence_at(alert, covering[alert.key], alert.evaluated_at),
         )
         for alert in events
     ]
     listed = table(
-        view, "Alert history", _columns(view, lines, "evaluated_at", "When"), lines, nothing="Nothing has fired yet."
+        view, "Alert history", _columns(view, "evaluated_at", "When"), lines, nothing="Nothing has fired yet."
     )
     return card("History", listed, help="Each time that an alert fired or resolved, newest first.")
 
@@ -120,7 +127,7 @@ def _of_range(view: View) -> Node:
     """What a mark for many alerts, or a sentence of the overview, stands for."""
     only_resolved = view.options["show"] == "resolved"
     lines = [
-        _Line(one.alert, "firing" if one.is_firing else "resolved", one.at, one.silence)
+        _Line(one.alert, _state_now(one), one.at, one.silence)
         for one in fired_during(view.workspace, view.query, view.now)
         if one.at >= view.query.start and not (only_resolved and one.is_firing)
     ]
@@ -129,8 +136,14 @@ def _of_range(view: View) -> Node:
     return card(
         "Fired and resolved" if only_resolved else "Fired",
         note(f"At {start}" if start == end else f"From {start} to {end}", f", for {filters}." if filters else "."),
-        table(view, "Fired", _columns(view, lines, "fired_at", "Fired"), lines, nothing="Nothing fired at that time."),
+        table(view, "Fired", _columns(view, "fired_at", "Fired"), lines, nothing="Nothing fired at that time."),
     )
+
+
+def _state_now(fired: Fired) -> str:
+    if not fired.is_firing:
+        return "resolved"
+    return "silenced" if fired.silence else "firing"
 
 
 def _action(line: _Line) -> Node:

@@ -115,11 +115,13 @@ def _evidence(view: View, change: MetricChange) -> list[Node]:
     period = {"from": change.start, "to": change.end} if change.against == "rest of range" else {}
     if (cause := change.cause) is None:
         return [" ", html.A("See that time", href=view.link(None, shown | period))] if period else []
-    split = view.link(None, shown | {"by": cause.dimension})
-    links = [" ", html.A(f"Split by {label_of(cause.dimension).lower()}", href=split)]
+    links: list[Node] = []
+    if cause.dimension != view.options.get("by"):
+        split = view.link(None, shown | {"by": cause.dimension})
+        links = [" ", html.A(f"Split by {label_of(cause.dimension).lower()}", href=split)]
     if cause.after is not None:
         only = view.link(None, shown | period | {cause.dimension: cause.groups})
-        links += [" · ", html.A("See only these calls", href=only)]
+        links += [" · " if links else " ", html.A("See only these calls", href=only)]
     return links
 
 

@@ -1,7 +1,7 @@
 """Two charts of how latency is spread over single calls."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,12 @@ from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, empty, note, task_link, when
 from thinkmeter_schema.query.answers import histograms
 from thinkmeter_schema.query.measures import middle_of
-from thinkmeter_schema.query.query import OTHERS
-from thinkmeter_schema.reads.latency_sample import LatencySample, SampledCall, latency_sample
+from thinkmeter_schema.query.query import OTHERS, Query
+from thinkmeter_schema.reads.latency_sample import LatencySample, SampledCall, SampleSize, latency_sample
 from thinkmeter_schema.times import from_microseconds
 
 _BINS_PER_STEP = 12
-_SLOWEST, _OTHER_CALLS = 100, 500
+_SAMPLE = SampleSize(slowest=100, slowest_of_each=15, others=500)
 _REST = Series("All others", GREY, None, {})
 
 
@@ -29,11 +29,14 @@ def _by_group(by: str, series: Sequence[Series]) -> dict[str, Series]:
     return {next(iter(one.rows.values()))[by] or "": one for one in series}
 
 
+def _split(view: View, by: str, groups: Iterable[str]) -> Query:
+    return replace(view.query.ask(by=[by]), apart=[(group,) for group in groups if group != OTHERS])
+
+
 @notes_expiry
 def distribution(view: View, by: str, series: Sequence[Series]) -> Node:
     title, groups = "Distribution", _by_group(by, series)
-    apart = [(group,) for group in groups if group != OTHERS]
-    found = histograms(view.reader, replace(view.query.ask(by=[by]), apart=apart), "latency") if apart else {}
+    found = histograms(view.reader, _split(view, by, groups), "latency")
     drawn = [(one, bins) for group, one in groups.items() if (bins := found.get((group or None,)))]
     if not drawn:
         return card(title, empty("Nothing is known for this range."))
@@ -70,17 +73,21 @@ def _steps(series: Series, bins: dict[int, int]) -> charts.Trace:
 @notes_expiry
 def against_reasoning(view: View, by: str, series: Sequence[Series]) -> Node:
     title, groups = "Latency against reasoning", _by_group(by, series)
-    sample = latency_sample(view.reader, view.query, by, slowest=_SLOWEST, others=_OTHER_CALLS)
+    sample = latency_sample(view.reader, _split(view, by, groups), _SAMPLE)
     if not sample.total:
         return card(title, empty("Nothing is known for this range."))
     calls: dict[tuple[str, bool], list[SampledCall]] = defaultdict(list)
-    for call in (*sample.others, *sample.slowest):
+    for call in (*sample.others, *sample.slowest_of_each, *sample.slowest):
         calls[call.group if call.group in groups else OTHERS, call.reasoning_tokens is not None].append(call)
     traces = [_dots(view, groups.get(group, _REST), own) for (group, _), own in calls.items()]
-    axes: dict[str, Any] = {"xaxis": {"ticksuffix": " tokens", "nticks": 4}, "yaxis": charts.AXES["ms"]}
+    axes: dict[str, Any] = {
+        "xaxis": {"title": {"text": "Reasoning tokens", "font": {"size": 12}, "standoff": 4}, "nticks": 4},
+        # On a plain scale, quick calls that get ten times slower would still lie on the axis.
+        "yaxis": charts.AXES["ms"] | {"type": "log", "dtick": 1},
+    }
     # A call that timed out has no counts, and is often among the slowest.
     if not all(is_known for _, is_known in calls):
-        axes["xaxis"] |= {"domain": [0.18, 1], "visible": any(is_known for _, is_known in calls)}
+        axes["xaxis"] |= {"domain": [0.2, 1], "visible": any(is_known for _, is_known in calls)}
         axes["xaxis2"] = {"domain": [0, 0.12], "type": "category", "fixedrange": True, "showgrid": False}
         axes["yaxis"] = axes["yaxis"] | {"anchor": "x2"}
     drawn = {group for group, _ in calls}
@@ -121,9 +128,9 @@ def _link(view: View, call: SampledCall) -> str:
 
 
 def _how_sampled(sample: LatencySample) -> str:
-    if len(sample.slowest) + len(sample.others) >= sample.total:
+    if len(sample.slowest) + len(sample.slowest_of_each) + len(sample.others) >= sample.total:
         return f"Every call of the range that has a latency: {sample.total:,}."
     return (
-        f"The {len(sample.slowest):,} slowest of {sample.total:,} calls, and {len(sample.others):,} others "
-        "picked at random from the whole range."
+        f"The {len(sample.slowest):,} slowest of {sample.total:,} calls, the {_SAMPLE.slowest_of_each} slowest of each "
+        f"named group, and {len(sample.others):,} others picked at random from the whole range."
     )

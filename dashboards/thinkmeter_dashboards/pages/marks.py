@@ -66,7 +66,7 @@ def _of_alerts(view: View, alerts: Sequence[Fired]) -> list[Mark]:
 
 
 def _of_alert(view: View, fired: Fired) -> Mark:
-    text = f"{fired.alert.name}, {'firing since' if fired.is_firing else 'fired'} {when(view, fired.at)}"
+    text = f"{fired.alert.name}, fired {when(view, fired.at)}{' and still firing' if fired.is_firing else ''}"
     if fired.silence:
         text += f", {fired.silence.in_words(view.zone)}"
     return Mark(max(fired.at, view.query.start), _SILENCED if fired.silence else _ALERT, text, local_link(fired.alert))

@@ -3,7 +3,7 @@
 from dash import html
 
 from thinkmeter_analysis.overview.highlights import Highlight, highlights, nothing_found
-from thinkmeter_dashboards.colours import ORANGE, RED
+from thinkmeter_dashboards.colours import BLUE, ORANGE
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.pages.asked import asked_chart, asked_first
 from thinkmeter_dashboards.pages.marks import marks_note, time_marks
@@ -13,7 +13,7 @@ from thinkmeter_dashboards.widgets import Node, card, grid, tiles
 
 _TILES = (
     *("cost_usd", "wasted_cost_usd", "cost_per_successful_task", "reasoning_token_ratio"),
-    *("empty_visible_output_rate", "incomplete_rate", "p95_latency_ms", "error_rate", "timeout_rate"),
+    *("empty_visible_output_rate", "incomplete_rate", "calls", "p95_latency_ms", "error_rate", "timeout_rate"),
 )
 _PLAIN = ("reasoning_token_ratio", "empty_visible_output_rate", "cost_per_successful_task", "cost_usd")
 
@@ -45,7 +45,7 @@ def render(view: View) -> list[Node]:
 def _failures(read: OverTime) -> OverTime:
     """The failure rate, as its two parts."""
     (whole,) = read.series
-    parts = (("Errors", "error_rate", RED), ("Timeouts", "timeout_rate", ORANGE))
+    parts = (("Errors", "error_rate", BLUE), ("Timeouts", "timeout_rate", ORANGE))
     series = [
         Series(label, colour, whole.link, {step: {"failure_rate": row[metric]} for step, row in whole.rows.items()})
         for label, metric, colour in parts
