@@ -7,9 +7,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.support.pages import Page
-from tests.support.spans import TEST_PRICES, call, task
+from tests.support.spans import NOON, TEST_PRICES, call, task
+from thinkmeter_analysis.alerts.results import Finding
+from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.words import dollars
 from thinkmeter_schema.query.metrics import METRICS
+from thinkmeter_schema.store.records import time_key
 
 ERROR = {"failed": True, "finish_word": None, "error_type": "500"}
 RULES = [
@@ -122,3 +125,28 @@ def test_one_alert_is_silenced_from_its_row_and_shown_as_such(incident):
     assert "(Load test)" in Page(incident, "").text
     assert Page(incident, "alerts", search="u17").table("Alerts").row(0).submit().status_code == 200
     assert Page(incident, "alerts").tiles["Silenced"] == "0"
+
+
+def test_each_mark_leads_to_its_own_figures(service):
+    noon = datetime.fromtimestamp(NOON, UTC)
+    service.send(call(at=NOON - 86_400, policy="p", policy_version="1"), call(policy="p", policy_version="2"))
+
+    def alert(name, hours, **labels):
+        at, link = noon + timedelta(hours=hours), f"https://thinkmeter.example.com/ui/latency?model={name}"
+        return Alert(name, name, "warning", "firing", Finding(labels, 2, 1, 1, "", at), at, at, at, link=link)
+
+    old, first, second = alert("old", -500), alert("first", 11.9), alert("second", 11.9)
+    records = service.service.evaluator.records
+    records.history.put_all({time_key(one.fired_at): one for one in (old, first, second, alert("x", 5, policy="q"))})
+    records.active.put_all({"old": old, "second": second})
+    service.post("silences", alert="second", duration="1h", comment="Known")
+    page = Page(service, "latency?from=2026-11-04&to=2026-11-11&policy=p")
+    marks = page.chart("error_rate")["layout"]["annotations"]
+    assert {(mark["text"], mark["x"], mark["name"].rpartition("?")[2].rpartition("&")[2]) for mark in marks} == {
+        ("▲", "2026-11-04 00:00:00", "model=old"),
+        ("◆", "2026-11-10 00:00:00", "policy_version=2"),
+        ("▲", "2026-11-10 23:54:00", "model=first"),
+        ("△", "2026-11-10 23:54:00", "model=second"),
+    }
+    assert len({(mark["x"], mark["yshift"]) for mark in marks}) == 4
+    assert sum("(Known)" in mark["hovertext"] for mark in marks) == 1

@@ -107,7 +107,7 @@ def _firing(workspace: Workspace, now: datetime) -> Iterator[Highlight]:
         (silence,) = silences.values()
         sentence += f" {'It' if len(firing) == 1 else 'One'} is {silence.in_words(workspace.reader.zone)}."
     elif silences:
-        sentence += f" {len(silences):,} of them are silenced."
+        sentence += f" Of these, {len(silences):,} are silenced."
     yield Highlight(sentence, [Link("See alerts", "alerts")])
 
 

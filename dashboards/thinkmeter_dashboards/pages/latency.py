@@ -18,7 +18,7 @@ from thinkmeter_dashboards.pages.marks import marks_note, time_marks
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.time_charts import OverTime, over_time, time_chart
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, card, grid, label_of, tile, tile_row, tiles
+from thinkmeter_dashboards.widgets import Node, card, grid, label_of, notice, tile, tile_row, tiles
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import DIMENSIONS, TIME_DIMENSIONS, check_dimension
 from thinkmeter_schema.query.metrics import METRICS
@@ -107,7 +107,10 @@ def _what_changed(view: View, changes: Sequence[MetricChange]) -> Node:
         "is named only if it clearly accounts for at least half of a change."
     )
     items = [html.Li([change.sentence, *_evidence(view, change)]) for change in changes]
-    return card("What changed", html.Ul(items, className="sentences"), help=about)
+    # Daily totals still give the figures, but neither the hours of a change nor a tenant's latency.
+    is_limited = view.reader.has_expired(min(view.previous.start, view.query.start))
+    text = "Some single calls have expired. For that time, only daily totals are compared and searched."
+    return card("What changed", notice(text) if is_limited else None, html.Ul(items, className="sentences"), help=about)
 
 
 def _evidence(view: View, change: MetricChange) -> list[Node]:
