@@ -20,6 +20,17 @@ def dollars(amount: Decimal | float) -> str:
     )
 
 
+def known_dollars(amount: Decimal | None, unknown_cost_calls: int) -> str:
+    return as_far_as_known(in_unit(amount, "usd"), amount, unknown_cost_calls)
+
+
+def as_far_as_known(written: str, amount: Value, unknown_cost_calls: int) -> str:
+    """For a cost that may leave out calls whose cost is not known."""
+    if not unknown_cost_calls:
+        return written
+    return f"at least {written}" if amount else "unknown"
+
+
 def dollars_alike(amounts: Sequence[Decimal | float | None]) -> list[str]:
     """For a column: all with the same decimals, which are enough for two digits of the middle amount."""
     sizes = sorted(abs(Decimal(str(amount))) for amount in amounts if amount)
@@ -98,6 +109,11 @@ def listed(parts: Sequence[str], *, most: int = 10, last_word: str = "and") -> s
 
 def day_in_words(day: date) -> str:
     return f"{day.day} {day:%b %Y}"
+
+
+def month_in_words(month: str) -> str:
+    """From 2026-03, March 2026."""
+    return f"{date.fromisoformat(f'{month}-01'):%B %Y}"
 
 
 def days_from_to(first: date, last: date) -> str:

@@ -1,7 +1,7 @@
 """What a table's columns hold, and how a list that is read whole is searched, sorted and paged by them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +9,8 @@ from thinkmeter_analysis.words import UNKNOWN, named
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, when
 from thinkmeter_schema.query.dimensions import level_order
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS, Row, left_out_of
+from thinkmeter_schema.reads.ranking import paged
 from thinkmeter_schema.reads.sources import Part, Wanted
 
 Item = TypeVar("Item")
@@ -30,6 +31,8 @@ class Column(Generic[Item]):
     """What the address calls the order by this column, if not by its name."""
     pinned: bool = False
     """It stays in view on a narrow screen."""
+    left_out: Callable[[Item], int] | None = None
+    """For a cost, how many calls of unknown cost it leaves out. With any, it is "at least" or "unknown"."""
 
     @property
     def order_name(self) -> str:
@@ -38,7 +41,8 @@ class Column(Generic[Item]):
 
 def metric_column(name: str, label: str = "", *, pinned: bool = False) -> Column[Row]:
     metric = METRICS[name]
-    return Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help, pinned=pinned)
+    column: Column[Row] = Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help)
+    return replace(column, pinned=pinned, left_out=lambda row: left_out_of(name, row))
 
 
 def dimension_column(view: View, name: str) -> Column[Row]:
@@ -60,27 +64,13 @@ def as_text(view: View, value: object) -> str:
 
 @dataclass(frozen=True)
 class WholeList(Generic[Item]):
-    """A source whose cursors are the number of rows to skip."""
-
     view: View
     columns: Sequence[Column[Item]]
     rows: Sequence[Item]
 
     def part(self, wanted: Wanted) -> Part[Item]:
         (rows,) = self.chunks(wanted)
-        last = max(len(rows) - 1, 0) // wanted.limit * wanted.limit
-        cursor = (wanted.cursor or "")[:12]
-        # The list may have grown shorter since the cursor was made.
-        skipped = min(int(cursor), last) if cursor.isdecimal() else 0
-        has_more = skipped + wanted.limit < len(rows)
-        return Part(
-            rows[skipped : skipped + wanted.limit],
-            len(rows),
-            skipped,
-            previous=str(max(skipped - wanted.limit, 0)) if skipped else None,
-            next=str(skipped + wanted.limit) if has_more else None,
-            last=str(last) if has_more else None,
-        )
+        return paged(rows, wanted, list)
 
     def chunks(self, wanted: Wanted) -> Iterator[Sequence[Item]]:
         yield self._sorted(self._matching(wanted.search), wanted)

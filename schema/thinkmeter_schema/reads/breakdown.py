@@ -94,8 +94,6 @@ class Breakdown:
         return ranked(values, (" ".join([name or _MISSING_NAME for name in key]) for key in keys), wanted)
 
     def _rows_of(self, keys: Sequence[tuple[str | None, ...]]) -> list[Row]:
-        if not keys:
-            return []
         # Time cannot be a filter, so those groups are picked out afterwards.
         only = {
             name: sorted({key[place] or "" for key in keys})
@@ -141,15 +139,17 @@ class Breakdown:
                 ]
                 groups = needs_sql(self.reader, _narrowed(query, only), of, [need.name for need in own])
                 selects.append(f"SELECT {', '.join([*keys, *values])} FROM ({groups})")
-        sums = {f"sum_{alias}": f"sum({alias})" for alias in aliases.values()}
+        columns = [*keys, *(f"sum({alias})" for alias in aliases.values())]
+        # groupArray keeps no order, and groups with equal figures must be in the same one on every page.
         return f"""
-            SELECT {", ".join(f"groupArray({name})" for name in (*keys, *sums))}
+            SELECT {", ".join(f"tupleElement(groups, {place + 1})" for place in range(len(columns)))}
             FROM (
-                SELECT {", ".join([*keys, *(f"{sql} AS {name}" for name, sql in sums.items())])}
-                FROM ({" UNION ALL ".join(selects)})
-                GROUP BY {", ".join(keys)}
-                ORDER BY {", ".join(keys)}
-                LIMIT {MAX_GROUPS + 1}
+                SELECT arraySort(groupArray({MAX_GROUPS + 1})(one_group)) AS groups
+                FROM (
+                    SELECT tuple({", ".join(columns)}) AS one_group
+                    FROM ({" UNION ALL ".join(selects)})
+                    GROUP BY {", ".join(keys)}
+                )
             )"""
 
 
