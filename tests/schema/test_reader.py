@@ -18,7 +18,18 @@ from thinkmeter_dashboards.frame import PAGES, render
 from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.query.answers import answer
 from thinkmeter_schema.query.query import Query
-from thinkmeter_schema.reads import bills, calls, paging, pricing, search, task_calls, task_detail, tasks, usage
+from thinkmeter_schema.reads import (
+    bills,
+    calls,
+    latency_sample,
+    paging,
+    pricing,
+    search,
+    task_calls,
+    task_detail,
+    tasks,
+    usage,
+)
 from thinkmeter_schema.reads.orders import Order
 from thinkmeter_schema.reads.presenting import present, presented_columns, presented_type
 from thinkmeter_schema.reads.sources import Wanted
@@ -83,7 +94,7 @@ def test_a_scope_hides_other_calls_and_tasks_from_every_read(two_tenants):
     ]
     for rows in (
         calls.call_list(reader, everything).part(Wanted()).rows,
-        calls.latest_reasoning_calls(reader, everything, 10),
+        latency_sample.latency_sample(reader, everything.ask(by=["level"]), latency_sample.SampleSize(5, 5, 5)).slowest,
         *calls.call_list(reader, everything).chunks(Wanted()),
         *pricing.priceable_calls(reader, everything, None, only_unpriced=False),
         task_list(reader, everything).part(Wanted()).rows,
