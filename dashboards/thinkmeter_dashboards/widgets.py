@@ -131,13 +131,11 @@ def uncosted(view: View, row: Row) -> list[Node]:
     unpriced, unknown = (row[name] for name in UNCOSTED)
     if not unpriced and not unknown:
         return ["Every call has a cost."]
-    return [
-        "Costs leave out ",
-        html.A(counted(unpriced, "unpriced call"), href=view.link("cost")),
-        " and ",
-        html.A(f"{counted(unknown, 'call')} without usage", href=view.link("quality")),
-        ".",
-    ]
+    replay = "true" if view.query.with_replay else None
+    of_price = html.A(counted(unpriced, "unpriced call"), href=view.link("cost"))
+    of_usage = html.A(f"{counted(unknown, 'call')} with unknown usage", href=view.link("quality", replay=replay))
+    links = [of_price, " and ", of_usage] if unpriced and unknown else [of_price if unpriced else of_usage]
+    return ["Costs leave out ", *links, "."]
 
 
 def task_link(row: Work) -> str | None:

@@ -159,13 +159,14 @@ class TaskHistory:
         return self.reader.select(OutcomeEvent, sql)
 
     def _matching(self, wanted: Wanted) -> str:
+        texts = [*(f"`{name}`" for name in _EVENT_TEXTS), "ifNull(toString(score), '')"]
         return f"""
             FROM (
                 SELECT {_EVENT_COLUMNS}, started_us, span_id, trace_id
                 FROM spans
                 PREWHERE {_is_span_of(self.task, ("task", "outcome"))}
                 LIMIT 1 BY trace_id, span_id)
-            WHERE {has_words([*(f"`{name}`" for name in _EVENT_TEXTS), "ifNull(toString(score), '')"], wanted.search)}"""
+            WHERE {has_words(texts, wanted.search)}"""
 
 
 def last_event_replaced_by(reader: Reader, task: Task, new: Span) -> OutcomeEvent | None:
