@@ -22,11 +22,9 @@ from benchmarks.common import HOME, Running, median_ms, report, thinkmeter
 from benchmarks.dataset import Dataset, dataset
 from benchmarks.load import BATCH_SPANS, Stream, http_sender, send_all, templates
 from benchmarks.query import BASELINE, headline
+from tests.support.browser import DRAWN
 
 PAGES = ("", "cost", "statements", "latency", "alerts", "tasks", "task", "policies", "advisor", "calls", "quality")
-DRAWN = """() => document.querySelector("main h1") && !document.querySelector(".problem") &&
-    document.querySelectorAll(".dash-graph").length ===
-    document.querySelectorAll(".js-plotly-plot .cartesianlayer").length"""
 
 
 @contextmanager
@@ -80,6 +78,7 @@ def pages(service: Running, data: Dataset, names: tuple[str, ...]) -> dict[str, 
             asked = {"id": "case-7"} if name == "task" else data.period
             page.goto(f"{service.http.base_url}/ui/{name}?{urlencode(asked)}")
             page.wait_for_function(DRAWN, polling=20, timeout=120_000)
+            assert not page.locator(".problem").count(), name
 
         return {name or "overview": median_ms(lambda name=name: draw(name), 3) for name in names}
 

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 import thinkmeter
 from tests.collector.test_otlp import EXPORT
-from tests.support.browser import browsing, drawn, needs_browser, redrawn
+from tests.support.browser import browsing, drawn, needs_browser, open_dialog, redrawn, rows
 from tests.support.providers import JSON, ask
 from tests.support.servers import PROTOBUF, Api, Process, free_port, local_server
 from tests.support.spans import call, request_body, task
@@ -172,22 +172,31 @@ def test_signing_in_with_a_token(serve):
             page.get_by_label("Token").fill(f"{role}-secret")
             page.get_by_role("button", name="Sign in").click()
 
+        def silence():
+            dialog = open_dialog(drawn(page), "Add a silence")
+            dialog.get_by_label("Reason").fill("deploy")
+            dialog.get_by_role("button", name="Add silence").click()
+
         page.goto("/ui/alerts")
         for role, fault in (("wrong", "not valid"), ("ingest", "only send spans")):
             sign_in(role)
             expect(page.get_by_role("alert")).to_contain_text(fault)
         sign_in("read")
         page.wait_for_url("**/ui/alerts")
-        drawn(page).get_by_role("button", name="Add silence").click()
+        silence()
         expect(page.get_by_text("needs the admin role")).to_be_visible()
+        page.keyboard.press("Escape")
         page.get_by_role("button", name="Sign out").click()
         page.wait_for_url("**/login")
+        page.evaluate("history.back()")
+        page.wait_for_url("**/login?next=*", wait_until="commit")
+        expect(page.get_by_label("Token")).to_be_visible()
         page.goto("/login?next=//other.example/")
         sign_in("admin")
         page.wait_for_url(f"{service.url}/ui/")
         page.goto("/ui/alerts")
-        redrawn(drawn(page), page.get_by_role("button", name="Add silence").click)
-        assert "adminer" in page.get_by_role("table", name="Silences").inner_text()
+        redrawn(drawn(page), silence)
+        assert "adminer" in rows(page, "Silences")[0]["by"]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ CHROMIUM = os.environ.get("CHROMIUM") or next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )
 needs_browser = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="Chromium is not installed")
-_DRAWN = """() => {
+DRAWN = """() => {
     const count = (selector) => document.querySelectorAll(selector).length;
     return document.body?.dataset.state === "shown" && count("#content > *")
         && count("#content [role=img]:has(> div)") === count(".js-plotly-plot .cartesianlayer")
@@ -38,7 +38,10 @@ _ROWS = """(table) => [...table.querySelectorAll(".ag-row")]
 def browsing(url, *, expected_errors=(), **options):
     faults = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        # Users' browsers keep pages in memory for Back, which Playwright turns off.
+        browser = playwright.chromium.launch(
+            executable_path=CHROMIUM, ignore_default_args=["--disable-back-forward-cache"]
+        )
         page = browser.new_context(base_url=url, **options).new_page()
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
@@ -49,7 +52,7 @@ def browsing(url, *, expected_errors=(), **options):
 
 
 def drawn(page):
-    page.wait_for_function(_DRAWN)
+    page.wait_for_function(DRAWN)
     page.evaluate("() => new Promise((done) => requestAnimationFrame(() => setTimeout(done, 30)))")
     return page
 
