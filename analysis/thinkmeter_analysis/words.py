@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from thinkmeter_schema.query.metrics import METRICS, Value
 
 UNKNOWN = "–"
+AT_LEAST = "at least "
 
 
 def dollars(amount: Decimal | float) -> str:
@@ -28,7 +29,7 @@ def as_far_as_known(written: str, amount: Value, unknown_cost_calls: int) -> str
     """For a cost that may leave out calls whose cost is not known."""
     if not unknown_cost_calls:
         return written
-    return f"at least {written}" if amount else "unknown"
+    return AT_LEAST + written if amount else "unknown"
 
 
 def dollars_alike(amounts: Sequence[Decimal | float | None]) -> list[str]:

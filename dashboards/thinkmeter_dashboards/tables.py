@@ -19,8 +19,8 @@ from thinkmeter_dashboards.widgets import Node, aria, data, empty, help_of, labe
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
-_LETTER_PX, _PADDING_PX = 7.4, 24
-_NARROWEST_PX, _WIDEST_PX, _WIDEST_PINNED_PX = 76, 260, 150
+_LETTER_PX, _PADDING_PX = 6.9, 22
+_NARROWEST_PX, _WIDEST_PX, _WIDEST_PINNED_PX = 70, 250, 150
 _GRID = {
     "domLayout": "autoHeight",
     "rowHeight": 33,
@@ -154,7 +154,9 @@ def _grid(
             of_row[field] = {"content": content, "href": column.link(row) if column.link else None}
         is_time = column.value is not None and isinstance(column.value(rows[0]), datetime)
         definitions.append({"field": field} | _look(column, contents) | _sorting(column, is_time, options, wanted))
-    pinned = [f"cell:{column.name}" for column in columns if column.pinned]
+    # The figure that sorts is the one that the reader came for. A phone has room for two.
+    sorting = [column for column in columns if column.unit and column.order_name == wanted.order]
+    pinned = list(dict.fromkeys(f"cell:{one.name}" for one in (*(one for one in columns if one.pinned), *sorting)))[:2]
     return dag.AgGrid(
         id=f"table-{key}",
         columnDefs=definitions,

@@ -10,7 +10,7 @@ from dash import html
 from thinkmeter.fields import Work
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
 from thinkmeter_analysis.finance.periods import left_out
-from thinkmeter_analysis.words import as_far_as_known, counted, figure
+from thinkmeter_analysis.words import AT_LEAST, as_far_as_known, counted, figure
 from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import View, address
 from thinkmeter_schema.query.answers import partial_metrics
@@ -94,8 +94,10 @@ def badge(text: str, tone: str = "") -> Node:
 
 
 def tile(label: str, value: str, detail: str = "", help: str | None = None) -> Node:
+    _, at_least, amount = value.rpartition(AT_LEAST)
+    shown = [html.Small(at_least), amount] if at_least else value
     return html.Div(
-        [html.Dt(explained(label, help)), html.Dd(value), html.Dd(detail, className="detail")], className="tile"
+        [html.Dt(explained(label, help)), html.Dd(shown), html.Dd(detail, className="detail")], className="tile"
     )
 
 

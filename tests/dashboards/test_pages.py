@@ -1,5 +1,6 @@
 """The pages as a whole: on the demo, in a new store, and with awkward names."""
 
+import re
 import time
 from decimal import Decimal
 
@@ -38,7 +39,8 @@ def serious_faults(page, rules=None):
 @on_demo
 def test_the_runaway_tenants_costliest_task_and_the_bad_policy_are_within_three_clicks(demo):
     overview = Page(demo)
-    (costliest,) = demo.get("tasks", tenant=RUNAWAY_TENANT, order="cost", limit=1)["rows"]
+    day = re.search(rf"{RUNAWAY_TENANT} cost \S+ on ([\d-]+)", overview.text)[1]
+    (costliest,) = demo.get("tasks", tenant=RUNAWAY_TENANT, day=day, order="cost", limit=1)["rows"]
     assert overview.follow("See its most expensive tasks").table("Tasks").rows[0]["task_id"] == costliest["task_id"]
     comparison = overview.follow("Compare its versions")
     (empty,) = [row for row in comparison.table("Comparison").rows if row["metric"] == "Empty output rate"]
