@@ -1,4 +1,4 @@
-"""Advice, comparisons and bills with very many task types and models, against a store with a hundredth of them."""
+"""Advice, comparisons, bills and pages with very many task types, models and tenants, against a hundredth of them."""
 
 import argparse
 import csv
@@ -17,6 +17,7 @@ from benchmarks.scale import pages
 
 _DAYS = 20
 _BUSY_TYPES, _BUSY_CALLS = 20, 400
+_PAGES = ("", "cost", "statements", "bills", "latency", "tasks", "policies", "advisor", "calls", "quality")
 _ROUTES = {
     "advice": {},
     "policies": {},
@@ -44,6 +45,7 @@ def calls(names: int, end: datetime) -> Iterator[dict[str, Any]]:
             "reported_cost_usd": "0.01",
             "task_id": number,
             "task_type": name,
+            "tenant": name,
             "policy_version": 1 + number // (2 * _BUSY_TYPES) % 2,
         }
 
@@ -77,7 +79,9 @@ def measure(names: int, folder: Path) -> dict[str, float]:
             f"{name} command": median_ms(lambda name=name: command_s(service, name), 3)
             for name in ("advise", "compare")
         }
-        drawn = pages(service, Dataset(folder, len(rows), end), ("", "advisor", "policies", "bills"))
+        drawn = pages(service, Dataset(folder, len(rows), end), _PAGES)
+        sizes = [len(service.http.get(f"/ui/_page/{name}?by=tenant").content) for name in _PAGES]
+        print(f"With {names:,} names, the largest page sends {max(sizes):,} bytes")
         return found | {f"{name} page": ms for name, ms in drawn.items()}
 
 

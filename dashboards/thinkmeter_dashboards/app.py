@@ -17,7 +17,8 @@ from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 
 _INDEX = """<!DOCTYPE html>
 <html lang="en"><head>{%metas%}<title>{%title%}</title><link rel="icon" href="/ui/assets/icon.svg">{%css%}</head>
-<body>{%app_entry%}<footer>{%config%}{%scripts%}{%renderer%}</footer></body></html>"""
+<body><script src="/ui/assets/address.js"></script>{%app_entry%}
+<footer>{%config%}{%scripts%}{%renderer%}</footer></body></html>"""
 _THEME = {"fontFamily": "system-ui, sans-serif", "defaultRadius": 6, "primaryShade": 9, "respectReducedMotion": True}
 _STATUSES = {Invalid: 400, NotFound: 404, Unavailable: 503}
 
@@ -31,6 +32,8 @@ def create_dashboards(workspace: Workspace) -> Dash:
         update_title=None,
         requests_pathname_prefix=ROOT,
         assets_folder=str(Path(__file__).with_name("assets")),
+        # The index loads it first, so that the service makes the page while the browser reads the libraries.
+        assets_ignore=r"address\.js",
         index_string=_INDEX,
         suppress_callback_exceptions=True,
         add_log_handler=False,

@@ -14,6 +14,7 @@ const routeFor = (name) => new URL(location.pathname.replace(/^\/ui\/?/, `/ui/${
 const SLOW_MS = 10_000;
 const GIVE_UP_MS = 120_000;
 const RETRY_MS = 3000;
+const dashIsReady = new Promise((resolve) => (thinkmeter.start = resolve));
 let shown = null;
 let request = new AbortController();
 let timer;
@@ -57,6 +58,8 @@ async function load({ isRefresh = false, scrollY = null } = {}) {
   let waitMs = RETRY_MS;
   try {
     const page = await fetchPage(AbortSignal.any([signal, AbortSignal.timeout(GIVE_UP_MS)]));
+    await dashIsReady;
+    if (signal.aborted) return;
     if (page.failure && hasFigures && !shown.failure) warn(page.failure, true);
     else if (page.redirect) return go(page.redirect, { replace: true });
     else if (!(isRefresh && hasFigures && isInUse())) draw(page, scrollY);
@@ -119,14 +122,13 @@ function scrollWhenTall(scrollY, until) {
 }
 
 // Figures of another view are hidden, since they would be taken for this one's.
-function warn(cause, hasFigures) {
+async function warn(cause, hasFigures) {
+  await dashIsReady;
   const title = hasFigures ? `These figures are out of date. They are from ${shown.time}.` : "This view is not loaded.";
   const props = { title, children: `${cause} This page keeps trying.`, className: "problem", variant: "default" };
   setProps("connection", { children: { namespace: "dash_mantine_components", type: "Alert", props } });
   document.body.dataset.state = hasFigures ? "stale" : "missing";
 }
-
-thinkmeter.start = () => void load();
 
 thinkmeter.choose = () => {
   const { value } = trigger();
@@ -151,3 +153,5 @@ document.addEventListener("visibilitychange", () => shown && refresh());
 // A page that the browser brings back from memory may be that of someone who has signed out.
 window.addEventListener("pagehide", () => (document.body.hidden = true));
 window.addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+load();
