@@ -266,3 +266,13 @@ def test_a_percentile_is_the_nearest_rank(service):
             pytest.approx([10_000, 19_000, 20_000], rel=0.01),
             pytest.approx([1000, 60_000, 60_000], rel=0.01),
         ]
+
+
+def test_one_timeout_does_not_keep_an_alert_on_waste_firing(serve):
+    rule = {"name": "waste", "metric": "wasted_cost_usd", "above": 1, "window": "10m"}
+    service = serve(prices=TEST_PRICES, alerting={"defaults": False, "rules": [rule]})
+    service.send(*calls(100, finish_word=["length"]), *calls(20, 20), *calls(20, 20, **TIMEOUT))
+    service.send(*calls(500, 40), *calls(1, 40, **TIMEOUT))
+    assert firing(service, 1, "waste")
+    assert "Wasted cost is unknown in the last 10 min, and may still be" in firing(service, 21, "waste")["waste",]
+    assert not firing(service, 41, "waste")

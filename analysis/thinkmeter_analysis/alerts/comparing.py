@@ -13,7 +13,7 @@ from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
 from thinkmeter_analysis.words import counted, figure, limit_in_words, named, span_of
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import LEFT_OUT, METRICS, Row
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.failures import Group
 
@@ -93,7 +93,9 @@ def _judge(rule: Rule, query: Query, row: Row, base: _Baseline | None) -> Result
         return Undecided(labels, f"{label} is {known} {window}, and may still be past the limit. {reason}", reason)
     if (value is None or METRICS[metric].unit == "ms") and (reason := mostly_errors(row, rule.window)):
         return Undecided(labels, f"{label} cannot be judged. {reason}", reason)
-    if value is None and row["calls"]:
+    # One timeout is enough to make a wasted cost unknown, and too little to put it above a limit.
+    is_next_to_nothing = metric in LEFT_OUT and rule.below is None and row["cost_usd"] is not None
+    if value is None and row["calls"] and not is_next_to_nothing:
         return Undecided(labels, f"{label} is unknown for {counted(row['calls'], 'call')} {window}.")
     return None
 

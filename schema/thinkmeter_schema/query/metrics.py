@@ -282,7 +282,7 @@ IMPLIED_GROUPS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 METRICS |= {name: METRICS[metric] for name, (metric, _) in IMPLIED_GROUPS.items()}
 
-_LEFT_OUT = {"wasted_cost_usd": "unknown_cost_wasted_calls", "retry_cost_usd": "unknown_cost_retries"}
+LEFT_OUT = {"wasted_cost_usd": "unknown_cost_wasted_calls", "retry_cost_usd": "unknown_cost_retries"}
 """For these costs, the metric that counts their calls of unknown cost. With any such call, the cost is "at least"."""
 
 Row = dict[str, Any]
@@ -290,9 +290,9 @@ Row = dict[str, Any]
 
 
 def with_left_out(metrics: Sequence[str]) -> tuple[str, ...]:
-    return (*metrics, *(_LEFT_OUT[name] for name in metrics if name in _LEFT_OUT))
+    return (*metrics, *(LEFT_OUT[name] for name in metrics if name in LEFT_OUT))
 
 
 def left_out_of(metric: str, row: Row) -> int:
     """The row is one that was asked for `with_left_out`."""
-    return int(row.get(_LEFT_OUT.get(metric, ""), 0))
+    return int(row.get(LEFT_OUT.get(metric, ""), 0))
