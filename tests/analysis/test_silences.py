@@ -19,7 +19,7 @@ from thinkmeter_schema.times import parse_duration
 def test_a_length_is_read_as_people_type_it():
     typed = {"45m": 45, "3 days": 4320, " 2 h ": 120, "1 Hour 30 min": 90, "1h30m": 90, "1.5h": 90, "1 week": 10_080}
     assert {text: parse_duration(text) / timedelta(minutes=1) for text in typed} == typed
-    for text in ("", "5", "soon", "-1h", "1 month", "2 ms", "1,5h", "1h 5"):
+    for text in ("", "5", "soon", "-1h", "1 month", "1M", "2 ms", "1,5h", "1h 5"):
         with pytest.raises(Invalid, match="such as 10m"):
             parse_duration(text)
 
@@ -71,3 +71,14 @@ def test_a_link_has_the_window_of_the_summary_beside_it(serve):
     assert [opened(alert) for alert in service.get("alerts")["alerts"]] == [60_000]
     service.service.evaluator.evaluate(at(60))
     assert [opened(alert) for alert in service.get("alerts")["history"]] == [60_000, 9000]
+
+
+def test_an_alert_stays_silenced_when_its_tenant_is_erased(serve):
+    service = serve(prices=TEST_PRICES, alerting={"defaults": False, "rules": [SLOW | {"group_by": ["tenant"]}]})
+    service.send(*calls(3, seconds=9, tenant="acme"))
+    service.service.evaluator.evaluate(at(1))
+    service.post("silences", alert=service.get("alerts")["alerts"][0]["key"], duration="3d")
+    service.post("erasures", dimension="tenant", name="acme")
+    service.service.evaluator.evaluate(at(2))
+    found = service.get("alerts")
+    assert found["silenced_keys"] == [alert["key"] for alert in found["alerts"]] != []

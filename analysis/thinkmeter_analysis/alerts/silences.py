@@ -33,7 +33,8 @@ class Silence(msgspec.Struct):
 
     def covers(self, alert: Alert) -> bool:
         if self.alert:
-            return self.alert == alert.key
+            # Not by the key, which changes when a name in the labels is erased.
+            return (self.rule, self.labels) == (alert.rule, alert.finding.labels)
         return self.rule in (None, alert.rule) and self.labels.items() <= alert.finding.labels.items()
 
     def in_words(self, zone: ZoneInfo) -> str:
