@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
-from thinkmeter_schema.query.metrics import METRICS, Value
+from thinkmeter_schema.query.metrics import METRICS, Row, Value, left_out_of
 
 UNKNOWN = "–"
 AT_LEAST = "at least "
@@ -88,6 +88,11 @@ def in_unit(value: Value, unit: str) -> str:
 
 def figure(metric: str, value: Value) -> str:
     return in_unit(value, METRICS[metric].unit)
+
+
+def known_figure(metric: str, row: Row) -> str:
+    """The row is one that was asked for `with_left_out`."""
+    return as_far_as_known(figure(metric, row[metric]), row[metric], left_out_of(metric, row))
 
 
 def limit_in_words(metric: str, limit: float) -> str:

@@ -1,5 +1,6 @@
 """The Dash app: an empty frame, and the routes from which its scripts fetch each view."""
 
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from thinkmeter_analysis.tabular.sheets import MEDIA_TYPES
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_dashboards.filter_bar import filter_choices
 from thinkmeter_dashboards.frame import page_of, render
-from thinkmeter_dashboards.view import ROOT, View
+from thinkmeter_dashboards.view import ROOT, Redirect, View
 from thinkmeter_dashboards.widgets import Node, aria, data, to_json
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
 
@@ -105,7 +106,8 @@ def _add_routes(server: Flask, workspace: Workspace) -> None:
     @server.get("/_csv/<path:page>")
     def download(page: str = "") -> Response:
         view, name = View(workspace, page, search()), request.args["table"]
-        page_of(view).render(view)
+        with suppress(Redirect):
+            page_of(view).render(view)
         if name not in view.downloads:
             raise NotFound("The page no longer has this table.")
         lines = view.downloads[name]()

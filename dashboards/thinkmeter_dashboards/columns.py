@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from thinkmeter_analysis.words import UNKNOWN, named
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, when
 from thinkmeter_schema.query.dimensions import level_order
-from thinkmeter_schema.query.metrics import METRICS, Row, left_out_of
+from thinkmeter_schema.query.metrics import LEFT_OUT, METRICS, Row, left_out_of
 from thinkmeter_schema.reads.ranking import paged
 from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.rows import Call, Task
 
 Item = TypeVar("Item")
 
@@ -44,7 +46,13 @@ class Column(Generic[Item]):
 def metric_column(name: str, label: str = "", *, pinned: bool = False) -> Column[Row]:
     metric = METRICS[name]
     column: Column[Row] = Column(name, lambda row: row.get(name), label or metric.label, metric.unit, metric.help)
-    return replace(column, pinned=pinned, left_out=lambda row: left_out_of(name, row))
+    return replace(column, pinned=pinned, left_out=partial(left_out_of, name) if name in LEFT_OUT else None)
+
+
+def unknown_cost_calls(work: Task | Call) -> int:
+    if isinstance(work, Task):
+        return work.unpriced_calls + work.unknown_usage_calls
+    return int(work.cost_usd is None or work.cost_source == "partial")
 
 
 def dimension_column(view: View, name: str) -> Column[Row]:

@@ -101,6 +101,8 @@ def table(
 
 def _csv(columns: Sequence[Column[Item]], source: Source[Item], wanted: Wanted) -> Iterator[bytes]:
     values = {column.name: column.value for column in columns if column.value}
+    # A number in a file cannot say "at least".
+    values |= {f"calls_left_out_of_{column.name}": column.left_out for column in columns if column.left_out}
     chunks = source.chunks(wanted)
     return to_csv(values, ([{name: value(row) for name, value in values.items()} for row in rows] for rows in chunks))
 

@@ -223,11 +223,5 @@ class View:
         """A link to what a row stands for."""
         return self.link(page, {name: row[name] or "" for name in dimensions}, **options)
 
-    def api_link(self, path: str, **options: object) -> str:
-        """The same range and filters on an API route."""
-        period = [("from", self.query.start.isoformat()), ("to", self.query.end.isoformat()), ("time", self.query.time)]
-        period += [("replay", "true")] * self.query.with_replay
-        return f"/api/v1/{path}?{urlencode([*self.filters, *period, *options.items()])}"
-
     def _text(self, value: object) -> object:
         return value.astimezone(self.zone).isoformat(timespec="seconds") if isinstance(value, datetime) else value

@@ -10,12 +10,12 @@ from dash import html
 from thinkmeter.fields import Work
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
 from thinkmeter_analysis.finance.periods import left_out
-from thinkmeter_analysis.words import AT_LEAST, as_far_as_known, counted, figure
+from thinkmeter_analysis.words import AT_LEAST, counted, known_figure
 from thinkmeter_dashboards.expiry import expiry_note
 from thinkmeter_dashboards.view import View, address
 from thinkmeter_schema.query.answers import partial_metrics
 from thinkmeter_schema.query.dimensions import DIMENSIONS
-from thinkmeter_schema.query.metrics import METRICS, Row, left_out_of, with_left_out
+from thinkmeter_schema.query.metrics import METRICS, Row, with_left_out
 from thinkmeter_schema.rows import identity_of
 
 Node = Any
@@ -121,7 +121,7 @@ def tiles(view: View, *metrics: str) -> Node:
             detail = "earlier calls have expired"
         else:
             detail = view.periods.change(name, before, now)
-        value = as_far_as_known(figure(name, now[name]), now[name], left_out_of(name, now))
+        value = known_figure(name, now)
         shown.append(tile(metric.label, value, detail, metric.help))
     of_costs = [*uncosted(view, now), " ", left_out(view.periods.before_days, before)] if has_cost else []
     about = note(view.periods.sentence, " ", *of_costs)

@@ -54,7 +54,7 @@ class _Collector(Collector):
         yield from (CounterMetricFamily(f"thinkmeter_{name}", *about) for name, about in counters.items())
 
     def _from_store(self) -> Iterator[Metric]:
-        alerts = self._service.evaluator.records.overview(datetime.now(UTC), with_history=False)
+        alerts = self._service.evaluator.records.overview(datetime.now(UTC), history=0)
         progress = self._service.reader.quick()
         firing = sum(alert.state == "firing" for alert in alerts.alerts)
         yield GaugeMetricFamily(

@@ -118,3 +118,15 @@ def test_leaving_a_task_does_not_turn_its_fields_into_filters(service):
     page = Page(service, "tasks?range=all&tenant=acme")
     assert parse_qs(urlsplit(page.menu.link("Cost")).query) == {"range": ["all"], "tenant": ["acme"]}
     assert [href for _, href in page.follow("one").menu.links if "?" in href] == []
+
+
+def test_a_cost_that_leaves_out_calls_says_so_in_lists_files_and_sentences(service):
+    parent = task("one")
+    cut_off = {"parent": parent, "finish_word": ["length"]}
+    service.send(parent, call(**cut_off), call(**cut_off, request_model="nobody-knows", at=NOON + 2))
+    service.calls()
+    tasks = Page(service, "tasks?range=all").table("Tasks")
+    assert (tasks.rows[0]["cost_usd"], tasks.download()[0]["calls_left_out_of_cost_usd"]) == ("at least $0.012", "1")
+    assert [row["cost_usd"] for row in Page(service, "calls?range=all").table("Calls").rows] == ["unknown", "$0.012"]
+    assert "At least $0.012, or 100% of the cost, was wasted" in Page(service, "?range=all").text
+    assert service.http.get("/ui/_csv/search?q=one&table=matches").status_code == 404

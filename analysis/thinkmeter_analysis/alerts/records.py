@@ -53,7 +53,8 @@ class AlertRecords:
         """Oldest first."""
         return [alert for alert in reversed(self.history.during(start, end).values()) if alert.state == "resolved"]
 
-    def overview(self, now: datetime, *, with_history: bool = True) -> "Overview":
+    def overview(self, now: datetime, *, history: int | None = None) -> "Overview":
+        """`history` is how many of the latest events to give, if not all."""
         silences = self.silences.in_force(now)
         newest_first = sorted(self.active.all().values(), key=lambda alert: alert.active_at, reverse=True)
         active = sorted(newest_first, key=lambda alert: alert.state != "firing")
@@ -61,7 +62,7 @@ class AlertRecords:
             active,
             [alert.key for alert in active if silence_of(alert, silences)],
             silences,
-            list(self.history.all().values()) if with_history else [],
+            list(self.history.all(last=history).values()),
             list(self.failures.all().values()),
             list(self.doubts.all().values()),
             len(self.outbox.all()),

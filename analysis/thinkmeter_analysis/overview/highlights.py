@@ -17,15 +17,16 @@ from thinkmeter_analysis.alerts.states import SEVERITIES
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
 from thinkmeter_analysis.overview.failures import LEAST_FAILURES, worst_failure
 from thinkmeter_analysis.overview.largest import among_largest
-from thinkmeter_analysis.words import counted, dollars, figure, named
+from thinkmeter_analysis.words import counted, dollars, figure, known_figure, named
 from thinkmeter_analysis.workspace import Workspace
 from thinkmeter_schema.query.answers import largest_groups
-from thinkmeter_schema.query.metrics import Row
+from thinkmeter_schema.query.metrics import Row, with_left_out
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.times import midnight
 
 _LEAST_CALLS = 30
 _LEAST_DAYS = 5
+_WASTED = with_left_out(["wasted_cost_usd"])
 _TOP_TENANTS = 5
 _USUAL_BAD_ANSWERS = 0.1
 
@@ -138,7 +139,7 @@ def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     too_many_cut = {"incomplete": 1, "text_answered": -_USUAL_BAD_ANSWERS}
     too_many_empty = {"empty": 1, "output_judged": -_USUAL_BAD_ANSWERS}
     likely = among_largest(workspace, query, "calls", by, too_many_cut, too_many_empty, {"wasted_cost": 1})
-    rows = workspace.rows(likely.ask(*rates, "wasted_cost_usd", "answered_calls", by=by))
+    rows = workspace.rows(likely.ask(*rates, *_WASTED, "answered_calls", by=by))
 
     def worst_rate(row: Row) -> float:
         return float(max(row[rate] or 0 for rate in rates))
@@ -155,7 +156,7 @@ def _cut_off(workspace: Workspace, query: Query) -> Iterator[Highlight]:
     fault = f"leaves {cut} of its answers incomplete" if cut else f"leaves {empty} of its answers empty"
     fault += f" and {empty} empty" if cut and empty else ""
     version = f" version {row['policy_version']}" if row["policy_version"] else ""
-    wasted = f", wasting {dollars(row['wasted_cost_usd'])}" if row["wasted_cost_usd"] else ""
+    wasted = f", wasting {known_figure('wasted_cost_usd', row)}" if row["wasted_cost_usd"] else ""
     sentence = f"{row['policy'] or 'Traffic with no policy'}{version} {fault}{wasted}."
     group = {name: row[name] or "" for name in by}
     figures = Link("See the figures", "", group | {"figures": ",".join([*rates, "wasted_cost_usd"])})
@@ -198,11 +199,12 @@ def _slow_day(workspace: Workspace, query: Query) -> Iterator[Highlight]:
 
 
 def _cost_gaps(workspace: Workspace, query: Query) -> Iterator[Highlight]:
-    total = workspace.total(query, "cost_usd", "wasted_cost_usd", *GAP_METRICS)
+    total = workspace.total(query, "cost_usd", *_WASTED, *GAP_METRICS)
     if (gaps := CostGaps.of([total])).unpriced_calls:
         yield Highlight(gaps.in_words(), [Link("Price them", "cost")])
     elif gaps.put_cost_in_doubt:
         yield Highlight(gaps.in_words(), [Link("See why", "quality")])
     if total["cost_usd"] and (share := (total["wasted_cost_usd"] or 0) / total["cost_usd"]) > 0.03:
-        sentence = f"{dollars(total['wasted_cost_usd'])}, or {share:.0%} of the cost, was wasted."
+        wasted = known_figure("wasted_cost_usd", total).capitalize()
+        sentence = f"{wasted}, or {share:.0%} of the cost, was wasted."
         yield Highlight(sentence, [Link("See what to change", "advisor")])

@@ -14,6 +14,7 @@ const routeFor = (name) => new URL(location.pathname.replace(/^\/ui\/?/, `/ui/${
 const SLOW_MS = 10_000;
 const GIVE_UP_MS = 120_000;
 const RETRY_MS = 3000;
+const LONGEST_WAIT_MS = 30_000;
 const dashIsReady = new Promise((resolve) => (thinkmeter.start = resolve));
 let shown = null;
 let request = new AbortController();
@@ -62,7 +63,7 @@ async function load({ isRefresh = false, scrollY = null } = {}) {
     if (signal.aborted) return;
     if (page.failure && hasFigures && !shown.failure) warn(page.failure, true);
     else if (page.redirect) return go(page.redirect, { replace: true });
-    else if (!(isRefresh && hasFigures && isInUse())) draw(page, scrollY);
+    else if (!(isRefresh && hasFigures && mayWait())) draw(page, scrollY);
     // Open pages must not keep a busy service busier.
     waitMs = Math.max(1000 * page.refresh_s, 5 * (performance.now() - startedAt));
   } catch (error) {
@@ -92,7 +93,11 @@ function signInAgain() {
   location.reload();
 }
 
-const isInUse = () => document.querySelector(":is(#top, #content) :is(input[aria-expanded=true], :active)");
+// For an open menu or a drag, which drawing would disturb, but not for long.
+function mayWait() {
+  const isInUse = document.querySelector(":is(#top, #content) :is(input[aria-expanded=true], :active)");
+  return isInUse && performance.now() - shown.drawnAt < LONGEST_WAIT_MS;
+}
 
 function draw(page, scrollY) {
   // An open filter has choices, and perhaps a search, that the service knows nothing of.
@@ -100,7 +105,8 @@ function draw(page, scrollY) {
   const isFiltering = document.querySelector("#filters [data-expanded]");
   for (const [id, children] of Object.entries(isFiltering ? parts : page.parts)) setProps(id, { children });
   setProps("connection", { children: null });
-  shown = { href: location.href, time: page.time, failure: page.failure, heldFilters: isFiltering && filters };
+  const { time, failure } = page;
+  shown = { href: location.href, time, failure, drawnAt: performance.now(), heldFilters: isFiltering && filters };
   document.title = `${page.title} · Thinkmeter`;
   document.body.dataset.state = "shown";
   if (scrollY === 0) window.scrollTo(0, 0);

@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.columns import Column, unknown_cost_calls
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
@@ -51,7 +51,8 @@ _COLUMNS: list[Column[Call]] = [
         lambda call: call.cost_usd,
         "Cost",
         "usd",
-        "A dash means that the call is unpriced or has unknown usage.",
+        "It is unknown if the call is unpriced or has unknown usage.",
+        left_out=unknown_cost_calls,
         order="cost",
         pinned=True,
     ),

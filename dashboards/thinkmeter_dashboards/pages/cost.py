@@ -17,7 +17,7 @@ from thinkmeter_dashboards.time_charts import over_time, time_chart
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, card, code, empty, grid, label_of, note, tiles
 from thinkmeter_schema.query.dimensions import TIME_DIMENSIONS
-from thinkmeter_schema.query.metrics import METRICS, left_out_of, with_left_out
+from thinkmeter_schema.query.metrics import METRICS, left_out_of
 
 _PARTS = ("input_cost_usd", "cache_cost_usd", "reasoning_cost_usd", "visible_output_cost_usd", "fee_cost_usd")
 _SOURCES = {
@@ -137,7 +137,7 @@ def _parts(view: View) -> Node:
 
 @notes_expiry
 def _waste(view: View) -> Node:
-    rows = view.rows("cost_usd", "calls", *with_left_out(["wasted_cost_usd"]), by=["waste"])
+    rows = view.rows("cost_usd", "calls", "wasted_cost_usd", by=["waste"])
     total_usd = sum((row["cost_usd"] or Decimal() for row in rows), Decimal())
     shares = [
         _Share(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dash import html
 
 from thinkmeter_analysis.words import day_in_words
-from thinkmeter_dashboards.columns import Column, Item
+from thinkmeter_dashboards.columns import Column, Item, unknown_cost_calls
 from thinkmeter_dashboards.pages.task_calls import arithmetic_button
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import Redirect, View, address
@@ -39,17 +39,20 @@ def task_columns(work: Callable[[Item], Task | Call]) -> list[Column[Item]]:
     def link(row: Item) -> str | None:
         return task_link(work(row)) if isinstance(work(row), Task) else None
 
-    def left_out(row: Item) -> int:
-        one = work(row)
-        return one.unpriced_calls + one.unknown_usage_calls if isinstance(one, Task) else one.cost_usd is None
-
     return [
         Column("task_id", lambda row: work(row).task_id, "Task", link=link),
         Column("task_type", lambda row: work(row).task_type),
         Column("tenant", lambda row: work(row).tenant),
         Column("environment", lambda row: work(row).environment),
         Column("started_at", lambda row: work(row).started_at, "Started"),
-        Column("cost_usd", lambda row: work(row).cost_usd, "Cost", "usd", pinned=True, left_out=left_out),
+        Column(
+            "cost_usd",
+            lambda row: work(row).cost_usd,
+            "Cost",
+            "usd",
+            pinned=True,
+            left_out=lambda row: unknown_cost_calls(work(row)),
+        ),
     ]
 
 

@@ -11,7 +11,7 @@ from dash import html
 from thinkmeter_analysis.tasks.costs import CostLine, cost_lines, cost_notes, token_buckets
 from thinkmeter_analysis.words import counted, duration, named
 from thinkmeter_dashboards import charts, colours
-from thinkmeter_dashboards.columns import Column
+from thinkmeter_dashboards.columns import Column, unknown_cost_calls
 from thinkmeter_dashboards.controls import dialog_button, option_chooser
 from thinkmeter_dashboards.pages.calls import finish_badge
 from thinkmeter_dashboards.tables import table
@@ -135,7 +135,7 @@ def _columns() -> list[Column[NumberedCall]]:
             "Cost",
             "usd",
             pinned=True,
-            left_out=lambda row: row.call.cost_usd is None or row.call.cost_source == "partial",
+            left_out=lambda row: unknown_cost_calls(row.call),
         ),
     ]
 

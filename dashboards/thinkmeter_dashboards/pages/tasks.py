@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from dash import html
 
-from thinkmeter_analysis.words import counted, figure, listed
-from thinkmeter_dashboards.columns import Column, dimension_column, metric_column
+from thinkmeter_analysis.words import counted, figure, known_figure, listed
+from thinkmeter_dashboards.columns import Column, dimension_column, metric_column, unknown_cost_calls
 from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import expiry_note, notes_expiry
 from thinkmeter_dashboards.groups import groups
@@ -72,13 +72,22 @@ _COLUMNS: list[Column[Task]] = [
     ),
     Column(
         "uncosted_calls",
-        lambda task: task.unpriced_calls + task.unknown_usage_calls,
+        unknown_cost_calls,
         "Without a cost",
         "count",
         "Calls that are unpriced or have unknown usage. The task's cost leaves them out.",
     ),
     Column("level", lambda task: task.level, help="How much reasoning its first call for text asked for."),
-    Column("cost_usd", lambda task: task.cost_usd, "Cost", "usd", "Of all its calls.", order="cost", pinned=True),
+    Column(
+        "cost_usd",
+        lambda task: task.cost_usd,
+        "Cost",
+        "usd",
+        "Of all its calls.",
+        order="cost",
+        pinned=True,
+        left_out=unknown_cost_calls,
+    ),
 ]
 TASK_COLUMNS = {column.name: column for column in _COLUMNS}
 
@@ -100,7 +109,7 @@ def render(view: View) -> list[Node]:
 
 
 def _listed_tiles(view: View, figures: ListedFigures, by_main_call: Row, metrics: Sequence[str]) -> Node:
-    row = [tile(METRICS[name].label, figure(name, figures.total[name]), help=METRICS[name].help) for name in metrics]
+    row = [tile(METRICS[name].label, known_figure(name, figures.total), help=METRICS[name].help) for name in metrics]
     left_out = f" Costs leave out {counted(figures.uncosted_calls, 'call')} without a cost."
     about = note(
         "These figures are of every task in which any call matches the filters, with its whole cost.",

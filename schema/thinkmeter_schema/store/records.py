@@ -41,7 +41,7 @@ class Records(Generic[Document]):
 
     def all(self, prefix: str = "", *, last: int | None = None) -> dict[str, Document]:
         """By key, highest first."""
-        return self._read(f"startsWith(key, {literal(prefix)})", f"LIMIT {last}" if last else "")
+        return self._read(f"startsWith(key, {literal(prefix)})", "" if last is None else f"LIMIT {last}")
 
     def during(self, start: datetime, end: datetime) -> dict[str, Document]:
         """Of documents under a `time_key`. Both ends are included, and the newest is first."""

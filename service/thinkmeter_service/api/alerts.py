@@ -22,9 +22,12 @@ router = APIRouter(tags=["Alerts"])
 
 
 @router.get("/alerts", responses=answers(Overview))
-def alerts(service: CurrentService) -> Response:
-    """What is pending or firing, the whole history, silences, and rules that fail or cannot tell."""
-    return as_json(service.evaluator.records.overview(datetime.now(UTC)))
+def alerts(
+    service: CurrentService,
+    history: Annotated[int, Parameter(ge=0, le=10**9, description="How many of the latest events.")] = 200,
+) -> Response:
+    """What is pending or firing, recent history, silences, and rules that fail or cannot tell."""
+    return as_json(service.evaluator.records.overview(datetime.now(UTC), history=history))
 
 
 @router.get("/alerts/backtest", responses=answers(Rows[Episode], Caveats))
