@@ -40,7 +40,8 @@ def graph(name: str, traces: Sequence[Trace], description: str, *, height: int =
         "font": {"color": _INK, "family": "system-ui, sans-serif", "size": 12},
         "showlegend": False,
         "hovermode": "closest",
-        "dragmode": False,
+        # Even where both axes are fixed, or the end of a drag would count as a click.
+        "dragmode": "zoom",
         **layout,
         "xaxis": {**axis, "showgrid": False, **layout.get("xaxis", {})},
         "yaxis": {**axis, "rangemode": "tozero", **layout.get("yaxis", {})},

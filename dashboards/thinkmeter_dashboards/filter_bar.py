@@ -63,7 +63,9 @@ def _switches(view: View) -> list[Node]:
 
 
 def _dates(view: View, query: Query | None) -> Node:
-    ends = [f"{end.astimezone(view.zone):%Y-%m-%dT%H:%M}" for end in (query.start, query.end)] if query else ["", ""]
+    ends = [view.options.get(name, "") for name in ("from", "to")]
+    if query:
+        ends = [f"{end.astimezone(view.zone):%Y-%m-%dT%H:%M}" for end in (query.start, query.end)]
     kind = {"type": "datetime-local"}
     fields = [
         field("From", "from", ends[0], inputProps=kind, description=f"In {view.zone.key}"),

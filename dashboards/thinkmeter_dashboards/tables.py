@@ -1,6 +1,7 @@
 """Tables. The address holds each one's order, search and page, and the browser gets only the rows that it shows."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,7 +16,7 @@ from thinkmeter_analysis.tabular.sheets import to_csv
 from thinkmeter_analysis.words import as_far_as_known, counted, dollars_alike, in_unit
 from thinkmeter_dashboards.columns import Column, Item, WholeList, as_text
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, aria, data, empty, help_of, label_of
+from thinkmeter_dashboards.widgets import Node, aria, data, empty, help_of, label_of, to_json
 from thinkmeter_schema.reads.sources import Part, Source, Wanted
 
 # Widths are estimated here, since measuring them in the browser draws each table twice.
@@ -110,7 +111,7 @@ def _csv(columns: Sequence[Column[Item]], source: Source[Item], wanted: Wanted) 
 def _search(name: str, options: _Options) -> Node:
     return dmc.TextInput(
         value=options.get("search"),
-        placeholder="Search",
+        placeholder="Search names",
         size="xs",
         debounce=True,
         inputProps={"type": "search", **aria(label=f"Search {name}"), **data(table=options.prefix)},
@@ -148,12 +149,15 @@ def _grid(
     options: _Options,
     wanted: Wanted,
 ) -> Node:
-    cells: list[dict[str, Any]] = [{"place": str(place), "tone": tone(row)} for place, row in enumerate(rows)]
+    cells: list[dict[str, Any]] = [{"id": str(place), "tone": tone(row)} for place, row in enumerate(rows)]
     definitions = []
     for column in columns:
         contents, field = _contents(view, column, rows), f"cell:{column.name}"
         for of_row, row, content in zip(cells, rows, contents, strict=True):
             of_row[field] = {"content": content, "href": column.link(row) if column.link else None}
+            if column.value is None:
+                # Otherwise a refresh can put another row's action under the keyboard's focus.
+                of_row["id"] += f" {zlib.crc32(to_json(content))}"
         is_time = column.value is not None and isinstance(column.value(rows[0]), datetime)
         definitions.append({"field": field} | _look(column, contents) | _sorting(column, is_time, options, wanted))
     # The figure that sorts is the one that the reader came for. A phone has room for two.
@@ -163,7 +167,7 @@ def _grid(
         id=f"table-{key}",
         columnDefs=definitions,
         rowData=cells,
-        getRowId="params.data.place",
+        getRowId="params.data.id",
         # Unlike getRowClass, a rule takes its class off again when the row gets other data.
         rowClassRules={"bad": "params.data.tone === 'bad'"},
         defaultColDef=_EVERY_COLUMN,

@@ -107,7 +107,6 @@ def time_chart(
         [_trace(view, metric, series, starts, bars) for series in known],
         f"{title} over time",
         barmode="stack",
-        dragmode="zoom",
         xaxis={
             "type": "date",
             "range": [starts[0], when(view, ranges[-1][1])],

@@ -50,7 +50,7 @@ def test_one_alert_is_silenced_alone_and_once(serve):
     assert service.http.post("/api/v1/silences", json={"alert": "none", "duration": "1h"}).status_code == 404
 
     records.history.put_all({time_key(at(2 + n)): replace(low, key=f"k{n}", fired_at=at(2 + n)) for n in range(600)})
-    assert len(service.get("alerts")["history"]) == 601
+    assert [len(service.get("alerts", **asked)["history"]) for asked in ({}, {"history": 1000})] == [200, 601]
     assert [one.alert.key for one in fired_during(service.workspace, Query(start=at(0), end=at(2)), at(700))] == [
         "k0",
         low.key,

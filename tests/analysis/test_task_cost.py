@@ -17,7 +17,7 @@ from thinkmeter_schema.rows import Task
 CENT = 10**10
 DAY_S = 86_400
 TIMEOUT = {"finish_word": ["timeout"], "input_tokens": None, "output_tokens": None}
-MEDIAN = "(the median of 40 finished tasks)"
+MEDIAN = "(the median of 40 finished tasks with a cost)"
 
 
 def opening(cents, *, median="0.1", outcome="success", unknown=0, is_lower_bound=False):

@@ -129,4 +129,9 @@ def test_a_cost_that_leaves_out_calls_says_so_in_lists_files_and_sentences(servi
     assert (tasks.rows[0]["cost_usd"], tasks.download()[0]["calls_left_out_of_cost_usd"]) == ("at least $0.012", "1")
     assert [row["cost_usd"] for row in Page(service, "calls?range=all").table("Calls").rows] == ["unknown", "$0.012"]
     assert "At least $0.012, or 100% of the cost, was wasted" in Page(service, "?range=all").text
+    lines = Page(service, "statements?period=2026-11&name=").table("Statement").rows
+    assert {line["model"]: line["amount_usd"] for line in lines} == {"house-model": "0.01", "nobody-knows": "unknown"}
+    service.http.post("/api/v1/bills", content="date,model,amount\n2026-11-10,house-model,0.012")
+    (unpriced,) = Page(service, "bills").table("Differences").rows
+    assert (unpriced["measured_usd"], unpriced["gap_usd"]) == ("unknown", "–")
     assert service.http.get("/ui/_csv/search?q=one&table=matches").status_code == 404

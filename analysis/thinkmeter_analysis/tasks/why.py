@@ -149,7 +149,7 @@ def _against_usual(task: Task, total: CostPart, usual: UsualCost) -> Iterator[st
         )
         return
     median = f"{'at least ' if usual.is_lower_bound else ''}{dollars(usual.median_usd)}"
-    source = f"(the median of {counted(usual.tasks, 'finished task')})"
+    source = f"(the median of {counted(usual.tasks, 'finished task')} with a cost)"
     may_rise = not is_finished or total.unknown_cost_calls > 0
     if (
         total.cost_usd

@@ -105,19 +105,20 @@ function draw(page, scrollY) {
   const isFiltering = document.querySelector("#filters [data-expanded]");
   for (const [id, children] of Object.entries(isFiltering ? parts : page.parts)) setProps(id, { children });
   setProps("connection", { children: null });
-  const { time, failure } = page;
-  shown = { href: location.href, time, failure, drawnAt: performance.now(), heldFilters: isFiltering && filters };
+  shown = { ...page, href: location.href, drawnAt: performance.now(), holdsFilters: Boolean(isFiltering) };
   document.title = `${page.title} · Thinkmeter`;
   document.body.dataset.state = "shown";
   if (scrollY === 0) window.scrollTo(0, 0);
   else if (scrollY) scrollWhenTall(scrollY, performance.now() + 1500);
 }
 
-document.addEventListener("focusout", ({ relatedTarget }) => {
-  if (!shown?.heldFilters || shown.href !== location.href || relatedTarget?.closest("#filters")) return;
-  setProps("filters", { children: shown.heldFilters });
-  shown.heldFilters = null;
-});
+function releaseFilters() {
+  if (!shown?.holdsFilters || shown.href !== location.href) return;
+  setProps("filters", { children: shown.parts.filters });
+  shown.holdsFilters = false;
+}
+document.addEventListener("focusout", ({ relatedTarget }) => relatedTarget?.closest("#filters") || releaseFilters());
+document.addEventListener("keyup", ({ key }) => key === "Escape" && releaseFilters());
 
 // Tables and charts take their height a little after the rest.
 function scrollWhenTall(scrollY, until) {
@@ -130,6 +131,8 @@ function scrollWhenTall(scrollY, until) {
 // Figures of another view are hidden, since they would be taken for this one's.
 async function warn(cause, hasFigures) {
   await dashIsReady;
+  // After Back, the menus may still have a choice that was never loaded.
+  if (hasFigures && document.body.dataset.state === "loading") draw(shown, null);
   const title = hasFigures ? `These figures are out of date. They are from ${shown.time}.` : "This view is not loaded.";
   const props = { title, children: `${cause} This page keeps trying.`, className: "problem", variant: "default" };
   setProps("connection", { children: { namespace: "dash_mantine_components", type: "Alert", props } });
@@ -146,6 +149,8 @@ document.addEventListener("click", (event) => {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   setProps("dialog", { opened: false });
+  const paged = link.closest(".pager")?.parentElement;
+  if (paged?.getBoundingClientRect().top < 0) paged.scrollIntoView();
   go(link.href);
 });
 

@@ -81,8 +81,9 @@ def _columns(view: View, time_name: str, time_label: str) -> list[Column[_Line]]
             lambda line: line.alert.rule,
             help="The link opens the figures of this row.",
             link=lambda line: local_link(line.alert),
+            wraps_at_px=85,
         ),
-        Column("group", lambda line: describe(line.alert.finding.labels) or "all"),
+        Column("group", lambda line: describe(line.alert.finding.labels) or "all", wraps_at_px=110),
         Column(
             "summary",
             lambda line: " ".join([line.alert.finding.summary, *remarks(line)]),

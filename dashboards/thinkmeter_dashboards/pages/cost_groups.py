@@ -67,7 +67,15 @@ def _comparison(view: View) -> list[Column[Row]]:
         Column(
             "change_usd", lambda row: row[change], "Change", "usd", "The cost minus the previous one.", order=change
         ),
-        Column("change", lambda row: row[growth], "Change in percent", "ratio", show=in_words, order=growth),
+        Column(
+            "change",
+            lambda row: row[growth],
+            "Change in percent",
+            "ratio",
+            show=in_words,
+            order=growth,
+            wraps_at_px=110,
+        ),
     ]
 
 
@@ -100,4 +108,4 @@ def _statement_column(view: View, payer: str, names: list[str]) -> Column[Row]:
         return f"Statement for {date.fromisoformat(row['month'] + '-01'):%b %Y}" if row["month"] else ""
 
     about = f"What the {payer} owes for a whole month, with no filter. It is the latest in which the row has calls."
-    return Column("statement", help=about, link=link, show=text)
+    return Column("statement", help=about, link=link, show=text, wraps_at_px=115)

@@ -134,7 +134,7 @@ def _cost_against_success(view: View, work: dict[str, str]) -> Node:
     title = "Cost against success, by level"
     about = "The bars are 95% intervals. A level is left out if its full cost is not known."
     if not points:
-        return card(title, empty("No finished tasks with a known cost."), help=about)
+        return card(title, empty("No level has finished tasks with a cost that is known in full."), help=about)
     xaxis = charts.AXES["usd"] | {"title": {"text": METRICS[ALL_IN_COST].label}, "rangemode": "tozero"}
     yaxis = charts.AXES["ratio"] | {"title": {"text": METRICS[SUCCESS].label}, "rangemode": "normal"}
     margin = {"l": 8, "r": 50, "t": 20, "b": 8}
@@ -191,7 +191,7 @@ def _versions(view: View) -> Node:
         Column("first_used_at", lambda row: row.first_used_at, "First used"),
         Column("last_used_at", lambda row: row.last_used_at, "Last used"),
     ]
-    nothing = "No policy was used in this range. Pass a Policy to thinkmeter.task() and its versions appear here."
+    nothing = "No policy's content was recorded in this range. For that, pass a Policy to thinkmeter.task()."
     listed = table(
         view, "Policy versions", columns, VersionSource(view.workspace, view.query), nothing=nothing, is_main=True
     )

@@ -110,8 +110,12 @@ def _count(name: str) -> Column[Charge]:
 
 
 def _amount(name: str, currency: str, value: Callable[[Charge], Decimal]) -> Column[Charge]:
-    label, is_pinned = f"Amount in {currency}", currency == "USD"
-    return Column(name, value, label, "number", show=lambda charge: f"{value(charge):,}", pinned=is_pinned)
+    def show(charge: Charge) -> str:
+        sums = charge.sums
+        is_unknown = not sums.cost_pico and (sums.unpriced_calls > 0 or sums.unknown_usage_calls > 0)
+        return "unknown" if is_unknown else f"{value(charge):,}"
+
+    return Column(name, value, f"Amount in {currency}", "number", show=show, pinned=currency == "USD")
 
 
 def _usd(amount: Decimal) -> str:
