@@ -135,3 +135,11 @@ def test_a_cost_that_leaves_out_calls_says_so_in_lists_files_and_sentences(servi
     (unpriced,) = Page(service, "bills").table("Differences").rows
     assert (unpriced["measured_usd"], unpriced["gap_usd"]) == ("unknown", "–")
     assert service.http.get("/ui/_csv/search?q=one&table=matches").status_code == 404
+
+
+def test_the_browser_keeps_scripts_and_no_figures(tenants):
+    def caching(path):
+        return tenants.http.get(path).headers.get("cache-control")
+
+    assert {caching(path) for path in ("/ui/", "/ui/_page/cost", "/api/v1/calls")} == {"no-store"}
+    assert caching("/ui/_dash-component-suites/dash_ag_grid/async-community.js") != "no-store"

@@ -40,7 +40,7 @@ def browsing(url, *, expected_errors=(), **options):
     with sync_playwright() as playwright:
         # Users' browsers keep pages in memory for Back, which Playwright turns off.
         browser = playwright.chromium.launch(
-            executable_path=CHROMIUM, ignore_default_args=["--disable-back-forward-cache"]
+            executable_path=CHROMIUM, args=["--disable-gpu"], ignore_default_args=["--disable-back-forward-cache"]
         )
         page = browser.new_context(base_url=url, **options).new_page()
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))

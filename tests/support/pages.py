@@ -39,7 +39,7 @@ def text_of(node):
         return "" if node is None else str(node)
     if node["type"] == "AgGrid":
         return "\n".join(" ".join(row.values()) for row in _rows(node)) + "\n"
-    is_inline = node["type"] in ("A", "Span", "Strong", "Tooltip", "Code", "Button")
+    is_inline = node["type"] in ("A", "Span", "Strong", "Small", "Tooltip", "Code", "Button")
     return text_of(node["props"].get("children")) + ("" if is_inline else "\n")
 
 

@@ -91,8 +91,9 @@ class Gate:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
-                # Otherwise Back shows figures after signing out. Scripts and styles say how long they may be kept.
-                headers.setdefault("cache-control", "no-store")
+                # Otherwise Back shows figures after signing out. Scripts and styles have a tag or a lifetime.
+                if "etag" not in headers:
+                    headers.setdefault("cache-control", "no-store")
             await send(message)
 
         request = Request(scope)
