@@ -159,7 +159,9 @@ def _grid(
                 # Otherwise a refresh can put another row's action under the keyboard's focus.
                 of_row["id"] += f" {zlib.crc32(to_json(content))}"
         is_time = column.value is not None and isinstance(column.value(rows[0]), datetime)
-        definitions.append({"field": field} | _look(column, contents) | _sorting(column, is_time, options, wanted))
+        definitions.append(
+            {"field": field} | _look(column, contents, wanted) | _sorting(column, is_time, options, wanted)
+        )
     # The figure that sorts is the one that the reader came for. A phone has room for two.
     sorting = [column for column in columns if column.unit and column.order_name == wanted.order]
     pinned = list(dict.fromkeys(f"cell:{one.name}" for one in (*(one for one in columns if one.pinned), *sorting)))[:2]
@@ -186,10 +188,10 @@ def _contents(view: View, column: Column[Item], rows: Sequence[Item]) -> Sequenc
     return [in_unit(value, column.unit) if column.unit else as_text(view, value) for value in values]
 
 
-def _look(column: Column[Item], contents: Sequence[Node]) -> dict[str, Any]:
+def _look(column: Column[Item], contents: Sequence[Node], wanted: Wanted) -> dict[str, Any]:
     label = column.label or label_of(column.name)
     # A heading may wrap once, and needs room for its arrow.
-    heading_letters = max(*map(len, label.split()), len(label) * 0.6) + 1
+    heading_letters = max(*map(len, label.split()), len(label) * 0.6) + 2 * (column.order_name == wanted.order)
     letters = max(heading_letters, *map(_letters, contents))
     needed_px = max(round(letters * _LETTER_PX + _PADDING_PX), _NARROWEST_PX)
     width_px = min(needed_px, column.wraps_at_px or (_WIDEST_PINNED_PX if column.pinned else _WIDEST_PX))

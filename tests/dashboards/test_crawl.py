@@ -32,7 +32,7 @@ def clicks(page):
             for number, (_, href) in enumerate(links):
                 yield (found["props"]["aria-label"], number), href, figures if is_alone and not number else {}
     for _, href in page.links:
-        yield (urlsplit(href).path, *sorted(dict(parse_qsl(urlsplit(href).query)))), href, {}
+        yield (page.path, urlsplit(href).path), href, {}
 
 
 def points(name, figure):

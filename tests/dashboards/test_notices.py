@@ -57,8 +57,9 @@ def expired(start_service):
 
 
 def test_every_page_works_at_every_range(expired):
-    searches = [f"range={name}" for name in RANGES] + LONG_VIEWS[-1:]
-    views = [(page, search) for page in FILTERED for search in searches]
+    # Each page with each step of the time axis. The next test has the long ranges.
+    views = [(page, search) for page in FILTERED for search in ("range=1h", "range=last_month", LONG_VIEWS[-1])]
+    views += [("", f"range={name}") for name in RANGES]
     views += [(page, "id=2") for page in PAGES if page not in FILTERED]
     assert [view for view in views if "cannot be shown" in as_text(render(expired.workspace, *view))] == []
 
@@ -66,6 +67,7 @@ def test_every_page_works_at_every_range(expired):
 def test_a_figure_is_as_it_was_or_says_that_calls_have_expired(expired):
     for view, before in expired.before.items():
         after = figures(expired, *view)
+        assert after, view
         silent = [title for title, shown in after.items() if shown != before.get(title) and "expired" not in shown]
         assert [title for title in silent if "Audit trail" not in title] == [], view
     assert "expired" not in "".join(figures(expired, "", "range=90d").values())

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
-from fractions import Fraction
+from decimal import Decimal, localcontext
 from itertools import pairwise
 
 from thinkmeter.pricing import to_usd
@@ -17,7 +16,7 @@ CAUSES = {
     "volume": "More or fewer calls.",
     "model_mix": "A shift between models.",
     "tokens_per_call": "Longer or shorter prompts and answers, and more or less of them cached.",
-    "reasoning": "More or less thinking in each call.",
+    "reasoning": "More or less reasoning in each call.",
     "price": "Rates, tiers, fees and anything else.",
 }
 _COSTS = ("input_cost", "cache_cost", "visible_cost", "reasoning_cost")
@@ -47,10 +46,10 @@ class Waterfall:
 @dataclass(frozen=True)
 class _Model:
     calls: int
-    tokens_per_call: list[Fraction]
+    tokens_per_call: list[Decimal]
     """Uncached input, cache, visible output, reasoning."""
-    pico_per_token: list[Fraction | None]
-    other_pico_per_call: Fraction
+    pico_per_token: list[Decimal | None]
+    other_pico_per_call: Decimal
 
     @classmethod
     def of(cls, sums: Mapping[str, int]) -> "_Model":
@@ -59,9 +58,9 @@ class _Model:
         costs = [sums[name] if count else 0 for name, count in zip(_COSTS, tokens, strict=True)]
         return cls(
             sums["calls"],
-            [Fraction(count, sums["calls"]) for count in tokens],
-            [Fraction(cost, count) if count else None for cost, count in zip(costs, tokens, strict=True)],
-            Fraction(sums["cost"] - sum(costs), sums["calls"]),
+            [Decimal(count) / sums["calls"] for count in tokens],
+            [Decimal(cost) / count if count else None for cost, count in zip(costs, tokens, strict=True)],
+            Decimal(sums["cost"] - sum(costs)) / sums["calls"],
         )
 
 
@@ -85,13 +84,19 @@ def waterfall(workspace: Workspace, periods: Periods) -> Waterfall:
 
 
 def explain(before: Totals, after: Totals) -> Steps:
+    # Far finer than a picodollar, to which each stage is rounded. Exact fractions are slow with many models.
+    with localcontext(prec=50):
+        return _steps(before, after)
+
+
+def _steps(before: Totals, after: Totals) -> Steps:
     old, new = ({key: _Model.of(sums) for key, sums in period.items()} for period in (before, after))
     start, end = (sum(sums["cost"] for sums in period.values()) for period in (before, after))
     old_calls, new_calls = (sum(model.calls for model in period.values()) for period in (old, new))
 
     def at_old_prices(new_buckets: int) -> int:
         """The later period's calls, with its tokens in the first few buckets. A new model is its own baseline."""
-        total = Fraction()
+        total = Decimal()
         for key, model in new.items():
             was = old.get(key, model)
             tokens = model.tokens_per_call[:new_buckets] + was.tokens_per_call[new_buckets:]
@@ -103,7 +108,7 @@ def explain(before: Totals, after: Totals) -> Steps:
             total += model.calls * (per_call + was.other_pico_per_call)
         return round(total)
 
-    by_volume = round(Fraction(start * new_calls, old_calls)) if old_calls else end
+    by_volume = round(Decimal(start * new_calls) / old_calls) if old_calls else end
     stages = [start, by_volume, at_old_prices(0), at_old_prices(3), at_old_prices(4), end]
     changes = {cause: to_usd(later - earlier) for cause, (earlier, later) in zip(CAUSES, pairwise(stages), strict=True)}
     return Steps(to_usd(start), changes, to_usd(end))

@@ -169,6 +169,9 @@ def _sources(view: View) -> Node:
 
 @notes_expiry
 def _unpriced(view: View) -> Node:
+    # Seldom is there one, and listing them reads every model.
+    if not view.workspace.total(view.query, "unpriced_calls")["unpriced_calls"]:
+        return None
     if not (rows := unpriced_models(view.workspace, view.query)):
         return None
     columns: list[Column[UnpricedModel]] = [
