@@ -82,6 +82,7 @@ def measure(names: int, folder: Path) -> dict[str, float]:
         drawn = pages(service, Dataset(folder, len(rows), end), _PAGES)
         sizes = [len(service.http.get(f"/ui/_page/{name}?by=tenant").content) for name in _PAGES]
         print(f"With {names:,} names, the largest page sends {max(sizes):,} bytes")
+        assert max(sizes) < 2_000_000
         return found | {f"{name} page": ms for name, ms in drawn.items()}
 
 
