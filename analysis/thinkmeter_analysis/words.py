@@ -117,6 +117,10 @@ def day_in_words(day: date) -> str:
     return f"{day.day} {day:%b %Y}"
 
 
+def moment_in_words(local: datetime) -> str:
+    return f"{day_in_words(local)} {local:%H:%M}"
+
+
 def month_in_words(month: str) -> str:
     """From 2026-03, March 2026."""
     return f"{date.fromisoformat(f'{month}-01'):%B %Y}"

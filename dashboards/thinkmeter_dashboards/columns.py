@@ -11,7 +11,7 @@ from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, when
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.metrics import LEFT_OUT, METRICS, Row, left_out_of
-from thinkmeter_schema.reads.ranking import paged
+from thinkmeter_schema.reads.ranking import paged, ranked
 from thinkmeter_schema.reads.sources import Part, Wanted
 from thinkmeter_schema.rows import Call, Task
 
@@ -79,28 +79,26 @@ class WholeList(Generic[Item]):
     rows: Sequence[Item]
 
     def part(self, wanted: Wanted) -> Part[Item]:
-        (rows,) = self.chunks(wanted)
-        return paged(rows, wanted, list)
+        return paged(self._ranked(wanted), wanted, self._rows_at)
 
     def chunks(self, wanted: Wanted) -> Iterator[Sequence[Item]]:
-        yield self._sorted(self._matching(wanted.search), wanted)
+        yield self._rows_at(self._ranked(wanted))
 
-    def _matching(self, search: str) -> Sequence[Item]:
-        if not (words := search.casefold().split()):
-            return self.rows
-        values = [column.value for column in self.columns if column.value and not column.unit]
-        texts = (" ".join([as_text(self.view, value(row)) for value in values]).casefold() for row in self.rows)
-        return [row for row, text in zip(self.rows, texts, strict=True) if all(word in text for word in words)]
+    def _rows_at(self, places: Sequence[int]) -> list[Item]:
+        return [self.rows[place] for place in places]
 
-    def _sorted(self, rows: Sequence[Item], wanted: Wanted) -> Sequence[Item]:
-        column = next((column for column in self.columns if column.order_name == wanted.order), None)
+    def _ranked(self, wanted: Wanted) -> list[int]:
+        searched = [column.value for column in self.columns if column.value and not column.unit]
+        texts = (" ".join([as_text(self.view, value(row)) for value in searched]) for row in self.rows)
+        return ranked(self._sort_keys(wanted.order), texts, wanted)
+
+    def _sort_keys(self, order: str) -> list[Any]:
+        """Rows that have none keep their order, after the others."""
+        column = next((column for column in self.columns if column.order_name == order), None)
         if column is None or column.value is None:
-            return rows
+            return [None] * len(self.rows)
         key = level_order if column.name == "level" else _sort_key
-        valued = [(column.value(row), row) for row in rows]
-        known = [(key(value), row) for value, row in valued if value is not None and value != ""]
-        known.sort(key=lambda pair: pair[0], reverse=wanted.is_descending)
-        return [row for _, row in known] + [row for value, row in valued if value is None or value == ""]
+        return [None if value is None or value == "" else key(value) for value in map(column.value, self.rows)]
 
 
 def _sort_key(value: Any) -> Any:

@@ -1,12 +1,12 @@
 """The range and filters, the same on every page."""
 
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import time, timedelta
 
 import dash_mantine_components as dmc
 from dash import html
 
-from thinkmeter_analysis.words import day_in_words, days_from_to, named
+from thinkmeter_analysis.words import day_in_words, days_from_to, moment_in_words, month_in_words, named
 from thinkmeter_dashboards.controls import address_form, chooser, dialog_button, field
 from thinkmeter_dashboards.view import RANGES, View
 from thinkmeter_dashboards.widgets import Node, aria, data, label_of, notice
@@ -28,8 +28,8 @@ def range_bar(view: View) -> Node:
     except Invalid:
         query, chosen = None, "custom"
     ranges = {name: (label, view.link(range=name, time=None)) for name, label in RANGES.items()}
-    for month in sorted({day.replace(day=1) for day in view.days_with_data}, reverse=True):
-        ranges[f"{month:%Y-%m}"] = f"{month:%B %Y}", view.link(month=f"{month:%Y-%m}", time=None)
+    for month in sorted({f"{day:%Y-%m}" for day in view.days_with_data}, reverse=True):
+        ranges[month] = month_in_words(month), view.link(month=month, time=None)
     if chosen not in ranges:
         ranges = {chosen: ("Chosen dates", ""), **ranges}
     controls = [*_switches(view), chooser("Range", chosen, ranges, width=160), _dates(view, query)]
@@ -42,14 +42,11 @@ def range_in_words(view: View) -> str:
     start, end = (moment.astimezone(view.zone) for moment in (view.query.start, view.query.end))
     is_whole_days = start.time() == end.time() == time() and start < end
     if view.range_name != "custom" and end > view.now:
-        return f"{day_in_words(start.date()) if is_whole_days else _moment(start)} to now"
+        return f"{day_in_words(start.date()) if is_whole_days else moment_in_words(start)} to now"
     if is_whole_days:
         return days_from_to(start.date(), end.date() - timedelta(1))
-    return f"{_moment(start)} to {_moment(end, same_day=start.date())}"
-
-
-def _moment(moment: datetime, same_day: date | None = None) -> str:
-    return f"{moment:%H:%M}" if moment.date() == same_day else f"{day_in_words(moment.date())} {moment:%H:%M}"
+    until = f"{end:%H:%M}" if end.date() == start.date() else moment_in_words(end)
+    return f"{moment_in_words(start)} to {until}"
 
 
 def _switches(view: View) -> list[Node]:

@@ -86,7 +86,6 @@ def time_chart(
     metric: str,
     read: OverTime,
     *,
-    name: str = "",
     title: str = "",
     bars: bool = False,
     marks: Sequence[Mark] = (),
@@ -103,7 +102,7 @@ def time_chart(
     ranges = list(view.buckets.values())
     starts = [when(view, start) for start, _ in ranges]
     chart = charts.graph(
-        name or metric,
+        metric,
         [_trace(view, metric, series, starts, bars) for series in known],
         f"{title} over time",
         barmode="stack",

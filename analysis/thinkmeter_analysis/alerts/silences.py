@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from thinkmeter_analysis.alerts.results import Labels
 from thinkmeter_analysis.alerts.states import Alert
-from thinkmeter_analysis.words import day_in_words
+from thinkmeter_analysis.words import moment_in_words
 from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.lock import locked
@@ -38,9 +38,8 @@ class Silence(msgspec.Struct):
         return self.rule in (None, alert.rule) and self.labels.items() <= alert.finding.labels.items()
 
     def in_words(self, zone: ZoneInfo) -> str:
-        until = self.until.astimezone(zone)
         reason = f" ({self.comment})" if self.comment else ""
-        return f"silenced until {day_in_words(until)} {until:%H:%M}{reason}"
+        return f"silenced until {moment_in_words(self.until.astimezone(zone))}{reason}"
 
 
 def silence_of(alert: Alert, silences: Iterable[Silence]) -> Silence | None:

@@ -11,7 +11,7 @@ import msgspec
 
 from thinkmeter_analysis.finance.cost_gaps import CostGaps
 from thinkmeter_analysis.finance.periods import name_range
-from thinkmeter_analysis.words import counted, day_in_words, dollars, listed, month_in_words, named
+from thinkmeter_analysis.words import counted, dollars, listed, moment_in_words, month_in_words, named
 from thinkmeter_schema.store.records import AuditEntry
 
 Details = Mapping[str, Any]
@@ -42,8 +42,7 @@ def _plainly(value: object) -> str:
 
 
 def _moment(text: str, zone: ZoneInfo) -> str:
-    local = datetime.fromisoformat(text).astimezone(zone)
-    return f"{day_in_words(local)} {local:%H:%M}"
+    return moment_in_words(datetime.fromisoformat(text).astimezone(zone))
 
 
 def _closed_month(details: Details, zone: ZoneInfo) -> str:

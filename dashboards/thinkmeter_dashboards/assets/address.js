@@ -20,12 +20,12 @@ let shown = null;
 let request = new AbortController();
 let timer;
 
-function go(href, { replace = false, scrollY = null } = {}) {
+function go(href, { replace = false } = {}) {
   const url = new URL(href, location);
   const isOtherPage = url.pathname !== location.pathname;
   history.replaceState({ scrollY: window.scrollY }, "");
   history[replace || url.href === location.href ? "replaceState" : "pushState"](null, "", url);
-  return load({ scrollY: isOtherPage ? 0 : scrollY });
+  return load({ scrollY: isOtherPage ? 0 : null });
 }
 
 // Opens `base` with some parameters changed. Each has a list of values, which may be empty.

@@ -12,6 +12,7 @@ from thinkmeter_analysis.words import counted, duration
 from thinkmeter_dashboards.columns import dimension_column, metric_column
 from thinkmeter_dashboards.controls import option_chooser
 from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.groups import groups
 from thinkmeter_dashboards.pages.asked import asked_chart, asked_first
 from thinkmeter_dashboards.pages.latency_spread import against_reasoning, distribution
 from thinkmeter_dashboards.pages.marks import marks_note, time_marks
@@ -22,7 +23,6 @@ from thinkmeter_dashboards.widgets import Node, card, grid, label_of, notice, ti
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.query.dimensions import DIMENSIONS, TIME_DIMENSIONS, check_dimension
 from thinkmeter_schema.query.metrics import METRICS
-from thinkmeter_schema.reads.breakdown import Breakdown
 
 _PERCENTILES = {f"p{percent}_latency_ms": f"p{percent}" for percent in (50, 95, 99)}
 _MEDIAN, _FIRST_TOKEN = "p50_latency_ms", "p95_first_token_ms"
@@ -132,7 +132,7 @@ def _evidence(view: View, change: MetricChange) -> list[Node]:
 def _by_group(view: View, by: str, percentile: str) -> Node:
     metrics = ("calls", *_FIGURES)
     columns = [dimension_column(view, by), *(metric_column(name, pinned=name == percentile) for name in metrics)]
-    rows = Breakdown(view.reader, view.query.ask(*metrics, by=[by]))
+    rows = groups(view, [by], metrics)
     name = label_of(by).lower()
     order = "level" if by == "level" else "calls"
     listed = table(view, f"Latency by {name}", columns, rows, order=order, is_descending=by != "level")

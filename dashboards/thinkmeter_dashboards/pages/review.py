@@ -1,18 +1,18 @@
 """The tasks that wait for a review, each of which can be decided in its row."""
 
 from dataclasses import replace
-from urllib.parse import quote, urlencode
 
 from thinkmeter_analysis.words import named
 from thinkmeter_dashboards.columns import Column
 from thinkmeter_dashboards.controls import dialog_button, field, form, select
 from thinkmeter_dashboards.expiry import notes_expiry
+from thinkmeter_dashboards.pages.task_outcome import outcome_route
 from thinkmeter_dashboards.pages.tasks import TASK_COLUMNS
 from thinkmeter_dashboards.tables import table
 from thinkmeter_dashboards.view import View
 from thinkmeter_dashboards.widgets import Node, aria, card, note, tile, tile_row
 from thinkmeter_schema.reads.task_lists import review_queue
-from thinkmeter_schema.rows import Task, identity_of
+from thinkmeter_schema.rows import Task
 
 _SHOWN = ("task_id", "started_at", "task_type", "tenant", "outcome", "calls", "uncosted_calls", "cost_usd")
 
@@ -43,7 +43,7 @@ def _decide(task: Task) -> Node:
     decision = form(
         "Mark as reviewed",
         [select("Outcome", "outcome", outcomes), field("Score (optional)", "score"), field("Note (optional)", "note")],
-        post=f"/api/v1/tasks/{quote(task.task_id, safe='')}/outcome?{urlencode(identity_of(task))}",
+        post=outcome_route(task),
         body={"review": "done"},
         done=f"{task.task_id} is reviewed, and has left the queue.",
     )

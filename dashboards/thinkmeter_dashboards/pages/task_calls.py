@@ -177,7 +177,7 @@ def _token_meter(call: Call) -> Node:
     ]
     words = ", ".join(f"{parts[part]:,} {label_of(part).lower()}" for part in _PARTS)
     style = {"backgroundImage": f"linear-gradient(to right, {', '.join(stops)}, transparent 0)"}
-    return html.Div(className="meter mix", style=style, title=words, role="img", **aria(label=words))
+    return html.Div(className="meter", style=style, title=words, role="img", **aria(label=words))
 
 
 def _setting(call: Call) -> str:

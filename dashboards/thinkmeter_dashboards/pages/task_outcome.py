@@ -13,6 +13,10 @@ from thinkmeter_schema.rows import Task, identity_of
 _KEEP = "Leave as it is"
 
 
+def outcome_route(task: Task) -> str:
+    return f"/api/v1/tasks/{quote(task.task_id, safe='')}/outcome?{urlencode(identity_of(task))}"
+
+
 def outcome_button(task: Task) -> Node:
     fields = [
         select("Outcome", "outcome", {"": _KEEP, "success": "Success", "failure": "Failure"}),
@@ -20,11 +24,10 @@ def outcome_button(task: Task) -> Node:
         field("Score", "score", placeholder=_KEEP),
         field("Note", "note"),
     ]
-    path = f"/api/v1/tasks/{quote(task.task_id, safe='')}/outcome?{urlencode(identity_of(task))}"
     return dialog_button(
         "Record an outcome",
         f"Record an outcome of {task.task_id}",
-        form("Record", fields, post=path, done=f"Recorded in the outcome history of {task.task_id}."),
+        form("Record", fields, post=outcome_route(task), done=f"Recorded in the outcome history of {task.task_id}."),
         note("Give an outcome, a review state or a score. Earlier entries stay in the history."),
     )
 

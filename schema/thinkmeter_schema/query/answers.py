@@ -91,9 +91,7 @@ def totals(reader: Reader, query: Query, of: str, measures: Sequence[str]) -> To
 
 def counts_sql(reader: Reader, query: Query, of: str) -> str:
     """For reads that rank groups inside the database. Its columns are `key_0`, `key_1` and so on, and `size`."""
-    keys = list(_key_columns(query))
-    parts = _parts(reader, query, of, {of: _sum(reader, of, of)})
-    return f"SELECT {', '.join([*keys, f'sum({of}) AS size'])} FROM ({parts}) {_group_by(keys)} HAVING size > 0"
+    return needs_sql(reader, query, of, ())
 
 
 def needs_sql(reader: Reader, query: Query, of: str, needs: Sequence[str]) -> str:

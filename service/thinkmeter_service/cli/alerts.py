@@ -89,7 +89,7 @@ def backtest(
 @alerts.command("list")
 def list_alerts(output: Format = Output.table, endpoint: Endpoint = ENDPOINT) -> None:
     """Show what is firing or pending, and whether it is silenced."""
-    found = Client(endpoint).get("alerts", {})
+    found = Client(endpoint).get("alerts", {"history": "0"})
     rows = [
         {name: alert[name] for name in ("key", "state", "rule", "active_at", "link")}
         | {name: alert["finding"][name] for name in ("labels", "summary")}
