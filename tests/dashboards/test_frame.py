@@ -142,4 +142,7 @@ def test_the_browser_keeps_scripts_and_no_figures(tenants):
         return tenants.http.get(path).headers.get("cache-control")
 
     assert {caching(path) for path in ("/ui/", "/ui/_page/cost", "/api/v1/calls")} == {"no-store"}
-    assert caching("/ui/_dash-component-suites/dash_ag_grid/async-community.js") != "no-store"
+    plotly = "/ui/_dash-component-suites/plotly/package_data/plotly.min.js"
+    first = tenants.http.get(plotly)
+    again = tenants.http.get(plotly, headers={"if-none-match": first.headers["etag"]})
+    assert [(one.status_code, one.headers.get("cache-control")) for one in (first, again)] == [(200, None), (304, None)]

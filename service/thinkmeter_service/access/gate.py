@@ -91,8 +91,9 @@ class Gate:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS)
-                # Otherwise Back shows figures after signing out. Scripts and styles have a tag or a lifetime.
-                if "etag" not in headers:
+                # Otherwise Back shows figures after signing out. Scripts and styles have a lifetime or a tag, which
+                # Dash does not repeat when it answers that one is unchanged.
+                if "etag" not in headers and message["status"] != 304:
                     headers.setdefault("cache-control", "no-store")
             await send(message)
 
