@@ -169,6 +169,17 @@ def test_the_waterfall_names_the_one_thing_that_changed(service, later, cause, a
     assert {name: value for name, value in changes.items() if Decimal(value)} == {cause: amount}
 
 
+def test_the_waterfall_tells_a_new_model_from_a_change_in_an_old_one(service):
+    new = call(provider="anthropic", request_model="claude-sonnet-4-6")
+    service.send(
+        call(at=NOON - 20 * 86_400, reasoning_tokens=500), call(output_tokens=1500, reasoning_tokens=1000), new
+    )
+    changes = service.get("waterfall", **NOVEMBER)["changes_usd"]
+    # From one call of $0.012 to one of $0.017 and one of $0.018.
+    expected = {"volume": "0.012", "model_mix": "0.006", "reasoning": "0.005"}
+    assert {name: value for name, value in changes.items() if Decimal(value)} == expected
+
+
 periods = st.dictionaries(
     st.sampled_from("abc"),
     st.fixed_dictionaries({"calls": st.integers(1, 999)} | dict.fromkeys(MEASURES, st.integers(0, 10**14))),

@@ -40,11 +40,11 @@ def model_key(name: str) -> str:
     )
 
 
-@lru_cache(maxsize=4096)
-def _keys(model: str) -> list[str]:
-    return [model_key(model), *(model_key(line) for line, names in _FAMILIES.items() if re.match(names, model.lower()))]
+_FAMILY_KEYS = [(model_key(line), names) for line, names in _FAMILIES.items()]
 
 
 def billed_as(model: str, billed_keys: Container[str]) -> str | None:
     """The key of the line that a call to this model belongs to."""
-    return next((key for key in _keys(model) if key in billed_keys), None)
+    if model_key(model) in billed_keys:
+        return model_key(model)
+    return next((key for key, names in _FAMILY_KEYS if key in billed_keys and re.match(names, model.lower())), None)

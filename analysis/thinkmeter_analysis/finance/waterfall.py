@@ -90,15 +90,15 @@ def explain(before: Totals, after: Totals) -> Steps:
 
 
 def _steps(before: Totals, after: Totals) -> Steps:
-    old, new = ({key: _Model.of(sums) for key, sums in period.items()} for period in (before, after))
     start, end = (sum(sums["cost"] for sums in period.values()) for period in (before, after))
-    old_calls, new_calls = (sum(model.calls for model in period.values()) for period in (old, new))
+    old_calls, new_calls = (sum(sums["calls"] for sums in period.values()) for period in (before, after))
+    in_both = [(_Model.of(before[key]), _Model.of(sums)) for key, sums in after.items() if key in before]
+    new_models_pico = sum(sums["cost"] for key, sums in after.items() if key not in before)
 
     def at_old_prices(new_buckets: int) -> int:
         """The later period's calls, with its tokens in the first few buckets. A new model is its own baseline."""
-        total = Decimal()
-        for key, model in new.items():
-            was = old.get(key, model)
+        total = Decimal(new_models_pico)
+        for was, model in in_both:
             tokens = model.tokens_per_call[:new_buckets] + was.tokens_per_call[new_buckets:]
             rates = [
                 now if then is None else then
