@@ -1,5 +1,7 @@
 """The pages as a whole: on the demo, in a new store, and with awkward names."""
 
+import csv
+import io
 import re
 import time
 from decimal import Decimal
@@ -11,6 +13,7 @@ from playwright.sync_api import expect
 from tests.support.browser import browsing, needs_browser, open_dialog, redrawn, rows, table, visit
 from tests.support.pages import Page
 from tests.support.spans import NOON, call, task
+from thinkmeter_analysis.words import dollars
 from thinkmeter_dashboards.frame import PAGES
 from thinkmeter_service.demo.story import RUNAWAY_TENANT
 
@@ -47,6 +50,19 @@ def test_the_runaway_tenants_costliest_task_and_the_bad_policy_are_within_three_
     assert empty["verdict"] == "higher"
     for words in ("invoice_extraction", "not a controlled experiment", "max_generated_tokens: 4000 → 1200"):
         assert words in comparison.text
+
+
+@on_demo
+def test_from_the_total_to_a_team_to_its_statement(demo):
+    page = Page(demo, "cost?range=last_month")
+    teams = {row["team"]: Decimal(row["cost_usd"]) for row in page.table("Cost").download()}
+    assert dollars(sum(teams.values())) == page.tiles["Cost"].removeprefix("at least ")
+    legal = page.table("Cost").follow("legal")
+    href = next(href for text, href in legal.table("Cost").links if text.startswith("Statement for"))
+    file = demo.http.get(Page(demo, href).link("CSV")).content.decode("utf-8-sig")
+    lines = list(csv.DictReader(io.StringIO(file)))
+    assert {line["team"] for line in lines} == {"legal"}
+    assert abs(sum(Decimal(line["amount_usd"]) for line in lines) - teams["legal"]) <= Decimal("0.01")
 
 
 @on_demo

@@ -11,7 +11,7 @@ TIMEOUT = {"finish_word": ["timeout"], "input_tokens": None, "output_tokens": No
 
 @pytest.fixture(scope="module")
 def filled(start_service):
-    service = start_service(prices=TEST_PRICES)
+    service = start_service(prices=TEST_PRICES, trace_url="http://127.0.0.1:1/trace/{trace_id}")
     long, lost = task("Long-1", tenant="acme", seconds=100), task("lost", "chat", seconds=9)
     old = task("long-10", at=NOON - 400 * 86_400, environment="replay", team="legal")
     service.send(
@@ -52,6 +52,22 @@ def test_the_calls_are_a_whole_table_and_old_addresses_open(filled):
     assert [row["cost_usd"] for row in wasted.rows] == ["$0.012", "unknown"]
     onward = Page(filled, "task?id=Long-1&history=30").answer["redirect"]
     assert len(Page(filled, onward).table("Outcome history").rows) == 1
+
+
+def test_a_task_with_ten_thousand_calls_is_paged(service):
+    parent = task("big", seconds=10_000)
+    service.send(parent, *(call(parent=parent, at=NOON + n, output_tokens=n) for n in range(10_000)))
+    service.calls()
+    page = Page(service, "task?id=big")
+    assert page.table("Calls").follow("Last").table("Calls").count.strip() == "9,991 to 10,000 of 10,000"
+    # $0.002 of input, and 9,999 output tokens at $10 a million.
+    costliest = page.table("Calls").sorted_by("cost_usd").table("Calls").rows[0]
+    assert pick(costliest, "number", "cost_usd") == ("10,000", "$0.10")
+
+
+def test_it_links_to_its_trace(filled):
+    trace_id = filled.get("tasks/lost")["trace_id"]
+    assert Page(filled, "task?id=lost").link("Open trace") == f"http://127.0.0.1:1/trace/{trace_id}"
 
 
 def test_waste_of_unknown_cost_says_so_on_every_page(filled):
