@@ -63,6 +63,22 @@ def test_an_open_page_stays_live_keeps_its_place_and_says_when_it_is_stale(servi
 
 
 @pytest.mark.xdist_group("tenants")
+def test_libraries_that_come_late_are_not_taken_for_a_slow_service(tenants):
+    with browsing(tenants.url) as page:
+        held = []
+        page.clock.install()
+        page.route("**/dash_renderer*", lambda route: held.append(route))
+        with page.expect_response("**/_page/**") as answer:
+            page.goto("/ui/cost?month=2026-11", wait_until="commit")
+        answer.value.finished()
+        page.wait_for_timeout(500)
+        page.clock.fast_forward(11_000)
+        held[0].continue_()
+        assert tile(drawn(page), "Cost") == "$3,380.00"
+        expect(page.locator(".problem")).to_have_count(0)
+
+
+@pytest.mark.xdist_group("tenants")
 def test_exploring_with_filters_a_month_a_drag_and_a_table(tenants):
     with browsing(tenants.url, viewport={"width": 800, "height": 900}) as page:
         choose(visit(page, "cost?by=tenant"), "Range", "November 2026")

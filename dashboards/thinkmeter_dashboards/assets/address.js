@@ -59,13 +59,16 @@ async function load({ isRefresh = false, scrollY = null } = {}) {
   let waitMs = RETRY_MS;
   try {
     const page = await fetchPage(AbortSignal.any([signal, AbortSignal.timeout(GIVE_UP_MS)]));
+    if (signal.aborted) return;
+    // The libraries may take much longer to arrive, which says nothing of the service.
+    clearTimeout(timer);
+    // Open pages must not keep a busy service busier.
+    waitMs = Math.max(1000 * page.refresh_s, 5 * (performance.now() - startedAt));
     await dashIsReady;
     if (signal.aborted) return;
     if (page.failure && hasFigures && !shown.failure) warn(page.failure, true);
     else if (page.redirect) return go(page.redirect, { replace: true });
     else if (!(isRefresh && hasFigures && mayWait())) draw(page, scrollY);
-    // Open pages must not keep a busy service busier.
-    waitMs = Math.max(1000 * page.refresh_s, 5 * (performance.now() - startedAt));
   } catch (error) {
     if (signal.aborted) return;
     warn("The service did not answer.", hasFigures);
@@ -159,7 +162,7 @@ window.addEventListener("popstate", ({ state }) => {
   setProps("dialog", { opened: false });
   load({ scrollY: state?.scrollY ?? 0 });
 });
-document.addEventListener("visibilitychange", () => shown && refresh());
+document.addEventListener("visibilitychange", refresh);
 
 // A page that the browser brings back from memory may be that of someone who has signed out.
 window.addEventListener("pagehide", () => (document.body.hidden = true));
