@@ -60,7 +60,7 @@ def parse_time(name: str, text: str, zone: ZoneInfo) -> datetime:
 def parse_duration(text: str) -> timedelta:
     typed = text.strip().lower()
     parts = _DURATION_PART.findall(typed) if re.fullmatch(f"(?:{_DURATION_PART.pattern})+", typed) else []
-    may_mean_months = re.search(r"\d\s*M\b", text)
+    may_mean_months = re.search(r"\d\s*M(?![a-zA-Z])", text)
     if not parts or may_mean_months or any(unit not in _UNITS for _, unit in parts):
         raise Invalid(f"a duration is a number with s, m, h, d or w, such as 10m, 1h30m or 3 days, not {text!r}")
     seconds = sum(float(count) * _UNITS[unit] for count, unit in parts)

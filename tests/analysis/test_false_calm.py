@@ -276,3 +276,13 @@ def test_one_timeout_does_not_keep_an_alert_on_waste_firing(serve):
     assert firing(service, 1, "waste")
     assert "Wasted cost is unknown in the last 10 min, and may still be" in firing(service, 21, "waste")["waste",]
     assert not firing(service, 41, "waste")
+
+
+def test_timeouts_that_are_few_among_all_calls_can_keep_an_alert_on_waste_firing(serve):
+    rule = {"name": "waste", "metric": "wasted_cost_usd", "above": 0.1, "window": "10m"}
+    service = serve(prices=TEST_PRICES, alerting={"defaults": False, "rules": [rule]})
+    service.send(*calls(100, finish_word=["length"]), *calls(1, **TIMEOUT))
+    # Each of the two may have cost ten calls of $0.012, which is past the limit.
+    service.send(*calls(500, 20), *calls(2, 20, **TIMEOUT))
+    assert firing(service, 1, "waste")["waste",].startswith("Wasted cost is at least $1.20, above $0.10")
+    assert "Wasted cost is unknown in the last 10 min, and may still be" in firing(service, 21, "waste")["waste",]

@@ -19,7 +19,7 @@ from thinkmeter_schema.times import parse_duration
 def test_a_length_is_read_as_people_type_it():
     typed = {"45m": 45, "3 days": 4320, " 2 h ": 120, "1 Hour 30 min": 90, "1h30m": 90, "1.5h": 90, "1 week": 10_080}
     assert {text: parse_duration(text) / timedelta(minutes=1) for text in typed} == typed
-    for text in ("", "5", "soon", "-1h", "1 month", "1M", "2 ms", "1,5h", "1h 5"):
+    for text in ("", "5", "soon", "-1h", "1 month", "1M", "1M15d", "2 ms", "1,5h", "1h 5"):
         with pytest.raises(Invalid, match="such as 10m"):
             parse_duration(text)
 

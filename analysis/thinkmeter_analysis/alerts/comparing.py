@@ -12,8 +12,8 @@ from thinkmeter_analysis.alerts.results import Finding, Result, Undecided, label
 from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.alerts.states import Alert
 from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, CostGaps
-from thinkmeter_analysis.words import counted, figure, limit_in_words, named, span_of
-from thinkmeter_schema.query.metrics import LEFT_OUT, METRICS, Row
+from thinkmeter_analysis.words import AT_LEAST, counted, figure, known_figure, limit_in_words, named, span_of
+from thinkmeter_schema.query.metrics import METRICS, Row, left_out_of, with_left_out
 from thinkmeter_schema.query.query import Query
 from thinkmeter_schema.reads.failures import Group
 
@@ -36,7 +36,7 @@ class _Range(NamedTuple):
 def compare(rule: Rule, answers: Answers, now: datetime, alerts: Sequence[Alert]) -> Iterator[Result]:
     query, metric = rule.query().between(now - rule.window, now), rule.metric or ""
     extra = ("cost_usd", *GAP_METRICS) if METRICS[metric].unit == "usd" else ()
-    query = query.ask(*dict.fromkeys([metric, "calls", "error_rate", *extra]), by=query.group_by)
+    query = query.ask(*dict.fromkeys([*with_left_out([metric]), "calls", "error_rate", *extra]), by=query.group_by)
     own = (one for one in alerts if one.state != "resolved" and one.finding.labels.keys() == set(query.group_by))
     active = {group_of(query, alert.finding.labels): alert for alert in own}
     firing = {group for group, alert in active.items() if alert.fired_at}
@@ -89,13 +89,11 @@ def _judge(rule: Rule, query: Query, row: Row, base: _Baseline | None) -> Result
     gaps, base_gaps = _missing_cost(metric, row), _missing_cost(metric, base.row) if base else ""
     if is_in_doubt and (gaps or base_gaps):
         reason = gaps or f"In the baseline: {base_gaps}"
-        known = f"at least {figure(metric, row[metric])}" if value else "unknown"
+        known = "unknown" if row[metric] is None else AT_LEAST + figure(metric, row[metric])
         return Undecided(labels, f"{label} is {known} {window}, and may still be past the limit. {reason}", reason)
     if (value is None or METRICS[metric].unit == "ms") and (reason := mostly_errors(row, rule.window)):
         return Undecided(labels, f"{label} cannot be judged. {reason}", reason)
-    # One timeout is enough to make a wasted cost unknown, and too little to put it above a limit.
-    is_next_to_nothing = metric in LEFT_OUT and rule.below is None and row["cost_usd"] is not None
-    if value is None and row["calls"] and not is_next_to_nothing:
+    if value is None and row["calls"]:
         return Undecided(labels, f"{label} is unknown for {counted(row['calls'], 'call')} {window}.")
     return None
 
@@ -114,17 +112,20 @@ def mostly_errors(row: Row, window: timedelta) -> str:
 
 
 def _missing_cost(metric: str, row: Row) -> str:
-    if METRICS[metric].unit == "usd" and (gaps := CostGaps.of([row])).put_cost_in_doubt:
-        return gaps.in_words()
-    return ""
+    if METRICS[metric].unit != "usd":
+        return ""
+    gaps = CostGaps.of([row])
+    # Calls that are too few to matter to the whole cost can be most of what was wasted.
+    return gaps.in_words() if gaps.put_cost_in_doubt or left_out_of(metric, row) else ""
 
 
 def _range(metric: str, row: Row) -> _Range | None:
     """From what is known to the most that calls of unknown cost could plausibly make of it."""
-    if row[metric] is None:
+    value = float(row[metric] or 0)
+    is_short = bool(_missing_cost(metric, row))
+    if row[metric] is None and not (is_short and left_out_of(metric, row)):
         return None
-    value = float(row[metric])
-    if not _missing_cost(metric, row):
+    if not is_short:
         return _Range(value, value)
     if not row["cost_usd"]:
         return _Range(value, math.inf)
@@ -137,15 +138,15 @@ def _range(metric: str, row: Row) -> _Range | None:
 
 def _finding(rule: Rule, query: Query, row: Row, base: _Baseline | None, side: str, limit: float) -> Finding:
     metric = rule.metric or ""
-    label, value, window = METRICS[metric].label, figure(metric, row[metric]), f"in the last {span_of(rule.window)}"
+    label, value, window = METRICS[metric].label, known_figure(metric, row), f"in the last {span_of(rule.window)}"
     beyond = f"{side} {limit_in_words(metric, limit)}" + (
-        f" ({base.name}: {figure(metric, base.row[metric])})" if base else ""
+        f" ({base.name}: {known_figure(metric, base.row)})" if base else ""
     )
     if METRICS[metric].unit in ("count", "tokens"):
         summary = f"{label} {window}: {value}, which is {beyond}."
     else:
         summary = f"{label} is {value}, {beyond}, over {counted(row['calls'], 'call')} {window}."
-    return Finding(labels_of(query, row), float(row[metric]), limit, row["calls"], summary, query.start)
+    return Finding(labels_of(query, row), float(row[metric] or 0), limit, row["calls"], summary, query.start)
 
 
 def _last_week(query: Query, answers: Answers) -> dict[Group, _Baseline]:

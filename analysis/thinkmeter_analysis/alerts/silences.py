@@ -27,7 +27,7 @@ class Silence(msgspec.Struct):
     by: str
     comment: str
     alert: str | None = None
-    """The key of the only alert that it covers. Without one, it covers each alert of the rule that has the labels."""
+    """The key of the alert that it was made for. With one, an alert that has further labels is not covered."""
     since: datetime | None = None
     is_ended_early: bool = False
 
