@@ -51,7 +51,7 @@ def metric_column(name: str, label: str = "", *, pinned: bool = False) -> Column
 
 def unknown_cost_calls(work: Task | Call) -> int:
     if isinstance(work, Task):
-        return work.unpriced_calls + work.unknown_usage_calls
+        return work.unknown_cost_calls
     return int(work.cost_usd is None or work.cost_source == "partial")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from thinkmeter_analysis.words import figure, named
+from thinkmeter_analysis.words import known_figure, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.colours import BLUE, GREY, group_colours
 from thinkmeter_dashboards.expiry import expiry_note
@@ -14,7 +14,7 @@ from thinkmeter_dashboards.widgets import Node, card, empty, note, when
 from thinkmeter_schema.query.answers import Key, largest_groups, partial_metrics
 from thinkmeter_schema.query.dimensions import level_order
 from thinkmeter_schema.query.measures import SUMS
-from thinkmeter_schema.query.metrics import METRICS, Row
+from thinkmeter_schema.query.metrics import METRICS, Row, with_left_out
 from thinkmeter_schema.query.query import OTHERS
 
 MOST_SERIES = 8
@@ -48,6 +48,7 @@ class OverTime:
 
 def over_time(view: View, *metrics: str, by: Sequence[str] = (), including: Sequence[Key] = ()) -> OverTime:
     """The groups that are `including` or have most of the first metric in all, and then the rest as one."""
+    metrics = with_left_out(metrics)
     if not by:
         return OverTime(
             by, [Series("", BLUE, view.link(), {row[view.bucket]: row for row in view.over_time(*metrics)})]
@@ -132,7 +133,10 @@ def _trace(view: View, metric: str, series: Series, starts: Sequence[str], bars:
         "xperiod": _PERIODS[view.bucket],
         "xperiodalignment": "middle",
         "y": [charts.plotted(value, METRICS[metric].unit) for value in values],
-        "hovertext": [None if value is None else figure(metric, value) for value in values],
+        "hovertext": [
+            None if value is None else known_figure(metric, series.rows[step])
+            for step, value in zip(view.buckets, values, strict=True)
+        ],
         "hovertemplate": "%{fullData.name} %{hovertext}<br>%{x}<extra></extra>",
         "marker": {"color": series.colour} | ({} if bars else {"size": 5}),
     }

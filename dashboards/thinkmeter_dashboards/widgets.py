@@ -94,8 +94,7 @@ def badge(text: str, tone: str = "") -> Node:
 
 
 def tile(label: str, value: str, detail: str = "", help: str | None = None) -> Node:
-    _, at_least, amount = value.rpartition(AT_LEAST)
-    shown: Node = [html.Small(at_least), amount] if at_least else value
+    shown: Node = [html.Small(AT_LEAST), value.removeprefix(AT_LEAST)] if value.startswith(AT_LEAST) else value
     return html.Div(
         [html.Dt(explained(label, help)), html.Dd(shown), html.Dd(detail, className="detail")], className="tile"
     )

@@ -84,6 +84,7 @@ class Task(Work, Timed):
     calls: int = 0
     unpriced_calls: int = 0
     unknown_usage_calls: int = 0
+    unknown_cost_calls: int = 0
     timed_out_calls: int = 0
     cost_pico: int | None = None
     retry_cost_pico: int | None = 0

@@ -120,20 +120,10 @@ def test_leaving_a_task_does_not_turn_its_fields_into_filters(service):
     assert [href for _, href in page.follow("one").menu.links if "?" in href] == []
 
 
-def test_a_cost_that_leaves_out_calls_says_so_in_lists_files_and_sentences(service):
+def test_a_download_from_a_page_that_now_leads_elsewhere_is_not_found(service):
     parent = task("one")
-    cut_off = {"parent": parent, "finish_word": ["length"]}
-    service.send(parent, call(**cut_off), call(**cut_off, request_model="nobody-knows", at=NOON + 2))
+    service.send(parent, call(parent=parent))
     service.calls()
-    tasks = Page(service, "tasks?range=all").table("Tasks")
-    assert (tasks.rows[0]["cost_usd"], tasks.download()[0]["calls_left_out_of_cost_usd"]) == ("at least $0.012", "1")
-    assert [row["cost_usd"] for row in Page(service, "calls?range=all").table("Calls").rows] == ["unknown", "$0.012"]
-    assert "At least $0.012, or 100% of the cost, was wasted" in Page(service, "?range=all").text
-    lines = Page(service, "statements?period=2026-11&name=").table("Statement").rows
-    assert {line["model"]: line["amount_usd"] for line in lines} == {"house-model": "0.01", "nobody-knows": "unknown"}
-    service.http.post("/api/v1/bills", content="date,model,amount\n2026-11-10,house-model,0.012")
-    (unpriced,) = Page(service, "bills").table("Differences").rows
-    assert (unpriced["measured_usd"], unpriced["gap_usd"]) == ("unknown", "–")
     assert service.http.get("/ui/_csv/search?q=one&table=matches").status_code == 404
 
 

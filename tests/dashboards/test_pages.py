@@ -56,7 +56,7 @@ def test_the_runaway_tenants_costliest_task_and_the_bad_policy_are_within_three_
 def test_from_the_total_to_a_team_to_its_statement(demo):
     page = Page(demo, "cost?range=last_month")
     teams = {row["team"]: Decimal(row["cost_usd"]) for row in page.table("Cost").download()}
-    assert dollars(sum(teams.values())) == page.tiles["Cost"].removeprefix("at least ")
+    assert dollars(sum(teams.values())) == page.tiles["Cost"]
     legal = page.table("Cost").follow("legal")
     href = next(href for text, href in legal.table("Cost").links if text.startswith("Statement for"))
     file = demo.http.get(Page(demo, href).link("CSV")).content.decode("utf-8-sig")

@@ -31,6 +31,8 @@ class AccountTotal:
     tax_usd: Decimal
     credits_usd: Decimal
     invoice_usd: Decimal
+    unpriced_calls: int
+    unknown_usage_calls: int
 
 
 @dataclass(frozen=True)
@@ -167,21 +169,25 @@ def _row(found: Matches, place: Place, payer: Account, cause: str | None) -> Rec
 
 def _accounts(found: Matches, payers: dict[Pool, Account]) -> list[AccountTotal]:
     billed: dict[Pool, int] = defaultdict(int)
-    measured: dict[Pool, int] = defaultdict(int)
+    measured: dict[Pool, Measured] = defaultdict(Measured)
     for place, amount_pico in found.billed_pico.items():
         billed[place.pool] += amount_pico
     for place, sums in found.measured.items():
-        measured[place.pool] += sums.cost_pico
+        measured[place.pool].cost_pico += sums.cost_pico
+        measured[place.pool].unpriced_calls += sums.unpriced_calls
+        measured[place.pool].unknown_usage_calls += sums.unknown_usage_calls
     return [
         AccountTotal(
             provider=payers[pool].provider or None,
             account=payers[pool].name or None,
             billed_usd=to_usd(billed[pool]),
-            measured_usd=to_usd(measured[pool]),
-            gap_usd=to_usd(billed[pool] - measured[pool]),
+            measured_usd=to_usd(measured[pool].cost_pico),
+            gap_usd=to_usd(billed[pool] - measured[pool].cost_pico),
             tax_usd=to_usd(found.extras_pico[pool]["tax"]),
             credits_usd=to_usd(found.extras_pico[pool]["credit"]),
             invoice_usd=to_usd(billed[pool] + found.extras_pico[pool].total()),
+            unpriced_calls=measured[pool].unpriced_calls,
+            unknown_usage_calls=measured[pool].unknown_usage_calls,
         )
         for pool in sorted(payers, key=lambda pool: payers[pool])
     ]

@@ -34,7 +34,12 @@ class Payers:
         if order == self.statement.by:
             return [name.casefold() or None for name in self.charges.names]
         if order not in Sums.__struct_fields__:
-            return self.charges.rounded_amounts(in_usd=order in ("", "amount_usd"))
+            lines, amounts = self.charges.unrounded, self.charges.rounded_amounts(in_usd=order in ("", "amount_usd"))
+            unknown = {line.payer for line in lines if line.sums.is_cost_unknown}
+            unknown -= {line.payer for line in lines if line.sums.cost_pico}
+            return [
+                None if name in unknown else amount for name, amount in zip(self.charges.names, amounts, strict=True)
+            ]
         sums = dict.fromkeys(self.charges.names, 0)
         for line in self.charges.unrounded:
             sums[line.payer] += getattr(line.sums, order)

@@ -3,13 +3,13 @@
 import math
 
 from thinkmeter_analysis.stats.intervals import Estimate
-from thinkmeter_analysis.words import figure
+from thinkmeter_analysis.words import AT_LEAST, figure
 from thinkmeter_schema.query.metrics import METRICS
 
 
 def shown(metric: str, estimate: Estimate | None) -> str:
     is_lower_bound = estimate and METRICS[metric].unit == "usd" and math.isinf(estimate.high)
-    return ("at least " if is_lower_bound else "") + figure(metric, estimate.value if estimate else None)
+    return (AT_LEAST if is_lower_bound else "") + figure(metric, estimate.value if estimate else None)
 
 
 def interval_and_size(metric: str, estimate: Estimate) -> str:

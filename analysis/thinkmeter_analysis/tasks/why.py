@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Literal, Self
 
-from thinkmeter_analysis.words import counted, dollars, in_unit, known_dollars, listed, named
+from thinkmeter_analysis.words import AT_LEAST, counted, dollars, in_unit, known_dollars, listed, named
 from thinkmeter_schema.query.answers import answer, totals
 from thinkmeter_schema.query.metrics import known_cost_usd
 from thinkmeter_schema.query.query import Query
@@ -148,7 +148,7 @@ def _against_usual(task: Task, total: CostPart, usual: UsualCost) -> Iterator[st
             f"{usual.tasks} with a cost, and it takes {LEAST_USUAL_TASKS}."
         )
         return
-    median = f"{'at least ' if usual.is_lower_bound else ''}{dollars(usual.median_usd)}"
+    median = f"{AT_LEAST if usual.is_lower_bound else ''}{dollars(usual.median_usd)}"
     source = f"(the median of {counted(usual.tasks, 'finished task')} with a cost)"
     may_rise = not is_finished or total.unknown_cost_calls > 0
     if (

@@ -2,7 +2,7 @@
 
 from thinkmeter_analysis.finance.budgets import BudgetOutlook, budgets
 from thinkmeter_analysis.finance.forecast import Outlook, month_outlook
-from thinkmeter_analysis.words import in_unit, month_in_words
+from thinkmeter_analysis.words import AT_LEAST, in_unit, month_in_words
 from thinkmeter_dashboards.columns import Column
 from thinkmeter_dashboards.expiry import notes_expiry
 from thinkmeter_dashboards.tables import table
@@ -60,7 +60,7 @@ def _likely_range(row: Outlook) -> str | None:
     if not row.forecast_usd:
         return None
     if row.is_lower_bound:
-        return f"at least {in_unit(row.forecast_usd, 'usd')}"
+        return AT_LEAST + in_unit(row.forecast_usd, "usd")
     return f"{in_unit(row.forecast_low_usd, 'usd')} to {in_unit(row.forecast_high_usd, 'usd')}"
 
 

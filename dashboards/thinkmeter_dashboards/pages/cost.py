@@ -1,5 +1,6 @@
 """What the calls cost, for whom and on what, why that changed, and where the month will end."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -101,7 +102,15 @@ class _Share:
     unknown_cost_calls: int = 0
 
 
-def _shares(view: View, title: str, by: str, label: str, shares: list[_Share], total_usd: Decimal | None) -> Node:
+def _shares(
+    view: View,
+    title: str,
+    by: str,
+    label: str,
+    shares: list[_Share],
+    total_usd: Decimal | None,
+    left_out: Callable[[_Share], int] | None = None,
+) -> Node:
     def of_total(share: _Share) -> float | None:
         return float(share.cost_usd / total_usd) if total_usd and share.cost_usd is not None else None
 
@@ -114,7 +123,7 @@ def _shares(view: View, title: str, by: str, label: str, shares: list[_Share], t
             "usd",
             METRICS["cost_usd"].help,
             pinned=True,
-            left_out=lambda share: share.unknown_cost_calls,
+            left_out=left_out,
         ),
         Column("share", of_total, "Of all cost", "ratio"),
     ]
@@ -149,7 +158,7 @@ def _waste(view: View) -> Node:
         for row in rows
         if row["waste"]
     ]
-    listed = _shares(view, "Wasted cost", "waste", "Cause", shares, total_usd)
+    listed = _shares(view, "Wasted cost", "waste", "Cause", shares, total_usd, lambda share: share.unknown_cost_calls)
     return card("Wasted cost", listed, help=METRICS["wasted_cost_usd"].help)
 
 

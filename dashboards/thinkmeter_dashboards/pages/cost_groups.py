@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from dash import html
 
-from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS
+from thinkmeter_analysis.finance.cost_gaps import GAP_METRICS, UNCOSTED
 from thinkmeter_analysis.finance.statements import PAYERS
 from thinkmeter_dashboards.columns import Column, dimension_column, metric_column
 from thinkmeter_dashboards.controls import option_chooser
@@ -61,9 +61,20 @@ def _comparison(view: View) -> list[Column[Row]]:
     def in_words(row: Row) -> str:
         return view.periods.change("cost_usd", {name: row[PREVIOUS + name] for name in _COMPARED}, row)
 
+    def left_out(row: Row) -> int:
+        return sum(row[PREVIOUS + name] for name in UNCOSTED)
+
     of_before = f"The cost of {view.periods.before_days}."
     return [
-        Column("previous_usd", lambda row: row[previous], "Previous period", "usd", of_before, order=previous),
+        Column(
+            "previous_usd",
+            lambda row: row[previous],
+            "Previous period",
+            "usd",
+            of_before,
+            order=previous,
+            left_out=left_out,
+        ),
         Column(
             "change_usd", lambda row: row[change], "Change", "usd", "The cost minus the previous one.", order=change
         ),

@@ -64,14 +64,17 @@ def reconciliation(view: View, standing: Standing, month: str) -> list[Node]:
 
 def _amount_columns(row_type: type[Amounts]) -> list[Column[Amounts]]:
     def left_out(row: Amounts) -> int:
-        return row.unpriced_calls + row.unknown_usage_calls if isinstance(row, ReconciledDay) else 0
+        return row.unpriced_calls + row.unknown_usage_calls
+
+    def measured(row: Amounts) -> Decimal | None:
+        return None if left_out(row) and not row.measured_usd else row.measured_usd
 
     def difference(row: Amounts) -> Decimal | None:
-        return None if left_out(row) and not row.measured_usd else row.gap_usd
+        return None if measured(row) is None else row.gap_usd
 
     return [
         Column("billed_usd", lambda row: row.billed_usd, "Billed", "usd", "Without tax and credits."),
-        Column("measured_usd", lambda row: row.measured_usd, "Measured", "usd", _MEASURED_HELP, left_out=left_out),
+        Column("measured_usd", measured, "Measured", "usd", _MEASURED_HELP, left_out=left_out),
         Column("gap_usd", difference, "Difference", "usd", _DIFFERENCE_HELP, pinned=True),
     ]
 

@@ -109,13 +109,18 @@ def _count(name: str) -> Column[Charge]:
     return Column(name, lambda charge: getattr(charge.sums, name), metric.label, metric.unit, metric.help)
 
 
-def _amount(name: str, currency: str, value: Callable[[Charge], Decimal]) -> Column[Charge]:
+def _amount(name: str, currency: str, amount: Callable[[Charge], Decimal]) -> Column[Charge]:
+    def value(charge: Charge) -> Decimal | None:
+        return None if charge.sums.is_cost_unknown else amount(charge)
+
     def show(charge: Charge) -> str:
-        sums = charge.sums
-        is_unknown = not sums.cost_pico and (sums.unpriced_calls > 0 or sums.unknown_usage_calls > 0)
-        return "unknown" if is_unknown else f"{value(charge):,}"
+        return _unless_unknown(charge, f"{amount(charge):,}")
 
     return Column(name, value, f"Amount in {currency}", "number", show=show, pinned=currency == "USD")
+
+
+def _unless_unknown(charge: Charge, amount: str) -> str:
+    return "unknown" if charge.sums.is_cost_unknown else amount
 
 
 def _usd(amount: Decimal) -> str:
@@ -130,10 +135,11 @@ def _status(view: View, made: Statement) -> str:
 
 def _summary(view: View, made: Statement) -> Node:
     total = made.charges.total
-    shown = [tile("Total", _usd(total.amount_usd), _status(view, made), "The cost of all calls that have one.")]
+    in_usd = _unless_unknown(total, _usd(total.amount_usd))
+    shown = [tile("Total", in_usd, _status(view, made), "The cost of all calls that have one.")]
     if currency := made.currency:
         rate = f"1 USD = {currency.per_usd} {currency.code}" + (f" ({currency.source})" if currency.source else "")
-        shown.append(tile(f"Total in {currency.code}", f"{total.amount_in_currency:,}", rate))
+        shown.append(tile(f"Total in {currency.code}", _unless_unknown(total, f"{total.amount_in_currency:,}"), rate))
     changing = "Not final: calls are being priced" if made.is_pricing else ""
     if made.closed_at:
         adjustments = f"{made.adjustments.total.amount_usd:+,.2f} USD"

@@ -72,7 +72,7 @@ _COLUMNS: list[Column[Task]] = [
     ),
     Column(
         "uncosted_calls",
-        unknown_cost_calls,
+        lambda task: task.unpriced_calls + task.unknown_usage_calls,
         "Without a cost",
         "count",
         "Calls that are unpriced or have unknown usage. The task's cost leaves them out.",

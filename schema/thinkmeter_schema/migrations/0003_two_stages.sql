@@ -207,6 +207,7 @@ CREATE TABLE IF NOT EXISTS task_rows
     calls UInt32,
     unpriced_calls UInt32,
     unknown_usage_calls UInt32,
+    unknown_cost_calls UInt32,
     timed_out_calls UInt32,
     cost_pico Nullable(Int128) CODEC(ZSTD(1)),
     retry_cost_pico Nullable(Int128) CODEC(ZSTD(1)),

@@ -87,6 +87,7 @@ CREATE OR REPLACE VIEW tasks AS SELECT
     calls,
     unpriced_calls,
     unknown_usage_calls,
+    unknown_cost_calls,
     timed_out_calls,
     toDecimal128(cost_pico, 0) * toDecimal128('0.000000000001', 12) AS cost_usd,
     toDecimal128(retry_cost_pico, 0) * toDecimal128('0.000000000001', 12) AS retry_cost_usd,

@@ -31,6 +31,10 @@ class Sums(msgspec.Struct, array_like=True, frozen=True, gc=False):
             parts[0] if len(parts) == 1 else cls(*[sum(map(attrgetter(name), parts)) for name in cls.__struct_fields__])
         )
 
+    @property
+    def is_cost_unknown(self) -> bool:
+        return not self.cost_pico and (self.unpriced_calls > 0 or self.unknown_usage_calls > 0)
+
     def negated(self) -> Self:
         return type(self)(*(-value for value in msgspec.structs.astuple(self)))
 

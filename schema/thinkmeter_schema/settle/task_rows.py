@@ -22,6 +22,7 @@ _SUMS = {
     "priced_calls": "cost_source != ''",
     "unpriced_calls": UNPRICED,
     "unknown_usage_calls": UNKNOWN_USAGE,
+    "unknown_cost_calls": UNKNOWN_COST,
     "timed_out_calls": "finish = 'timeout'",
     "cost_pico": _COST,
     "wasted_cost_pico": f"if(waste = '', 0, {_COST})",
