@@ -19,11 +19,11 @@ RULES = [
     {"name": "slow", "metric": "p99_latency_ms", "group_by": ["model"], "above": 5000},
     {"name": "objective", "kind": "latency_objective", "latency_ms": 5000, "objective": 0.99},
     {"name": "errors", "kind": "failing_calls", "group_by": ["tenant"], "above": 0.1},
-    {"name": "tasks", "kind": "failing_tasks", "above": 0.1},
+    {"name": "tasks", "kind": "failing_tasks", "above": 0.1, "severity": "critical"},
     {"name": "tokens", "metric": "output_tokens", "where": {"tenant": "acme"}, "above": 1},
     {"name": "by-level", "metric": "p95_latency_by_effort", "above": 5000},
     {"name": "budget", "kind": "budget"},
-    {"name": "gone", "kind": "silent", "window": "1h"},
+    {"name": "gone", "kind": "silent", "window": "1h", "severity": "info"},
     {"name": "each-user", "metric": "cost_usd", "group_by": ["user"], "above": 0},
 ]
 
@@ -112,6 +112,12 @@ def test_the_overview_has_failures_and_marks_for_todays_alerts(incident):
     assert page.follow("See the figures").tiles[label("failed_tasks")] == "8"
     marks = Page(incident, "", range="24h", user="u17").chart("cost_usd")["layout"]["annotations"]
     assert marks[0]["hovertext"].startswith(f"{firing - 19} alerts: ")
+
+
+def test_the_most_severe_alert_is_first(incident):
+    first, *between, last = Page(incident, "alerts").table("Alerts").download()
+    assert [(row["rule"], row["severity"]) for row in (first, last)] == [("tasks", "critical"), ("gone", "info")]
+    assert {row["severity"] for row in between} == {"warning"}
 
 
 def test_one_alert_is_silenced_from_its_row_and_shown_as_such(incident):

@@ -6,7 +6,7 @@ import msgspec
 
 from thinkmeter_analysis.alerts.results import Labels
 from thinkmeter_analysis.alerts.silences import Silence, Silences, silence_of
-from thinkmeter_analysis.alerts.states import Alert
+from thinkmeter_analysis.alerts.states import SEVERITIES, Alert
 from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.store.connection import Store
 from thinkmeter_schema.store.records import Records
@@ -57,7 +57,9 @@ class AlertRecords:
         """`history` is how many of the latest events to give, if not all."""
         silences = self.silences.in_force(now)
         newest_first = sorted(self.active.all().values(), key=lambda alert: alert.active_at, reverse=True)
-        active = sorted(newest_first, key=lambda alert: alert.state != "firing")
+        active = sorted(
+            newest_first, key=lambda alert: (alert.state != "firing", SEVERITIES.index(alert.known_severity))
+        )
         return Overview(
             active,
             [alert.key for alert in active if silence_of(alert, silences)],
@@ -71,7 +73,7 @@ class AlertRecords:
 
 class Overview(msgspec.Struct):
     alerts: list[Alert]
-    """Those that fire come first, and among them the newest."""
+    """Those that fire come first, then the most severe, then the newest."""
     silenced_keys: list[str]
     silences: list[Silence]
     history: list[Alert]

@@ -41,6 +41,7 @@ def rules_card(view: View, found: Overview) -> Node:
         Column("rule", lambda rule: rule.name),
         Column("condition", _condition),
         Column("by", lambda rule: ", ".join(rule.query().group_by), help="Each group is an alert of its own."),
+        Column("severity", lambda rule: rule.severity),
         Column("sent_to", lambda rule: counted(len(destinations_of(alerting, rule)), "destination")),
         Column(
             "error", lambda rule: errors.get(rule.name) or _health(rule, undecided), "Health", show=health, pinned=True

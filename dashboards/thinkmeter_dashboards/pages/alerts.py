@@ -65,7 +65,7 @@ def _tiles(found: Overview) -> Node:
     )
 
 
-def _columns(view: View, time_name: str, time_label: str) -> list[Column[_Line]]:
+def _columns(view: View, time_name: str, time_label: str, *, pins_state: bool = True) -> list[Column[_Line]]:
     def remarks(line: _Line) -> list[str]:
         cause = [f"Mostly from {describe(line.alert.cause)} when it fired."] if line.alert.cause else []
         if line.silence is None:
@@ -91,7 +91,8 @@ def _columns(view: View, time_name: str, time_label: str) -> list[Column[_Line]]
             show=lambda line: html.Div([line.alert.finding.summary, *map(note, remarks(line))]),
         ),
         Column(time_name, lambda line: line.at, time_label),
-        Column("state", lambda line: line.state, show=state, pinned=True),
+        Column("severity", lambda line: line.alert.severity),
+        Column("state", lambda line: line.state, show=state, pinned=pins_state),
     ]
 
 
@@ -100,8 +101,9 @@ def _now(view: View, found: Overview) -> Node:
     for alert in found.alerts:
         silence = silence_of(alert, found.silences)
         lines.append(_Line(alert, "silenced" if silence else alert.state, alert.active_at, silence))
-    columns = [*_columns(view, "active_at", "Since"), Column("action", show=_action, pinned=True)]
-    about = "Alerts that fire come first, and among them the newest."
+    # A phone has room for the alert's name and one more column.
+    columns = [*_columns(view, "active_at", "Since", pins_state=False), Column("action", show=_action, pinned=True)]
+    about = "Alerts that fire come first, then the most severe, then the newest."
     return card("Now", table(view, "Alerts", columns, lines, nothing="Nothing is firing.", is_main=True), help=about)
 
 
@@ -169,19 +171,21 @@ def _length_and_reason() -> list[Node]:
 
 
 def _end(silence: Silence, button: str) -> Node:
-    return form(button, [], post=f"{_SILENCES}/{silence.id}/end", done="The silence has ended.")
+    done = f"Ended the silence of {silence.rule or 'every rule'}, which covered {_covered(silence)}."
+    return form(button, [], post=f"{_SILENCES}/{silence.id}/end", done=done)
+
+
+def _covered(silence: Silence) -> str:
+    labels = describe(silence.labels)
+    if silence.alert:
+        return f"only the alert for {labels or 'all calls'}"
+    return f"every alert with {labels}" if labels else "every alert"
 
 
 def _silences(view: View, found: Overview) -> Node:
-    def covered(silence: Silence) -> str:
-        labels = describe(silence.labels)
-        if silence.alert:
-            return f"only the alert for {labels or 'all calls'}"
-        return f"every alert with {labels}" if labels else "every alert"
-
     columns: list[Column[Silence]] = [
         Column("rule", lambda silence: silence.rule or "every rule"),
-        Column("group", covered, "Covers"),
+        Column("group", _covered, "Covers"),
         Column("until", lambda silence: silence.until),
         Column("by", lambda silence: silence.by),
         Column("comment", lambda silence: silence.comment, "Reason"),
