@@ -6,7 +6,6 @@ from typing import Any
 
 from dash import dcc, html
 
-from thinkmeter_analysis.words import named
 from thinkmeter_dashboards.widgets import Node, aria
 
 Trace = dict[str, Any]
@@ -19,9 +18,9 @@ AXES: dict[str, dict[str, Any]] = {
 }
 
 
-def text(value: object) -> str:
+def text(label: str) -> str:
     """Plotly reads a subset of HTML in every label."""
-    return markup.escape(named(value), quote=False)
+    return markup.escape(label, quote=False)
 
 
 def plotted(value: Any, unit: str) -> float | None:

@@ -139,3 +139,13 @@ def test_the_api_names_the_cause_and_its_hours_and_the_sample_covers_the_range(s
     assert len({one.started_us for one in sample.others}) > 20
     whole = latency_sample(service.workspace.reader, by_model, SampleSize(15, 3, 500))
     assert len(whole.slowest + whole.slowest_of_each + whole.others) == whole.total
+
+
+def test_timeouts_do_not_crowd_slow_answers_out_of_the_sample(service):
+    timeout = {"finish_word": ["timeout"], "input_tokens": None, "output_tokens": None, "seconds": 30}
+    service.send(*(call(**timeout) for _ in range(20)), *(call(seconds=n) for n in range(1, 21)))
+    service.calls()
+    by_model = Query(group_by=["model"], apart=[("house-model",)])
+    sample = latency_sample(service.workspace.reader, by_model, SampleSize(2, 3, 1))
+    assert [one.latency_us // 10**6 for one in sample.slowest] == [30, 30, 20, 19]
+    assert [one.latency_us // 10**6 for one in sample.slowest_of_each] == [30, 18]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from thinkmeter.fields import Work
-from thinkmeter_analysis.words import counted, duration
+from thinkmeter_analysis.words import counted, duration, named
 from thinkmeter_dashboards import charts
 from thinkmeter_dashboards.colours import GREY
 from thinkmeter_dashboards.expiry import notes_expiry
@@ -111,7 +111,7 @@ def _dots(view: View, series: Series, calls: Sequence[SampledCall]) -> charts.Tr
         "x": [call.reasoning_tokens if is_known else "unknown" for call in calls],
         "y": [call.latency_us / 1e6 for call in calls],
         "hovertext": [
-            f"{charts.text(call.model)}: {duration(call.latency_us / 1000)}<br>"
+            f"{charts.text(named(call.model))}: {duration(call.latency_us / 1000)}<br>"
             + when(view, from_microseconds(call.started_us))
             for call in calls
         ],
@@ -131,6 +131,6 @@ def _how_sampled(sample: LatencySample) -> str:
     if len(sample.slowest) + len(sample.slowest_of_each) + len(sample.others) >= sample.total:
         return f"Every call of the range that has a latency: {sample.total:,}."
     return (
-        f"The {len(sample.slowest):,} slowest of {sample.total:,} calls, the {_SAMPLE.slowest_of_each} slowest of each "
-        f"named group, and {len(sample.others):,} others picked at random from the whole range."
+        f"Of {sample.total:,} calls, the {_SAMPLE.slowest} slowest, the {_SAMPLE.slowest_of_each} slowest of each "
+        f"named group, and {len(sample.others):,} others at random from the whole range. Timeouts are ranked apart."
     )

@@ -156,7 +156,7 @@ def _point(level: str, cost: Estimate, success: Estimate, href: str) -> charts.T
         "y": [success.value],
         "error_x": error_bar(cost),
         "error_y": error_bar(success),
-        "text": [charts.text(level)],
+        "text": [charts.text(named(level))],
         "textposition": "top right",
         "marker": {"size": 11, "color": colour},
         "cliponaxis": False,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from thinkmeter_schema.query.answers import histograms
+from thinkmeter_schema.query.answers import histograms, totals
 from thinkmeter_schema.query.dimensions import column
 from thinkmeter_schema.query.query import OTHERS, Query
 from thinkmeter_schema.reader import Reader
@@ -27,6 +27,7 @@ class SampledCall(msgspec.Struct, frozen=True):
     tenant: str
     environment: str
     group: str
+    is_timeout: bool
     identity: int
 
 
@@ -51,6 +52,7 @@ class LatencySample(NamedTuple):
 def latency_sample(reader: Reader, query: Query, size: SampleSize) -> LatencySample:
     """The query groups by one dimension. `slowest_of_each` is for the groups that it keeps apart.
 
+    Timeouts are ranked apart from other calls, since they are many and alike and would hide the slow answers.
     The others are chosen by their ids, so the sample stays much the same while calls arrive.
     """
     query = reader.remaining(query)
@@ -59,26 +61,32 @@ def latency_sample(reader: Reader, query: Query, size: SampleSize) -> LatencySam
     if not (total := sum(bins.values())):
         return LatencySample([], [], [], 0)
 
+    timeouts = {name: sums["timeouts"] for (name,), sums in totals(reader, query, "calls", ["timeouts"]).items()}
+
     def read(condition: str, order: str, limit: str) -> list[SampledCall]:
         # FINAL is slow over a long range. A row that takes another back has the same values, so their signs cancel.
         sql = f"""
-            SELECT {_FIELDS}, {group} AS `group`, cityHash64(trace_id, span_id) AS identity
+            SELECT {_FIELDS}, {group} AS `group`, toBool(finish = 'timeout') AS is_timeout,
+                cityHash64(trace_id, span_id) AS identity
             FROM {CALLS_TABLE}
             PREWHERE {condition}
             WHERE {reader.where_sql(query)} AND latency_bin > 0
-            GROUP BY {_FIELDS}, `group`, identity
+            GROUP BY {_FIELDS}, `group`, is_timeout, identity
             HAVING sum(sign) > 0
             ORDER BY {order}, identity
             LIMIT {limit}"""
         return reader.select(SampledCall, sql)
 
-    slowest = read(f"latency_bin >= {_bin_of_slowest(bins, size.slowest)}", "latency_us DESC", str(size.slowest))
+    least_bin = _bin_of_slowest(bins, size.slowest + sum(timeouts.values()))
+    slowest = read(f"latency_bin >= {least_bin}", "latency_us DESC", f"{size.slowest} BY is_timeout")
     is_slow = [
-        f"({group} = {literal(name or '')} AND latency_bin >= {_bin_of_slowest(own, size.slowest_of_each)})"
+        f"({group} = {literal(name or '')} AND "
+        f"latency_bin >= {_bin_of_slowest(own, size.slowest_of_each + timeouts.get(name, 0))})"
         for (name,), own in (histograms(reader, query, "latency") if query.apart else {}).items()
         if name != OTHERS
     ]
-    of_each = read(" OR ".join(is_slow), "latency_us DESC", f"{size.slowest_of_each} BY `group`") if is_slow else []
+    each_limit = f"{size.slowest_of_each} BY `group`, is_timeout"
+    of_each = read(" OR ".join(is_slow), "latency_us DESC", each_limit) if is_slow else []
     chance = size.others / max(size.others, total - size.slowest)
     is_drawn = f"cityHash64(span_id, minute) % {_HASHES} < {round(chance * _HASHES)}"
     drawn = read(is_drawn, "identity", str(size.slowest + 2 * size.others))
