@@ -139,7 +139,7 @@ def test_json_bodies(service):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        ({"duration": DURATIONS[0]}, "duration: Value error, a duration may be at most"),
+        ({"duration": DURATIONS[0]}, "duration: a duration may be at most"),
         ({"duration": "1h", "labels": {"tenant": "\ud800"}}, "labels.tenant: Input should be a valid string"),
     ],
 )

@@ -7,10 +7,12 @@ from typing import Any
 import dash_mantine_components as dmc
 from dash import dcc, html
 
+from thinkmeter_dashboards.signed_in import may_only_read
 from thinkmeter_dashboards.view import View
-from thinkmeter_dashboards.widgets import Node, data, to_json
+from thinkmeter_dashboards.widgets import Node, data, note, to_json
 
 _SEARCHABLE_FROM = 12
+_NOT_ALLOWED = "This needs the admin role."
 # The value of the choice that is already shown. Every other choice's value is its link.
 _SHOWN = "shown"
 
@@ -73,6 +75,8 @@ def form(
 
     One with fields belongs in a dialog.
     """
+    if may_only_read():
+        return note(_NOT_ALLOWED)
     return _form(button, fields, post=post, done=done, body=json.dumps(body), then=then)
 
 
@@ -86,6 +90,8 @@ def upload_form(fields: Iterable[Node], *, post: str, done: str, then: str = "")
 
     In `done` and `then`, a name in braces stands for that field of the answer.
     """
+    if may_only_read():
+        return note(_NOT_ALLOWED)
     choose = html.Button("Choose a file, or drop one here", type="button", className="button")
     drop = dcc.Upload(choose, id={"upload": "file"}, className="drop")
     return html.Form([*fields, drop, _status()], className="form", **data(upload=post, done=done, then=then))

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import dash_mantine_components as dmc
 import msgspec
 from dash import html
-from flask import has_request_context, request
 
 from thinkmeter_analysis.finance.pricing import pricing_in_progress
 from thinkmeter_analysis.words import counted
@@ -33,6 +33,7 @@ from thinkmeter_dashboards.pages import (
     tasks,
     welcome,
 )
+from thinkmeter_dashboards.signed_in import signed_in_as
 from thinkmeter_dashboards.view import Redirect, View, address
 from thinkmeter_dashboards.widgets import Node, aria, note, notice, when
 from thinkmeter_schema.errors import Invalid, NotFound, Unavailable
@@ -90,6 +91,8 @@ class Drawn(msgspec.Struct):
     failure: str | None = None
     """Why the service cannot give figures now. An open page keeps those that it has, and says that they are old."""
     redirect: str | None = None
+    menu_links: dict[str, str] | None = None
+    """By path. The browser keeps them through pages without filters, so that the range and filters are not lost."""
 
 
 def page_of(view: View) -> Page:
@@ -139,7 +142,8 @@ def _fill(view: View, drawn: Drawn) -> None:
     parts["top"] = [html.Div(heading), range_bar(view) if page.has_range else None]
     if page.has_filters:
         # The address of a page without filters may hold a dimension for another purpose, such as to name a task.
-        parts |= _menus(lambda name: view.link(name) if PAGES[name].has_filters else address(name), view.page)
+        parts |= _menus(partial(_menu_link, view), view.page)
+        drawn.menu_links = {address(name): _menu_link(view, name) for name in PAGES}
         parts["filters"] = filter_bar(view)
     period = f"{range_in_words(view)} · " if page.has_range else ""
     heading.append(note(f"{period}Updated {view.now.astimezone(view.zone):%H:%M:%S} {view.zone.key}"))
@@ -178,6 +182,12 @@ def _problem(message: str) -> Node:
     return dmc.Alert([html.P(message), back], title="This page cannot be shown", className="problem", variant="default")
 
 
+def _menu_link(view: View, page: str) -> str:
+    if PAGES[page].has_filters:
+        return view.link(page)
+    return address(page, {"period": view.options.get("month") if page in ("statements", "bills") else None})
+
+
 def _menus(link: Callable[[str], str], current: str) -> dict[str, Node]:
     """A narrow screen has the menu behind a button."""
     groups: dict[str, list[Node]] = {}
@@ -197,6 +207,6 @@ def _menus(link: Callable[[str], str], current: str) -> dict[str, Node]:
 
 
 def _sign_out() -> Node:
-    who = request.environ.get("asgi.scope", {}).get("state", {}).get("who") if has_request_context() else None
+    who = signed_in_as()
     button = html.Button("Sign out", title=f"Signed in as {who}", className="button")
     return who and html.Form(button, action="/logout", method="POST")

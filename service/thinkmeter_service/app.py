@@ -88,7 +88,10 @@ def _explain(request: Request, error: Exception) -> Response:
         may_read = request.method == "GET"
         return as_json(listings.Candidates(str(error), error.candidates) if may_read else Problem(str(error)), 409)
     if isinstance(error, RequestValidationError):
-        faults = [f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg']}" for fault in error.errors()]
+        faults = [
+            f"{'.'.join(map(str, fault['loc'][1:])) or 'body'}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        ]
         return as_json(Problem("; ".join(faults)), 400)
     response = as_json(
         Problem(str(error)), 400 if isinstance(error, Invalid) else 404 if isinstance(error, NotFound) else 503

@@ -122,3 +122,7 @@ def test_exploring_with_filters_a_month_a_drag_and_a_table(tenants):
         assert is_on_screen(page, open_dialog(page, "More filters"))
         assert tile(choose(page, "Provider", "openai"), "Cost") == "$1,640.00"
         assert page.url.endswith("provider=openai")
+        page.get_by_role("dialog").get_by_label("Close").click()
+        for name in ("Audit trail", "Cost"):
+            redrawn(page, open_dialog(page, "Menu").get_by_role("link", name=name).click)
+        assert tile(page, "Cost") == "$1,640.00"

@@ -112,6 +112,14 @@ def test_links_keep_the_way_of_selecting_by_time(tenants):
     assert "time=" not in page.link("By when calls ended ×")
 
 
+def test_the_menu_opens_the_statement_of_the_chosen_month(tenants):
+    assert Page(tenants, "cost?month=2026-10").menu.link("Statements") == "/ui/statements?period=2026-10"
+
+
+def test_a_series_with_no_name_is_named_as_in_its_legend(tenants):
+    assert [trace["name"] for trace in Page(tenants, NOVEMBER).chart("cost_usd")["data"]] == ["(none)", "spaced "]
+
+
 def test_leaving_a_task_does_not_turn_its_fields_into_filters(service):
     parent = task("one", tenant="acme")
     service.send(parent, call(parent=parent, at=NOON))

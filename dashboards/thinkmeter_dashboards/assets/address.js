@@ -17,6 +17,7 @@ const RETRY_MS = 3000;
 const LONGEST_WAIT_MS = 30_000;
 const dashIsReady = new Promise((resolve) => (thinkmeter.start = resolve));
 let shown = null;
+let menuLinks = {};
 let request = new AbortController();
 let timer;
 
@@ -109,6 +110,7 @@ function draw(page, scrollY) {
   for (const [id, children] of Object.entries(isFiltering ? parts : page.parts)) setProps(id, { children });
   setProps("connection", { children: null });
   shown = { ...page, href: location.href, drawnAt: performance.now(), holdsFilters: Boolean(isFiltering) };
+  menuLinks = page.menu_links ?? menuLinks;
   document.title = `${page.title} · Thinkmeter`;
   document.body.dataset.state = "shown";
   if (scrollY === 0) window.scrollTo(0, 0);
@@ -154,7 +156,7 @@ document.addEventListener("click", (event) => {
   setProps("dialog", { opened: false });
   const paged = link.closest(".pager")?.parentElement;
   if (paged?.getBoundingClientRect().top < 0) paged.scrollIntoView();
-  go(link.href);
+  go((link.closest(".menu") && menuLinks[link.pathname]) || link.href);
 });
 
 history.scrollRestoration = "manual";

@@ -116,7 +116,7 @@ class Gate:
             return None
         caller = caller or self._signed_in(request)
         if caller is not None:
-            request.scope.setdefault("state", {})["who"] = caller.name
+            request.scope.setdefault("state", {}).update(who=caller.name, role=caller.role)
         return self._keys.refusal(caller, role_needed(request.method, path))
 
     def _is_cross_site(self, request: Request, host: str) -> bool:
