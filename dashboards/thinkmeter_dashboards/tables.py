@@ -111,7 +111,7 @@ def _csv(columns: Sequence[Column[Item]], source: Source[Item], wanted: Wanted) 
 def _search(name: str, options: _Options) -> Node:
     return dmc.TextInput(
         value=options.get("search"),
-        placeholder="Search names",
+        placeholder="Search",
         size="xs",
         debounce=True,
         inputProps={"type": "search", **aria(label=f"Search {name}"), **data(table=options.prefix)},
@@ -192,7 +192,8 @@ def _look(column: Column[Item], contents: Sequence[Node], wanted: Wanted) -> dic
     label = column.label or label_of(column.name)
     # A heading may wrap once, and needs room for its arrow.
     heading_letters = max(*map(len, label.split()), len(label) * 0.6) + 2 * (column.order_name == wanted.order)
-    letters = max(heading_letters, *map(_letters, contents))
+    # A pinned column cannot stretch, so it has room to spare for wide letters.
+    letters = max(heading_letters, *map(_letters, contents)) + column.pinned
     needed_px = max(round(letters * _LETTER_PX + _PADDING_PX), _NARROWEST_PX)
     width_px = min(needed_px, column.wraps_at_px or (_WIDEST_PINNED_PX if column.pinned else _WIDEST_PX))
     may_wrap = needed_px > width_px or not all(isinstance(content, str) for content in contents)

@@ -28,6 +28,8 @@ def whole(rows):
         (Wanted("name", is_descending=False), ["Alpha one", "beta Two", "ÉTÉ two", ""]),
         (Wanted("cost", search=" TWO "), ["ÉTÉ two", "beta Two"]),
         (Wanted(search="two été"), ["ÉTÉ two"]),
+        (Wanted(search='"A two"'), ["beta Two"]),
+        (Wanted(search='"two été"'), []),
         (Wanted(cursor="900", limit=3), [""]),
         (Wanted(cursor="nonsense", limit=1), ["beta Two"]),
     ],

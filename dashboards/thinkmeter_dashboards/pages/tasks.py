@@ -32,7 +32,7 @@ _BY_TYPE = {
     "cost_per_successful_task": "Cost per success",
     "p50_task_cost_usd": "Median cost",
     "p95_task_cost_usd": "p95 cost",
-    "max_task_cost_usd": "Highest cost",
+    "max_task_cost_usd": "Highest cost, ±1%",
     "calls_per_task": "",
     "retry_cost_usd": "Retries and fallbacks",
     "task_timeout_rate": "With a timeout",

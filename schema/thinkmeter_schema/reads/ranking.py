@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from thinkmeter_schema.reads.sources import Part, Wanted
+from thinkmeter_schema.reads.sources import Part, Wanted, words_of
 
 Item = TypeVar("Item")
 Entry = TypeVar("Entry")
@@ -12,7 +12,7 @@ Entry = TypeVar("Entry")
 def ranked(values: Sequence[Any], texts: Iterable[str], wanted: Wanted) -> list[int]:
     """The places of the rows whose texts match, by their values. Equal ones keep their order."""
     places: Sequence[int] = range(len(values))
-    if words := wanted.search.casefold().split():
+    if words := words_of(wanted.search.casefold()):
         folded = [text.casefold() for text in texts]
         for word in words:
             places = [place for place in places if word in folded[place]]

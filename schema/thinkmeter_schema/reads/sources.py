@@ -1,5 +1,6 @@
 """What a table asks of its rows, wherever they are kept: one page in an order, or all of them in that order."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -44,9 +45,14 @@ class Source(Protocol[Item_co]):
         ...
 
 
+def words_of(search: str) -> list[str]:
+    """Words in double quotes count as one."""
+    return list(dict.fromkeys(phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', search)))
+
+
 def has_words(texts: Sequence[str], search: str) -> str:
     """The SQL for rows that have each word in one of these texts, in any letter case."""
-    words = list(dict.fromkeys(search.split()))
+    words = words_of(search)
     if len(words) > MAX_SEARCH_WORDS:
         raise Invalid(f"A search can have {MAX_SEARCH_WORDS} words, and this one has {len(words):,}")
     return (
