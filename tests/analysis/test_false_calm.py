@@ -8,7 +8,10 @@ import pytest
 
 from tests.analysis.test_alerts import at, calls, tick
 from tests.support.spans import NOON, TEST_PRICES, call, pick, task
+from thinkmeter_analysis.alerts.answers import Answers
 from thinkmeter_analysis.alerts.backtest import backtest
+from thinkmeter_analysis.alerts.comparing import compare
+from thinkmeter_analysis.alerts.settings import Rule
 from thinkmeter_analysis.finance.budgets import budgets
 from thinkmeter_analysis.known_names import suggestion
 from thinkmeter_analysis.overview.highlights import highlights, nothing_found
@@ -286,3 +289,29 @@ def test_timeouts_that_are_few_among_all_calls_can_keep_an_alert_on_waste_firing
     service.send(*calls(500, 20), *calls(2, 20, **TIMEOUT))
     assert firing(service, 1, "waste")["waste",].startswith("Wasted cost is at least $1.20, above $0.10")
     assert "Wasted cost is unknown in the last 10 min, and may still be" in firing(service, 21, "waste")["waste",]
+
+
+def test_a_rule_on_waste_or_retries_cannot_tell_from_a_part_of_their_cost(service):
+    long = task("long", at=NOON + 3600, seconds=1800)
+    service.send(
+        *calls(200, finish_word=["length"], output_tokens=None),
+        *calls(500, 20),
+        *calls(1, 20, **TIMEOUT),
+        long,
+        *(call(parent=long, at=NOON + 3600 + 10 * n, **TIMEOUT) for n in range(2)),
+        *calls(30, 90),
+    )
+
+    def judged(minutes, metric, **limit):
+        rule = Rule(name="rule", metric=metric, window="10m", **limit)
+        return [result.summary for result in compare(rule, Answers(service.workspace), at(minutes), [])]
+
+    service.calls()
+    # The input of 200 calls, at $0.002 each.
+    in_part = "Wasted cost is at least $0.40 in the last 10 min, and may still be past the limit. It has 200 calls"
+    assert judged(1, "wasted_cost_usd", above=1)[0].startswith(in_part)
+    assert judged(1, "wasted_cost_usd", below=1)[0].startswith(in_part)
+    assert judged(21, "wasted_cost_usd", below=1)[0].startswith("Wasted cost is unknown in the last 10 min, and may")
+    # Its retry ended before the window, and may have cost ten calls of $0.012.
+    assert "is unknown in the last 10 min, and may still be" in judged(91, "retry_cost_usd", above=0.1)[0]
+    assert judged(91, "retry_cost_usd", above=0.13) == []

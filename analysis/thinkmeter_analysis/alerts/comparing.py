@@ -81,8 +81,8 @@ def _judge(rule: Rule, query: Query, row: Row, base: _Baseline | None) -> Result
     is_in_doubt = value is None or scale is None
     if value and scale:
         if rule.above is not None and value.low > _times(rule.above, scale.high):
-            return _finding(rule, query, row, base, "above", rule.above * scale.low)
-        if rule.below is not None and value.high < rule.below * scale.low:
+            return _finding(rule, query, row, base, "above", _times(rule.above, scale.high))
+        if rule.below is not None and row[metric] is not None and value.high < rule.below * scale.low:
             return _finding(rule, query, row, base, "below", rule.below * scale.low)
         may_be_above = rule.above is not None and value.high > rule.above * scale.low
         is_in_doubt = may_be_above or (rule.below is not None and value.low < _times(rule.below, scale.high))
@@ -114,25 +114,26 @@ def mostly_errors(row: Row, window: timedelta) -> str:
 def _missing_cost(metric: str, row: Row) -> str:
     if METRICS[metric].unit != "usd":
         return ""
-    gaps = CostGaps.of([row])
+    if (gaps := CostGaps.of([row])).put_cost_in_doubt:
+        return gaps.in_words()
     # Calls that are too few to matter to the whole cost can be most of what was wasted.
-    return gaps.in_words() if gaps.put_cost_in_doubt or left_out_of(metric, row) else ""
+    left_out = left_out_of(metric, row)
+    return f"It has {counted(left_out, 'call')} whose cost is unknown, or known only in part." if left_out else ""
 
 
 def _range(metric: str, row: Row) -> _Range | None:
     """From what is known to the most that calls of unknown cost could plausibly make of it."""
-    value = float(row[metric] or 0)
-    is_short = bool(_missing_cost(metric, row))
-    if row[metric] is None and not (is_short and left_out_of(metric, row)):
+    value, left_out = float(row[metric] or 0), left_out_of(metric, row)
+    if row[metric] is None and not left_out:
         return None
-    if not is_short:
+    if not _missing_cost(metric, row):
         return _Range(value, value)
     if not row["cost_usd"]:
         return _Range(value, math.inf)
     calls, unpriced, unknown_usage = CostGaps.of([row])
-    missing_share = (unpriced * _UNPRICED_CALLS + unknown_usage * _UNKNOWN_USAGE_CALLS) / (
-        calls - unpriced - unknown_usage
-    )
+    # Those left out may be priced in part, or be retries from before the window.
+    missing_calls = unpriced * _UNPRICED_CALLS + max(unknown_usage, left_out - unpriced) * _UNKNOWN_USAGE_CALLS
+    missing_share = missing_calls / (calls - unpriced - unknown_usage)
     return _Range(value, value + missing_share * (float(row["cost_usd"]) if METRICS[metric].is_sum else value))
 
 
@@ -146,7 +147,7 @@ def _finding(rule: Rule, query: Query, row: Row, base: _Baseline | None, side: s
         summary = f"{label} {window}: {value}, which is {beyond}."
     else:
         summary = f"{label} is {value}, {beyond}, over {counted(row['calls'], 'call')} {window}."
-    return Finding(labels_of(query, row), float(row[metric] or 0), limit, row["calls"], summary, query.start)
+    return Finding(labels_of(query, row), float(row[metric]), limit, row["calls"], summary, query.start)
 
 
 def _last_week(query: Query, answers: Answers) -> dict[Group, _Baseline]:
