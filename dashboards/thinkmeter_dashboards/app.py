@@ -93,7 +93,7 @@ def _add_routes(server: Flask, workspace: Workspace) -> None:
     @server.get("/_page/")
     @server.get("/_page/<path:page>")
     def page_parts(page: str = "") -> Response:
-        return as_json(render(workspace, page.strip("/"), search()))
+        return as_json(render(workspace, page.strip("/"), search(), request.headers.get("x-thinkmeter-shared", "")))
 
     @server.get("/_choices/")
     @server.get("/_choices/<path:page>")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from urllib.parse import parse_qsl
 
 import dash_mantine_components as dmc
 import msgspec
@@ -91,8 +92,8 @@ class Drawn(msgspec.Struct):
     failure: str | None = None
     """Why the service cannot give figures now. An open page keeps those that it has, and says that they are old."""
     redirect: str | None = None
-    menu_links: dict[str, str] | None = None
-    """By path. The browser keeps them through pages without filters, so that the range and filters are not lost."""
+    shared: str = ""
+    """The last range and filters. The browser sends them back, for the menu of a page that has none."""
 
 
 def page_of(view: View) -> Page:
@@ -101,10 +102,11 @@ def page_of(view: View) -> Page:
     return PAGES[view.page]
 
 
-def render(workspace: Workspace, page: str, search: str) -> Drawn:
+def render(workspace: Workspace, page: str, search: str, shared: str = "") -> Drawn:
     view = View(workspace, page, search)
-    parts = dict.fromkeys(("notices", "filters", "content")) | {"top": html.H1("Problem")} | _menus(address, page)
-    drawn = Drawn("Problem", when(view, view.now), parts | {"account": _sign_out()}, _LIVE_S)
+    menus = _menus(lambda name: address(name, parse_qsl(shared, True) if PAGES[name].has_filters else ()), page)
+    parts = dict.fromkeys(("notices", "filters", "content")) | {"top": html.H1("Problem")} | menus
+    drawn = Drawn("Problem", when(view, view.now), parts | {"account": _sign_out()}, _LIVE_S, shared=shared)
     try:
         _fill(view, drawn)
     except Redirect as onward:
@@ -143,11 +145,12 @@ def _fill(view: View, drawn: Drawn) -> None:
     if page.has_filters:
         # The address of a page without filters may hold a dimension for another purpose, such as to name a task.
         parts |= _menus(partial(_menu_link, view), view.page)
-        drawn.menu_links = {address(name): _menu_link(view, name) for name in PAGES}
         parts["filters"] = filter_bar(view)
     period = f"{range_in_words(view)} · " if page.has_range else ""
     heading.append(note(f"{period}Updated {view.now.astimezone(view.zone):%H:%M:%S} {view.zone.key}"))
     content = page.render(view)
+    if page.has_filters:
+        drawn.shared = view.shared
     # With an id of its own, it does not inherit the state of the last page's tables.
     parts["content"] = html.Div([nothing_matches(view) if page.has_range else None, *content], id=f"page-{view.page}")
     if progress.pending_spans or pricing:

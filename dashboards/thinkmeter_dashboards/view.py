@@ -214,6 +214,11 @@ class View:
         added = [(name, self._text(value)) for name, value in changed.items()]
         return address(self.page if page is None else page, [*pairs, *added])
 
+    @property
+    def shared(self) -> str:
+        """The part of the address that goes from page to page: the range and the filters."""
+        return urlencode([(name, value) for name, value in self._pairs if is_dimension(name) or name in _SHARED_KEYS])
+
     def with_options(self, changes: Mapping[str, str | None], page: str | None = None) -> str:
         """Unlike `link`, it changes nothing else."""
         kept = [(name, value) for name, value in self._pairs if name not in changes]

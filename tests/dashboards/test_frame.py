@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.support.pages import Page
+from tests.support.pages import Page, Part
 from tests.support.spans import NOON, call, task
 from thinkmeter_schema.query.query import OTHERS, Query
 
@@ -114,6 +114,18 @@ def test_links_keep_the_way_of_selecting_by_time(tenants):
 
 def test_the_menu_opens_the_statement_of_the_chosen_month(tenants):
     assert Page(tenants, "cost?month=2026-10").menu.link("Statements") == "/ui/statements?period=2026-10"
+
+
+def test_a_page_without_filters_passes_on_the_last_range_and_filters_that_worked(tenants):
+    def after(*paths):
+        shared = ""
+        for path in paths:
+            answer = tenants.http.get(f"/ui/_page/{path}", headers={"x-thinkmeter-shared": shared}).json()
+            shared = answer["shared"]
+        return dict(Part(tenants, answer["parts"]["menu"]).links)
+
+    links = after("tasks?month=2026-11&team=&search=zz", "cost?from=2026-12-01&to=2026-11-01", "alerts", "help")
+    assert (links["Tasks"], links["Bills"]) == ("/ui/tasks?month=2026-11&team=", "/ui/bills")
 
 
 def test_a_series_with_no_name_is_named_as_in_its_legend(tenants):

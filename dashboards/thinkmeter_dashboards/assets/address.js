@@ -17,7 +17,6 @@ const RETRY_MS = 3000;
 const LONGEST_WAIT_MS = 30_000;
 const dashIsReady = new Promise((resolve) => (thinkmeter.start = resolve));
 let shown = null;
-let menuLinks = {};
 let request = new AbortController();
 let timer;
 
@@ -83,7 +82,7 @@ function refresh() {
 }
 
 async function fetchPage(signal) {
-  const response = await fetch(routeFor("_page"), { signal });
+  const response = await fetch(routeFor("_page"), { signal, headers: { "x-thinkmeter-shared": shown?.shared ?? "" } });
   if (response.status === 401) signInAgain();
   if (!response.ok) throw new Error(response.statusText);
   // A finger that drags across a chart means to scroll.
@@ -110,7 +109,6 @@ function draw(page, scrollY) {
   for (const [id, children] of Object.entries(isFiltering ? parts : page.parts)) setProps(id, { children });
   setProps("connection", { children: null });
   shown = { ...page, href: location.href, drawnAt: performance.now(), holdsFilters: Boolean(isFiltering) };
-  menuLinks = page.menu_links ?? menuLinks;
   document.title = `${page.title} · Thinkmeter`;
   document.body.dataset.state = "shown";
   if (scrollY === 0) window.scrollTo(0, 0);
@@ -156,7 +154,7 @@ document.addEventListener("click", (event) => {
   setProps("dialog", { opened: false });
   const paged = link.closest(".pager")?.parentElement;
   if (paged?.getBoundingClientRect().top < 0) paged.scrollIntoView();
-  go((link.closest(".menu") && menuLinks[link.pathname]) || link.href);
+  go(link.href);
 });
 
 history.scrollRestoration = "manual";
