@@ -40,7 +40,22 @@ def test_a_cost_that_is_wholly_unknown_is_no_amount_on_statements_and_bills(serv
     teams = Page(service, "statements?period=2026-11").table("Statement").sorted_by("amount_usd", "asc")
     assert [row["amount_usd"] for row in teams.table("Statement").download()] == ["0.01", ""]
     assert teams.follow("lost").tiles["Total"] == "unknown"
+    service.post("statements/2026-11/close")
+    service.send(call(team="lost", request_model="nobody-knows", provider="anthropic"))
+    service.calls()
+    assert pick(teams.follow("lost").tiles, "Adjustments", "With adjustments") == ("unknown", "unknown")
     service.http.post("/api/v1/bills", content="date,provider,model,amount\n2026-11-10,anthropic,nobody-knows,5")
     accounts = Page(service, "bills").table("Accounts")
     assert (accounts.rows[0]["measured_usd"], accounts.rows[0]["gap_usd"]) == ("unknown", "–")
-    assert pick(accounts.download()[0], "measured_usd", "calls_left_out_of_measured_usd") == ("", "1")
+    assert pick(accounts.download()[0], "measured_usd", "calls_left_out_of_measured_usd") == ("", "2")
+
+
+def test_the_file_of_a_comparison_has_no_cost_that_is_only_a_lower_bound(service):
+    tasks = [
+        task(f"t{n}", policy="p", policy_version=f"{1 + n // 40}", at=NOON + n, outcome="success") for n in range(80)
+    ]
+    unpriced = [call(parent=one, at=one.at + 2, request_model="nobody-knows") for one in tasks[40:]]
+    service.send(*tasks, *(call(parent=one) for one in tasks), *unpriced)
+    service.calls()
+    rows = Page(service, "policies?range=all").table("Comparison").download()
+    assert pick(rows[-1], "first_value", "second_value") == ("0.012", "")

@@ -7,9 +7,13 @@ from thinkmeter_analysis.words import AT_LEAST, figure
 from thinkmeter_schema.query.metrics import METRICS
 
 
+def is_lower_bound(metric: str, estimate: Estimate) -> bool:
+    return METRICS[metric].unit == "usd" and math.isinf(estimate.high)
+
+
 def shown(metric: str, estimate: Estimate | None) -> str:
-    is_lower_bound = estimate and METRICS[metric].unit == "usd" and math.isinf(estimate.high)
-    return (AT_LEAST if is_lower_bound else "") + figure(metric, estimate.value if estimate else None)
+    written = figure(metric, estimate.value if estimate else None)
+    return AT_LEAST + written if estimate and is_lower_bound(metric, estimate) else written
 
 
 def interval_and_size(metric: str, estimate: Estimate) -> str:

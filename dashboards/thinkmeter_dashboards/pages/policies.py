@@ -7,7 +7,7 @@ from dash import html
 
 from thinkmeter_analysis.policies.comparison import ALL_IN_COST, SUCCESS
 from thinkmeter_analysis.policies.conclusion import BETTER, WORSE, Measure
-from thinkmeter_analysis.policies.figures import interval_and_size, shown
+from thinkmeter_analysis.policies.figures import interval_and_size, is_lower_bound, shown
 from thinkmeter_analysis.policies.side_by_side import SideBySide, estimates_by_level, side_by_side
 from thinkmeter_analysis.policies.sides import Choice, Side
 from thinkmeter_analysis.policies.versions import PolicyVersion, VersionSource
@@ -69,9 +69,14 @@ def _heading(side: Side, task_type: str) -> str:
 
 def _side_by_side(view: View, task_type: str, found: SideBySide) -> Node:
     def side_column(place: str, side: Side) -> Column[Measure]:
+        def value(row: Measure) -> float | None:
+            # A number in a file cannot say "at least".
+            estimate: Estimate | None = getattr(row, place)
+            return None if estimate is None or is_lower_bound(row.metric, estimate) else estimate.value
+
         return Column(
             f"{place}_value",
-            lambda row: (estimate := getattr(row, place)) and estimate.value,
+            value,
             _heading(side, task_type),
             help=f"Under each figure are its 95% interval and n, the number that it rests on. {TERMS['95% interval']}",
             show=lambda row: _with_interval(row.metric, getattr(row, place)),

@@ -142,10 +142,10 @@ def _summary(view: View, made: Statement) -> Node:
         shown.append(tile(f"Total in {currency.code}", _unless_unknown(total, f"{total.amount_in_currency:,}"), rate))
     changing = "Not final: calls are being priced" if made.is_pricing else ""
     if made.closed_at:
-        adjustments = f"{made.adjustments.total.amount_usd:+,.2f} USD"
+        adjustments = _unless_unknown(made.adjustments.total, f"{made.adjustments.total.amount_usd:+,.2f} USD")
         shown.append(tile("Adjustments", adjustments, changing or "Not in the total", _ADJUSTMENTS_HELP))
     if made.adjustments.names:
-        now = _usd(made.total_with_adjustments.amount_usd)
+        now = _unless_unknown(made.total_with_adjustments, _usd(made.total_with_adjustments.amount_usd))
         shown.append(tile("With adjustments", now, changing or "The month as it is now"))
     for name in UNCOSTED:
         shown.append(

@@ -27,7 +27,6 @@ class SampledCall(msgspec.Struct, frozen=True):
     tenant: str
     environment: str
     group: str
-    is_timeout: bool
     identity: int
 
 
@@ -66,26 +65,25 @@ def latency_sample(reader: Reader, query: Query, size: SampleSize) -> LatencySam
     def read(condition: str, order: str, limit: str) -> list[SampledCall]:
         # FINAL is slow over a long range. A row that takes another back has the same values, so their signs cancel.
         sql = f"""
-            SELECT {_FIELDS}, {group} AS `group`, toBool(finish = 'timeout') AS is_timeout,
-                cityHash64(trace_id, span_id) AS identity
+            SELECT {_FIELDS}, {group} AS `group`, cityHash64(trace_id, span_id) AS identity
             FROM {CALLS_TABLE}
             PREWHERE {condition}
             WHERE {reader.where_sql(query)} AND latency_bin > 0
-            GROUP BY {_FIELDS}, `group`, is_timeout, identity
+            GROUP BY {_FIELDS}, `group`, finish, identity
             HAVING sum(sign) > 0
             ORDER BY {order}, identity
             LIMIT {limit}"""
         return reader.select(SampledCall, sql)
 
     least_bin = _bin_of_slowest(bins, size.slowest + sum(timeouts.values()))
-    slowest = read(f"latency_bin >= {least_bin}", "latency_us DESC", f"{size.slowest} BY is_timeout")
+    slowest = read(f"latency_bin >= {least_bin}", "latency_us DESC", f"{size.slowest} BY finish = 'timeout'")
     is_slow = [
         f"({group} = {literal(name or '')} AND "
         f"latency_bin >= {_bin_of_slowest(own, size.slowest_of_each + timeouts.get(name, 0))})"
         for (name,), own in (histograms(reader, query, "latency") if query.apart else {}).items()
         if name != OTHERS
     ]
-    each_limit = f"{size.slowest_of_each} BY `group`, is_timeout"
+    each_limit = f"{size.slowest_of_each} BY `group`, finish = 'timeout'"
     of_each = read(" OR ".join(is_slow), "latency_us DESC", each_limit) if is_slow else []
     chance = size.others / max(size.others, total - size.slowest)
     is_drawn = f"cityHash64(span_id, minute) % {_HASHES} < {round(chance * _HASHES)}"

@@ -125,7 +125,7 @@ def close(
     month_days(month)  # Refuses a month that is written another way.
     client, path = Client(endpoint), f"statements/{month}/close"
     preview = _when_priced(client, path)
-    typer.echo("\n".join([preview["summary"], *(preview["warnings"] or ["Every call has a cost."])]))
+    typer.echo("\n".join([preview["summary"], *(preview["warnings"] or ["No call is unpriced or has unknown usage."])]))
     if not yes and sys.stdin.isatty() and not typer.confirm("Close it? This cannot be undone"):
         fail(f"{month} is still open")
     total = client.post(path, params={"digest": preview["digest"]})
