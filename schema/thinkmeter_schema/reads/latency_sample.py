@@ -1,12 +1,13 @@
 """A few hundred calls that stand for the latency of a whole range."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 
-from thinkmeter_schema.query.answers import histograms, totals
+from thinkmeter_schema.query.answers import histograms
 from thinkmeter_schema.query.dimensions import column
 from thinkmeter_schema.query.query import OTHERS, Query
 from thinkmeter_schema.reader import Reader
@@ -60,7 +61,7 @@ def latency_sample(reader: Reader, query: Query, size: SampleSize) -> LatencySam
     if not (total := sum(bins.values())):
         return LatencySample([], [], [], 0)
 
-    timeouts = {name: sums["timeouts"] for (name,), sums in totals(reader, query, "calls", ["timeouts"]).items()}
+    timeouts = histograms(reader, query.where({"finish": "timeout"}), "latency")
 
     def read(condition: str, order: str, limit: str) -> list[SampledCall]:
         # FINAL is slow over a long range. A row that takes another back has the same values, so their signs cancel.
@@ -75,11 +76,11 @@ def latency_sample(reader: Reader, query: Query, size: SampleSize) -> LatencySam
             LIMIT {limit}"""
         return reader.select(SampledCall, sql)
 
-    least_bin = _bin_of_slowest(bins, size.slowest + sum(timeouts.values()))
+    least_bin = _bin_of_slowest(bins, sum(map(Counter, timeouts.values()), Counter[int]()), size.slowest)
     slowest = read(f"latency_bin >= {least_bin}", "latency_us DESC", f"{size.slowest} BY finish = 'timeout'")
     is_slow = [
         f"({group} = {literal(name or '')} AND "
-        f"latency_bin >= {_bin_of_slowest(own, size.slowest_of_each + timeouts.get(name, 0))})"
+        f"latency_bin >= {_bin_of_slowest(own, timeouts.get((name,), {}), size.slowest_of_each)})"
         for (name,), own in (histograms(reader, query, "latency") if query.apart else {}).items()
         if name != OTHERS
     ]
@@ -93,10 +94,10 @@ def latency_sample(reader: Reader, query: Query, size: SampleSize) -> LatencySam
     return LatencySample(slowest, of_each, [call for call in drawn if call not in taken], total)
 
 
-def _bin_of_slowest(bins: Mapping[int, int], count: int) -> int:
-    """The highest bin that has so many calls in it or above it."""
+def _bin_of_slowest(bins: Mapping[int, int], timeouts: Mapping[int, int], count: int) -> int:
+    """The highest bin that has so many calls in it or above it, besides timeouts."""
     for number in sorted(bins, reverse=True):
-        count -= bins[number]
+        count -= bins[number] - timeouts.get(number, 0)
         if count <= 0:
             return number
     return 1
