@@ -115,3 +115,12 @@ def test_an_import_opens_its_month_and_says_what_it_did(service):
         said = page.locator("main").inner_text()
     assert "nov.csv is imported: $3.00 from openai for second, for 1 Nov 2026 to 1 Dec 2026." in said
     assert "Billed against measured, November 2026" in said
+
+
+def test_a_month_that_changed_after_its_page_was_drawn_stays_open(service):
+    service.send(costing(1))
+    service.calls()
+    page = Page(service, "statements")
+    assert "2026-11 closes at $1.00, for 1 call." in page.text
+    service.send(costing(1))
+    assert "is still open. It is now $2.00" in page.dialog("Close November 2026").submit().json()["detail"]

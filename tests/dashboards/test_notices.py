@@ -57,9 +57,8 @@ def expired(start_service):
 
 
 def test_every_page_works_at_every_range(expired):
-    # Each page with each step of the time axis. The next test has the long ranges.
-    views = [(page, search) for page in FILTERED for search in ("range=1h", "range=last_month", LONG_VIEWS[-1])]
-    views += [("", f"range={name}") for name in RANGES]
+    searches = [f"range={name}" for name in RANGES] + LONG_VIEWS[-1:]
+    views = [(page, search) for page in FILTERED for search in searches]
     views += [(page, "id=2") for page in PAGES if page not in FILTERED]
     assert [view for view in views if "cannot be shown" in as_text(render(expired.workspace, *view))] == []
 

@@ -96,8 +96,8 @@ def test_from_a_new_store_to_a_task_whose_names_are_markup_and_actions_that_are_
         assert serious_faults(page) == []
         service.send(parent, *(call(parent=parent, at=NOON + n, effort=name, step=name) for n in range(3)))
         expect(page.get_by_role("heading", name="Overview")).to_be_visible(timeout=30_000)
-        for path in ("?range=all", "cost?range=all", "policies?range=all", "tasks?range=all"):
-            switch_to(page, path)
+        for path in MENU:
+            switch_to(page, f"{path}?range=all")
             assert page.locator("main img, main b, .problem, main svg tspan[style*=bold]").count() == 0, path
         page.get_by_label("Find an id").fill(f"  {name.upper()} ")
         page.keyboard.press("Enter")
