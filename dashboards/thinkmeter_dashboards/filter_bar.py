@@ -28,7 +28,7 @@ def range_bar(view: View) -> Node:
     except Invalid:
         query, chosen = None, "custom"
     ranges = {name: (label, view.link(range=name, time=None)) for name, label in RANGES.items()}
-    for month in sorted({f"{day:%Y-%m}" for day in view.days_with_data}, reverse=True):
+    for month in view.months_with_data:
         ranges[month] = month_in_words(month), view.link(month=month, time=None)
     if chosen not in ranges:
         ranges = {chosen: ("Chosen dates", ""), **ranges}

@@ -48,18 +48,18 @@ class OverTime:
 
 def over_time(view: View, *metrics: str, by: Sequence[str] = (), including: Sequence[Key] = ()) -> OverTime:
     """The groups that are `including` or have most of the first metric in all, and then the rest as one."""
-    metrics = with_left_out(metrics)
     if not by:
-        return OverTime(
-            by, [Series("", BLUE, view.link(), {row[view.bucket]: row for row in view.over_time(*metrics)})]
-        )
+        steps = {row[view.bucket]: row for row in view.rows(*metrics, by=[view.bucket])}
+        return OverTime(by, [Series("", BLUE, view.link(), steps)])
     first = METRICS[metrics[0]]
     # For a rate that is what it counts, such as errors. A percentile has no total, so the busiest groups stand in.
     of, measure = (first.of, first.needs[0]) if first.of in SUMS else ("calls", "calls")
     largest = largest_groups(view.reader, view.query.ask(by=by), of, {measure: 1}, MOST_SERIES + 1)
     apart = list(dict.fromkeys([*including, *largest]))[:MOST_SERIES]
     rows: dict[Key, dict[str, Row]] = {}
-    for row in view.workspace.rows(replace(view.query.ask(*metrics, by=(view.bucket, *by)), apart=apart)):
+    for row in view.workspace.rows(
+        replace(view.query.ask(*with_left_out(metrics), by=(view.bucket, *by)), apart=apart)
+    ):
         rows.setdefault(tuple(row[name] for name in by), {})[row[view.bucket]] = row
     groups = [group for group in apart if group in rows]
     if tuple(by) == ("level",):

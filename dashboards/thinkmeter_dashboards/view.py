@@ -52,6 +52,10 @@ def _is_filter(name: str) -> bool:
     return is_dimension(name) and name not in TIME_DIMENSIONS
 
 
+def _is_shared(name: str) -> bool:
+    return is_dimension(name) or name in _SHARED_KEYS
+
+
 class View:
     def __init__(self, workspace: Workspace, page: str, search: str, now: datetime | None = None) -> None:
         # A page shows what remains after retention, and says so with `expiry`.
@@ -101,6 +105,11 @@ class View:
     @cached_property
     def days_with_data(self) -> list[date]:
         return [date.fromisoformat(row["day"]) for row in self._daily_counts]
+
+    @property
+    def months_with_data(self) -> list[str]:
+        """The latest first."""
+        return sorted({f"{day:%Y-%m}" for day in self.days_with_data}, reverse=True)
 
     @property
     def has_calls(self) -> bool:
@@ -191,9 +200,6 @@ class View:
     def rows(self, *metrics: str, by: Iterable[str] = ()) -> list[Row]:
         return self.workspace.rows(self.query.ask(*with_left_out(metrics), by=by))
 
-    def over_time(self, *metrics: str, by: Iterable[str] = ()) -> list[Row]:
-        return self.rows(*metrics, by=(self.bucket, *by))
-
     def including_replay(self) -> None:
         self.query = replace(self.query, with_replay=True)
 
@@ -208,8 +214,7 @@ class View:
         pairs = [
             (name, value)
             for name, value in self._pairs
-            if name not in dropped
-            and (is_dimension(name) or name in _SHARED_KEYS or (stays and not name.endswith("cursor")))
+            if name not in dropped and (_is_shared(name) or (stays and not name.endswith("cursor")))
         ]
         added = [(name, self._text(value)) for name, value in changed.items()]
         return address(self.page if page is None else page, [*pairs, *added])
@@ -217,7 +222,7 @@ class View:
     @property
     def shared(self) -> str:
         """The part of the address that goes from page to page: the range and the filters."""
-        return urlencode([(name, value) for name, value in self._pairs if is_dimension(name) or name in _SHARED_KEYS])
+        return urlencode([(name, value) for name, value in self._pairs if _is_shared(name)])
 
     def with_options(self, changes: Mapping[str, str | None], page: str | None = None) -> str:
         """Unlike `link`, it changes nothing else."""

@@ -45,6 +45,6 @@ _FAMILY_KEYS = [(model_key(line), names) for line, names in _FAMILIES.items()]
 
 def billed_as(model: str, billed_keys: Container[str]) -> str | None:
     """The key of the line that a call to this model belongs to."""
-    if model_key(model) in billed_keys:
-        return model_key(model)
+    if (own_key := model_key(model)) in billed_keys:
+        return own_key
     return next((key for key, names in _FAMILY_KEYS if key in billed_keys and re.match(names, model.lower())), None)

@@ -31,7 +31,7 @@ def render(view: View) -> list[Node]:
         nothing = empty("No bill has been imported, so nothing is compared.")
         return [card("Imported bills", nothing, about, action=_import_button(standing.names))]
     month = chosen_month(view, bills[0].month)
-    months = {*standing.months(), *(f"{day:%Y-%m}" for day in view.days_with_data)}
+    months = {*standing.months(), *view.months_with_data}
     menus = [
         month_chooser(view, month, months, lambda other: address("bills", {"period": other})),
         _import_button(standing.names),

@@ -27,7 +27,7 @@ _ADJUSTMENTS_HELP = "What has changed since the month was closed, through late c
 
 
 def render(view: View) -> list[Node]:
-    months = sorted({f"{day:%Y-%m}" for day in view.days_with_data}, reverse=True)
+    months = view.months_with_data
     ended = [month for month in months if month < f"{view.today:%Y-%m}"]
     month, by = chosen_month(view, (ended or months)[0]), view.options.get("by") or "team"
     made = statement(view.workspace, month, by, view.options.get("name"))

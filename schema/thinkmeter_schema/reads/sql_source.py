@@ -1,7 +1,7 @@
 """A source over a statement that gives one row for each group. The database searches, sorts and counts them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import msgspec
@@ -40,7 +40,7 @@ class SqlSource(Generic[Row]):
         rows = self._select(wanted, f"LIMIT {asked.limit} OFFSET {asked.offset}")
         if asked.offset and not rows:
             # The list has shrunk since the cursor was made.
-            return self.part(Wanted(wanted.order, wanted.is_descending, wanted.search, None, wanted.limit))
+            return self.part(replace(wanted, cursor=None))
         return part_at(asked, rows, rows[0].matching_rows if rows else 0)
 
     def chunks(self, wanted: Wanted) -> Iterator[Sequence[Row]]:
