@@ -8,8 +8,12 @@ run: .venv/.server
 	$(BIN)/thinkmeter serve --demo
 
 # Many tests wait for a service that they start, so cached bytecode and more workers than cores both pay.
-test: lint
+test: lint tests/gateway/node/node_modules
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadgroup
+
+# The gateway's tests use the real SDKs for Node, and are skipped where there is no npm to install them.
+tests/gateway/node/node_modules: tests/gateway/node/package-lock.json
+	if command -v npm >/dev/null; then cd $(@D) && npm ci --silent --ignore-scripts --no-audit --no-fund; fi
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,17 +1,22 @@
-"""The `thinkmeter` command, which is installed even where the server extra is not."""
+"""The `thinkmeter` command, which is installed even where its extras are not."""
 
 import signal
 import sys
 
 
 def main() -> None:
+    is_gateway = sys.argv[1:2] == ["gateway"]
     if sys.argv[1:2] == ["serve"] and hasattr(signal, "SIGHUP"):
         # It would end a service that is still loading, and has yet to read its config anyway.
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
-        from thinkmeter_service.cli import app
+        if is_gateway:
+            from thinkmeter_gateway.command import main as run
+        else:
+            from thinkmeter_service.cli import main as run
     except ModuleNotFoundError as error:
+        extra = "gateway" if is_gateway else "server"
         raise SystemExit(
-            f'The thinkmeter command needs the server extra ({error.name} is missing): pip install ".[server]"'
+            f'This command needs the {extra} extra ({error.name} is missing): pip install ".[{extra}]"'
         ) from None
-    app()
+    run(sys.argv[2:] if is_gateway else sys.argv[1:])

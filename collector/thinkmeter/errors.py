@@ -38,6 +38,7 @@ class Carrier(BaseException):
         self.refusal = refusal
 
 
-REFUSAL_NAMES = frozenset(
+REFUSED_BY_GATEWAY = "thinkmeter.gateway.refusal"
+REFUSAL_NAMES = {REFUSED_BY_GATEWAY} | {
     prefix + kind.__name__ for kind in (BudgetExceeded, PolicyViolation) for prefix in ("", f"{__name__}.")
-)
+}

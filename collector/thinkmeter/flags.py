@@ -23,6 +23,8 @@ class Flag(StrEnum):
     REASONING_EXCLUDED = auto()
     STREAMED = auto()
     THINKING_OFF = auto()
+    THROUGH_GATEWAY = auto()
+    """Our library saw that our gateway passed this call on, so there is a second report of it."""
     TRACED = auto()
     """The application runs other instrumentation, which may report this call too."""
     USAGE_NOT_REQUESTED = auto()

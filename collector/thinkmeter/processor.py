@@ -10,7 +10,9 @@ from thinkmeter import delivery
 from thinkmeter.context import current_scope
 from thinkmeter.delivery import application
 from thinkmeter.delivery.record import Record
+from thinkmeter.errors import REFUSED_BY_GATEWAY
 from thinkmeter.faults import contained
+from thinkmeter.gateway_marks import REFUSAL_WORDS
 from thinkmeter.operations import CALL_OPERATIONS
 from thinkmeter.scope import Scope
 from thinkmeter.vocabulary import DIGESTS, FIELD_OF, NAME_OF, TAG_PREFIX, digest
@@ -103,6 +105,8 @@ def _copy_without_content(span: sdk.ReadableSpan) -> Record:
     for event in span.events if failed else ():
         if event.attributes and "exception.type" in event.attributes:
             attributes.setdefault("error.type", event.attributes["exception.type"])
+    if failed and REFUSAL_WORDS in (span.status.description or ""):
+        attributes["error.type"] = REFUSED_BY_GATEWAY
     return Record(
         span.context.trace_id,
         span.context.span_id,

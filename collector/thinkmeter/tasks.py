@@ -49,6 +49,13 @@ def _named(**fields: object) -> dict[str, str]:
     return {name: text for name, text in texts.items() if text}
 
 
+def policy_labels(policy: TaskPolicy) -> dict[str, str]:
+    labels = _named(policy=policy.id, policy_version=policy.version)
+    if policy.canary_bucket is not None:
+        labels[TAG_PREFIX + CANARY_BUCKET_TAG] = str(policy.canary_bucket)
+    return labels
+
+
 def _as_score(score: Any) -> float | None:
     """A score that is no number is left out, so that the rest of the task is stored."""
     if score is None:
@@ -85,15 +92,11 @@ class Task:
         self.id = "" if id is None else as_text(id)
         self._policy = None if isinstance(policy, str) else policy
         self._owner = _named(tenant=tenant, environment=environment)
-        self._labels = _named(
-            team=team,
-            user=user,
-            policy=self._policy.id if self._policy else policy,
-            policy_version=self._policy.version if self._policy else policy_version,
-        )
+        self._labels = _named(team=team, user=user)
         self._labels.update({TAG_PREFIX + as_text(name): as_text(value) for name, value in (tags or {}).items()})
-        if self._policy and self._policy.canary_bucket is not None:
-            self._labels[TAG_PREFIX + CANARY_BUCKET_TAG] = str(self._policy.canary_bucket)
+        self._labels.update(
+            policy_labels(self._policy) if self._policy else _named(policy=policy, policy_version=policy_version)
+        )
         self._given_id = self.id
         self._result: dict[str, object] = {}
         self._record: Record | None = None

@@ -8,6 +8,7 @@ import msgspec
 
 from thinkmeter.errors import REFUSAL_NAMES
 from thinkmeter.fields import Role, Span
+from thinkmeter.gateway_marks import REFUSAL_WORDS
 from thinkmeter.operations import AGENT_OPERATIONS, CALL_OPERATIONS, FETCH_OPERATION
 from thinkmeter.vocabulary import UNIT_PREFIX
 from thinkmeter_collector.calls import Terms, complete_call
@@ -197,7 +198,8 @@ def _role_of_span(record: Record, fields: Fields, operation: str) -> Role:
 def _was_refused_by_us(record: Record, fields: Fields) -> bool:
     """Another instrumentation sees our refusal as a call that failed, though nothing was sent."""
     error_type: str = fields.get("error_type") or (record.failure.exception_type if record.failure else "")
-    return error_type in REFUSAL_NAMES and not (fields.get("input_tokens") or fields.get("output_tokens"))
+    is_refusal = error_type in REFUSAL_NAMES or (record.failure is not None and REFUSAL_WORDS in record.failure.message)
+    return is_refusal and not (fields.get("input_tokens") or fields.get("output_tokens"))
 
 
 def _role_of_log(record: Record, fields: Fields, operation: str) -> Role | Literal["ignore"]:

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import uvicorn
 
+from thinkmeter.loopback import is_loopback
 from thinkmeter_schema.errors import Invalid
 from thinkmeter_schema.store.connection import Store
-from thinkmeter_service.access.gate import is_loopback, span_gate
+from thinkmeter_service.access.gate import span_gate
 from thinkmeter_service.app import create_app
 from thinkmeter_service.config import Config
 from thinkmeter_service.demo import for_demo, start_demo

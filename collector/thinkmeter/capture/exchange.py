@@ -26,6 +26,7 @@ from thinkmeter.errors import Refused
 from thinkmeter.faults import contained
 from thinkmeter.finish import read_finish
 from thinkmeter.flags import Flag
+from thinkmeter.gateway_marks import PASSED_HEADER, REFUSAL_HEADER
 from thinkmeter.knobs import Settings
 from thinkmeter.providers import provider_at
 from thinkmeter.scope import Scope
@@ -43,6 +44,7 @@ _OLLAMA_PORT = 11434
 _RETRIES_HEADER, _AWS_ID_HEADER = "x-stainless-retry-count", "x-amzn-requestid"
 HEADERS_READ = (
     *(_RETRIES_HEADER, _AWS_ID_HEADER, TIER_HEADER, "content-type", *COUNT_HEADERS),
+    *(PASSED_HEADER, REFUSAL_HEADER),
     *chain.from_iterable(_ACCOUNT_HEADERS.values()),
 )
 
@@ -54,6 +56,9 @@ Origin = tuple[Scope | None, int, int]
 class _Settings:
     account: str | None = None
     providers: Mapping[str, str] = field(default_factory=dict)
+    instrumentation: str = "thinkmeter"
+    holds_every_call: bool = False
+    """Whether a call that is still waiting for its answer is recorded if this process is killed."""
 
 
 SETTINGS = _Settings()
@@ -145,6 +150,10 @@ class Exchange:
     def discard(self) -> None:
         """It turned out to be no call."""
         self._open = self._reading = False
+        if self._admission is not None:
+            self._admission.finish()
+        for withdraw in self._withdrawals:
+            withdraw()
 
     def check(self, settings: Settings, body: Any) -> None:
         """Against the task's policy now, and against spending limits in `pauses_s`."""
@@ -162,7 +171,7 @@ class Exchange:
         if limits.may_apply():
             self._pauses_s = self._until_admitted(settings, body)
         else:
-            self._open = True
+            self._go_ahead()
 
     def pauses_s(self) -> Iterable[float]:
         """How long to sleep, again and again, until spending limits admit the call. Raises if they refuse it."""
@@ -175,9 +184,12 @@ class Exchange:
             self._admission = yield from limits.admit(self.call, self._scope, settings, body)
         except Refused as refusal:
             raise on_its_way(refusal) from None
-        self._open = True
         self._start_clock()
-        if self._admission is not None:
+        self._go_ahead()
+
+    def _go_ahead(self) -> None:
+        self._open = True
+        if self._admission is not None or SETTINGS.holds_every_call:
             self._hold()
 
     def _hold(self) -> None:
@@ -214,8 +226,12 @@ class Exchange:
         call.http_status = status
         if status >= 300:
             call.error_type, self._reading = str(status), False
+            if headers.get(REFUSAL_HEADER):
+                self.discard()
         else:
             self._reading = self.reader.head(headers)
+        if headers.get(PASSED_HEADER):
+            call.flags.add(Flag.THROUGH_GATEWAY)
         for name in _ACCOUNT_HEADERS.get(call.provider, ()):
             call.account = call.account or headers.get(name)
         # Converse has no id in its body.
@@ -340,5 +356,6 @@ class Exchange:
             ended_ns,
             self._scope.stamp if self._scope else {},
             failed=call.error_type is not None,
+            instrumentation=SETTINGS.instrumentation,
             call=call,
         )

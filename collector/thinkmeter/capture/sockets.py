@@ -76,6 +76,10 @@ class Socket:
         for exchange in self._take_open():
             exchange.finish(None if by_us else ConnectionResetError(), abandoned=by_us)
 
+    @property
+    def has_open_calls(self) -> bool:
+        return False
+
     def _start(self, route: Route, settings: Settings) -> Exchange:
         return Exchange(route, self._host, settings, self._origin)
 
@@ -155,6 +159,10 @@ class _ResponsesSocket(Socket):
         elif lane:
             lane[0].reader.fail()
 
+    @property
+    def has_open_calls(self) -> bool:
+        return any(self._lanes.values())
+
     def _take_open(self) -> list[Exchange]:
         lanes, self._lanes = self._lanes, defaultdict(deque)
         return [exchange for lane in lanes.values() for exchange in lane]
@@ -210,6 +218,10 @@ class _RealtimeSocket(Socket):
             exchange.feed_parsed(event)
             if exchange.reader.ended:
                 del self._open[key]
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self._open or self._asked)
 
     def _take_open(self) -> list[Exchange]:
         exchanges, self._open = [*self._open.values(), *filter(None, [self._asked])], {}

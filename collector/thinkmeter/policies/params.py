@@ -159,3 +159,7 @@ APIS: dict[str, Callable[[Rules, str, Support], Params]] = {
     "gemini": _gemini,
     "openrouter": _openrouter,
 }
+
+
+def params_for(policy: Rules, api: str, model: str) -> Params:
+    return APIS[api](policy, model, policy._support)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from thinkmeter.errors import PolicyError
 from thinkmeter.policies import runner
-from thinkmeter.policies.params import APIS
+from thinkmeter.policies.params import APIS, params_for
 from thinkmeter.policies.rules import Rules
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ class Policy(Rules):
         policy = runner.within_budget(self)
         if (model := policy.model or model) is None:
             raise PolicyError(f"Policy {self.id!r}: model: pass one to params(), or set it in the policy")
-        return {"model": model} | APIS[api](policy, model, self._support)
+        return {"model": model} | params_for(policy, api, model)
 
     def run(
         self, function: Callable[["Policy"], Value], *, prices: "PriceBook | None" = None, **task: Any

@@ -16,7 +16,7 @@ from thinkmeter.units import MEASURES, UNITS, Turn, read_turns, read_units
 _UNBILLED_ERRORS = re.compile(
     r"^[345]\d\d$|rate_?limit|bad_?request|invalid_request|authentication|permission|not_?found|unprocessable"
     r"|overloaded|internal_?server|throttling|(?<![a-z])(?:client|server)error|modelhttperror"
-    r"|connect(?:error|timeout)|connectorerror|pooltimeout|endpointconnection",
+    r"|connect(?:error|timeout|iontimeout)|connector\w*error|pooltimeout|endpointconnection",
     re.IGNORECASE,
 )
 _MEASURE_KEYS = {UNITS[name].price_key for name in MEASURES}

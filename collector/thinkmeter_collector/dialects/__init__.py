@@ -6,6 +6,7 @@ The names that all share are in `thinkmeter.fields`.
 
 from functools import lru_cache
 
+from thinkmeter import gateway_marks
 from thinkmeter_collector.dialects import coding_agents, corrections, frameworks, langfuse, litellm, openrouter
 from thinkmeter_collector.dialects.dialect import Correction, Dialect
 from thinkmeter_collector.dialects.usage import answer_in_json
@@ -27,6 +28,8 @@ def _call_by_name(record: Record, fields: Fields) -> None:
 
 # The first match applies.
 _DIALECTS = (
+    # It outranks the library, since it knows the real host and what a policy wrote into the request.
+    Dialect(gateway_marks.INSTRUMENTATION, 110, is_ours=True, is_gateway=True),
     Dialect("thinkmeter", 100, is_ours=True),
     Dialect("com.anthropic.sdk", 90, has_refusal_category=True),
     Dialect("opentelemetry.instrumentation.genai.", 80),

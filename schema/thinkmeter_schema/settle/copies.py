@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import copy
 
+from thinkmeter import gateway_marks
 from thinkmeter.fields import Span
 from thinkmeter.pricing.cost import has_usage
 from thinkmeter_schema.rows import TASK_FIELDS, TOKEN_FIELDS
@@ -22,6 +23,10 @@ def id_of(span: Span) -> SpanId:
 
 def source_of(span: Span) -> Source:
     return span.instrumentation, span.service
+
+
+def is_our_gateway(span: Span) -> bool:
+    return span.instrumentation == gateway_marks.INSTRUMENTATION
 
 
 def is_root(span: Span) -> bool:

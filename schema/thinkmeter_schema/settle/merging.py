@@ -8,12 +8,14 @@ from thinkmeter.flags import BEAR_ON_PRICE, Flag, read_flags, write_flags
 from thinkmeter.operations import TEXT_OPERATIONS
 from thinkmeter.providers import BILLERS, plain_model
 from thinkmeter_schema.rows import TASK_FIELDS
-from thinkmeter_schema.settle.copies import Reports
+from thinkmeter_schema.settle.copies import Reports, is_our_gateway
 
 USAGE_AND_COST = (*fields_of(Part.USAGE), *fields_of(Part.COST))
 _DETAILS, _ENDING = fields_of(Part.DETAIL), fields_of(Part.ENDING)
 _DETAILS_BUT_THE_MODEL = tuple(name for name in _DETAILS if name not in ("provider", "model", "request_model"))
 _LABELS = ("team", "user", "tags")
+# Our gateway held the call to the limits of these, and its token may have fixed them.
+_ENFORCED = ("tenant", "team", "user", "policy", "policy_version")
 
 
 def reached_provider(reports: Reports) -> bool:
@@ -28,11 +30,14 @@ def merge(reports: Reports, details: Sequence[Span]) -> Span:
     if len(reports) == 1 and not details:
         return reports[0]
     reports = [span for span in reports if span.role != "cached"]
+    ours = next(filter(is_our_gateway, reports), None)
     gateways = [span for span in reports if span.at_gateway]
+    if ours and len(gateways) > 1:
+        gateways.remove(ours)  # It stood before the other, which chose the provider.
 
     def is_misled(span: Span) -> bool:
         """An application knows only the model that it asked for, and may take its gateway's cost for a bill."""
-        if span.at_gateway or not gateways:
+        if not gateways or any(span is gateway for gateway in gateways):
             return False
         has_false_bill = span.cost_source == "reported" and span.provider not in BILLERS
         return has_false_bill or any(_served_by(span) != _served_by(gateway) for gateway in gateways)
@@ -57,9 +62,13 @@ def merge(reports: Reports, details: Sequence[Span]) -> Span:
     seen = {flag for span in (*others, *details) for flag in read_flags(span.flags)}
     carried = seen - BEAR_ON_PRICE if best.at_gateway else seen & {Flag.THINKING_OFF}
     call.flags = write_flags(read_flags(call.flags) | carried)
-    if best.at_gateway and best.finish == "completed":
+    if best.at_gateway and best.finish == ("cancelled" if best is ours else "completed"):
         _take_giving_up(call, others)
-    _take_task(call, ranked)
+    _take_task(call, ranked, ours)
+    if ours:
+        call.attempt = max(span.attempt for span in reports)
+        # The library and the gateway have each reserved for it.
+        call.allowances = ",".join(span.allowances for span in ranked if span.allowances)
     return call
 
 
@@ -83,19 +92,21 @@ def _set_reasoning(call: Span, reasoning_tokens: int | None) -> None:
 
 
 def _take_giving_up(call: Span, others: Reports) -> None:
-    """A gateway calls an answer complete that its client gave up on. Of a stream, it then has only a part."""
+    """Only the client knows why it left. Other gateways even call the answer complete, with a part of a stream."""
     if given_up := next((span for span in others if span.finish in ("cancelled", "timeout")), None):
         take(call, given_up, _ENDING)
         if Flag.STREAMED in (flags := read_flags(call.flags)) and call.cost_source not in ("", "reported"):
             call.cost_source, call.flags = "partial", write_flags(flags | {Flag.PARTIAL_USAGE})
 
 
-def _take_task(call: Span, ranked: Reports) -> None:
+def _take_task(call: Span, ranked: Reports, our_gateway: Span | None) -> None:
     own = applications_of(ranked)
-    stamped = next((span for span in own if span.task_id), None)
+    stamped = next((span for span in (*own, our_gateway) if span and span.task_id), None)
     call.service = own[0].service
     take(call, stamped or own[0], (*TASK_FIELDS, "environment"))
     fill_labels(call, own, has_own_task=stamped is not None)
+    if our_gateway:
+        take(call, our_gateway, [name for name in _ENFORCED if getattr(our_gateway, name)])
 
 
 def applications_of(reports: Reports) -> Reports:

@@ -10,13 +10,16 @@ from typing import NamedTuple
 import msgspec
 
 from thinkmeter.fields import REQUEST_JOB, Span
+from thinkmeter.flags import Flag, read_flags
 from thinkmeter.providers import plain_model
-from thinkmeter_schema.settle.copies import Reports, Source, SpanId, Spans, id_of, source_of
+from thinkmeter_schema.settle.copies import Reports, Source, SpanId, Spans, id_of, is_our_gateway, source_of
 
 # How far apart the ends of distant twins may be. A file may give only the start of a long call, and clocks differ.
 SAME_ANSWER_US, SAME_USAGE_US = 300_000_000, 5_000_000
 # Two instrumentations see one failure, or one end, within moments of each other.
 _SAME_MOMENT_US = 1_000_000
+# From our gateway to an application, with some difference between their clocks.
+_HAND_OVER_US = 250_000
 # A call with more sources than this can still be found, but stops looking itself, which would take quadratic time.
 _MOST_SOURCES = 16
 NO_COUNTS = "no counts"
@@ -217,12 +220,18 @@ def _nothing_tells_apart(one: Span, other: Span) -> bool:
     is_second_hand = is_imported or one.at_gateway or other.at_gateway
     if _differ(one.tenant, other.tenant) or (_differ(one.task_id, other.task_id) and not is_second_hand):
         return False
+    gateway, client = (one, other) if is_our_gateway(one) else (other, one)
+    if is_our_gateway(gateway) and client.instrumentation == "thinkmeter" and client.http_status is not None:
+        return Flag.THROUGH_GATEWAY in read_flags(client.flags) and not _differ(one.response_id, other.response_id)
     if usage_of(one) == NO_COUNTS:
         # A gateway gives a failure an id of its own. No spend may be lost if these were two calls after all.
         have_other_ids = _differ(one.response_id, other.response_id) and not is_second_hand
         return not have_other_ids and not (one.input_tokens and other.input_tokens)
     if one.response_id and other.response_id:
         return bool(_MADE_UP_ID.fullmatch(one.response_id)) != bool(_MADE_UP_ID.fullmatch(other.response_id))
+    # Our gateway makes up no id for an answer that has none, as with embeddings.
+    if is_our_gateway(gateway) and abs(client.ended_us - gateway.ended_us) <= _HAND_OVER_US:
+        return True
     is_log_of_span = one.service == other.service and any(span.started_us == span.ended_us for span in (one, other))
     return bool(one.response_id or other.response_id) or one.trace_id == other.trace_id or is_imported or is_log_of_span
 

@@ -1,6 +1,5 @@
 """One check in front of every route. What is not named here needs the admin role, or `read` if it only reads."""
 
-import ipaddress
 import re
 import time
 from base64 import b64decode
@@ -12,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from thinkmeter.loopback import names_loopback
 from thinkmeter_schema.query import scope as scopes
 from thinkmeter_service.access.people import Caller, Person
 from thinkmeter_service.access.scoped_routes import is_scope_aware
@@ -27,13 +27,6 @@ _READS = ("GET", "HEAD")
 _FOR_APPLICATIONS = "/api/v1/control/"
 _OUTCOME_PATH = re.compile(r"/api/v1/tasks/.+/outcome")
 _HEADERS = {"x-content-type-options": "nosniff", "x-frame-options": "DENY", "referrer-policy": "same-origin"}
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def role_needed(method: str, path: str) -> Role:
@@ -114,8 +107,7 @@ class Gate:
         host, path = request.headers.get("host", ""), request.scope["path"]
         config = self._service.config
         keys = Keys(config.tokens)
-        # Otherwise a web page could point its own name at 127.0.0.1 and read everything.
-        if not keys.are_needed and not is_loopback(re.sub(r":\d+$", "", host).strip("[]").lower()):
+        if not keys.are_needed and not names_loopback(host):
             return 403, "Without tokens, this service answers only to localhost and loopback addresses"
         authorization = request.headers.get("authorization", "")
         caller = keys.bearer(authorization) or (keys.basic(authorization) if path == LANGFUSE_PATH else None)

@@ -1,4 +1,4 @@
-"""The `thinkmeter` command. All but `serve` talk to a running service, because only one process can open its store."""
+"""The `thinkmeter` command. Most of it talks to a running service, because only one process can open its store."""
 
 import gc
 import socket
@@ -83,6 +83,18 @@ def serve(
         )
     except (Invalid, Unavailable) as error:
         fail(str(error))
+
+
+@app.command(add_help_option=False, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def gateway(context: typer.Context) -> None:
+    """Record and limit the calls of applications in any language. `thinkmeter gateway --help` has its options."""
+    from thinkmeter_gateway import command
+
+    command.main(context.args)
+
+
+def main(arguments: list[str]) -> None:
+    app(arguments)
 
 
 for commands in (queries, imports, finance, limits, bills, alerts, comparison, publishing, advice, replay, operations):

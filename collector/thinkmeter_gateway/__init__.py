@@ -1,0 +1,1 @@
+"""`thinkmeter gateway`: the library behind a port, for applications in any language."""
