@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+import venv
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +24,15 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def installed(name: str, *requirements: str) -> Path:
+    """Another product's command. Its requirements conflict with ours, so it gets an environment of its own."""
+    command = HOME / name / "bin" / name
+    if not command.exists():
+        venv.create(command.parent.parent, with_pip=True, clear=True)
+        subprocess.run([command.with_name("pip"), "install", "--quiet", *requirements], check=True)
+    return command
 
 
 @dataclass
@@ -46,7 +56,9 @@ class Running:
 
 
 @contextmanager
-def running(command: list[str], port: int, grpc_port: int = 0, env: dict[str, str] | None = None) -> Iterator[Running]:
+def running(
+    command: list[str], port: int, grpc_port: int = 0, env: dict[str, str] | None = None, health: str = "/healthz"
+) -> Iterator[Running]:
     began = time.perf_counter()
     process = subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL)
     server = Running(
@@ -57,7 +69,7 @@ def running(command: list[str], port: int, grpc_port: int = 0, env: dict[str, st
             assert process.poll() is None, "The server stopped"
             time.sleep(0.02)
             with suppress(httpx2.TransportError):
-                server.http.get("/healthz").raise_for_status()
+                server.http.get(health).raise_for_status()
                 server.start_up_s = time.perf_counter() - began
         yield server
     finally:

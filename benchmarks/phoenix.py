@@ -4,27 +4,15 @@ import argparse
 import os
 import sqlite3
 import statistics
-import subprocess
 import tempfile
 import time
-import venv
 from contextlib import closing
-from pathlib import Path
 
-from benchmarks.common import HOME, free_port, report, running
+from benchmarks.common import free_port, installed, report, running
 from benchmarks.ingest import burst, decode_only
 from benchmarks.load import http_sender, send_all, templates
 
 _REQUIREMENTS = ("arize-phoenix==20.26.*", "opentelemetry-sdk<1.46")
-
-
-def install() -> Path:
-    """Its requirements conflict with ours, so it gets an environment of its own."""
-    command = HOME / "phoenix" / "bin" / "phoenix"
-    if not command.exists():
-        venv.create(command.parent.parent, with_pip=True, clear=True)
-        subprocess.run([command.with_name("pip"), "install", "--quiet", *_REQUIREMENTS], check=True)
-    return command
 
 
 def phoenix_burst(bodies: list[bytes], spans: int, input_tokens: int) -> float:
@@ -40,7 +28,7 @@ def phoenix_burst(bodies: list[bytes], spans: int, input_tokens: int) -> float:
         }
         environment = os.environ | {f"PHOENIX_{name}": str(value) for name, value in settings.items()}
         with (
-            running([str(install()), "serve"], port, env=environment),
+            running([str(installed("phoenix", *_REQUIREMENTS)), "serve"], port, env=environment),
             closing(sqlite3.connect(f"file:{data}/phoenix.db?mode=ro", uri=True)) as database,
         ):
             began = time.perf_counter()

@@ -22,7 +22,7 @@ from thinkmeter_service.service import Service
 COMMAND = str(Path(sys.executable).with_name("thinkmeter"))
 PROTOBUF = {"content-type": "application/x-protobuf"}
 # A client otherwise loads every certificate authority, which takes 20 ms and is of no use over plain HTTP.
-_NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def free_port():
@@ -41,7 +41,7 @@ def wait_for(condition, timeout_s=60):
 
 def answers(url):
     try:
-        return httpx2.get(url, trust_env=False, verify=_NO_AUTHORITIES).status_code == 200
+        return httpx2.get(url, trust_env=False, verify=NO_AUTHORITIES).status_code == 200
     except httpx2.TransportError:
         return False
 
@@ -49,7 +49,7 @@ def answers(url):
 class Api:
     def __init__(self, port):
         self.port, self.url = port, f"http://127.0.0.1:{port}"
-        self.http = httpx2.Client(base_url=self.url, timeout=120, trust_env=False, verify=_NO_AUTHORITIES)
+        self.http = httpx2.Client(base_url=self.url, timeout=120, trust_env=False, verify=NO_AUTHORITIES)
 
     def get(self, path, **params):
         response = self.http.get(f"/api/v1/{path}", params={name.rstrip("_"): value for name, value in params.items()})
@@ -175,7 +175,7 @@ def local_server(respond, port=0):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
             self.wfile.write(b"0\r\n\r\n")
 
-        do_GET = do_POST
+        do_GET = do_DELETE = do_POST
 
         def read_body(self):
             if "chunked" not in self.headers.get("transfer-encoding", ""):

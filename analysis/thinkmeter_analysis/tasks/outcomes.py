@@ -2,10 +2,14 @@
 
 import random
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 
 from thinkmeter.fields import Span
+from thinkmeter_schema.errors import NotFound
 from thinkmeter_schema.reader import Reader
 from thinkmeter_schema.reads.task_detail import last_event_replaced_by
+from thinkmeter_schema.reads.tasks import find_task
 from thinkmeter_schema.rows import Task
 from thinkmeter_schema.settle.task_context import id_hash
 from thinkmeter_schema.store.connection import Store
@@ -14,6 +18,18 @@ from thinkmeter_schema.store.lock import locked
 
 # Well within the time for which a lock stands.
 _SETTLE_TIMEOUT_S = 30
+# The library and the gateway send what they have every half second.
+_DELIVERY_S, _LOOK_EVERY_S = 1.5, 0.25
+
+
+def task_once_delivered(reader: Reader, task_id: str, identity: Mapping[str, str]) -> Task:
+    """An application may give the outcome right after the task's last call, which is then still on its way."""
+    deadline_s = time.monotonic() + _DELIVERY_S
+    while time.monotonic() < deadline_s:
+        with suppress(NotFound):
+            return find_task(reader.exact(), task_id, identity)
+        time.sleep(_LOOK_EVERY_S)
+    return find_task(reader.exact(), task_id, identity)
 
 
 def set_outcome(

@@ -10,7 +10,7 @@ from fastapi import Query as Parameter
 from pydantic import Field
 
 from thinkmeter.files import Section
-from thinkmeter_analysis.tasks.outcomes import set_outcome
+from thinkmeter_analysis.tasks.outcomes import set_outcome, task_once_delivered
 from thinkmeter_analysis.tasks.why import CostExplanation, explain_cost
 from thinkmeter_schema.errors import Invalid, Unavailable
 from thinkmeter_schema.names import clean_name
@@ -117,7 +117,7 @@ def outcome(service: CurrentService, who: Who, request: Request, id: str, given:
     if not (given.outcome or given.review or given.score is not None):
         raise Invalid("Give outcome, review or score")
     try:
-        found = find_task(service.reader.exact(), service.store.erased.in_text(id), request.query_params)
+        found = task_once_delivered(service.reader, service.store.erased.in_text(id), request.query_params)
         is_new = set_outcome(
             service.store,
             service.reader,

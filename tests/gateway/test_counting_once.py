@@ -1,0 +1,114 @@
+"""A call that both the gateway and its application report counts once. A usual call costs $0.012."""
+
+import json
+import time
+
+import httpx2
+import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+import thinkmeter
+from tests.gateway.test_tasks import outcomes
+from tests.support.gateways import KEY, REQUEST, naming
+from tests.support.providers import JSON, Script, response
+from tests.support.servers import PROTOBUF, wait_for
+from tests.support.spans import assert_has, call, pick, request_body, span
+from thinkmeter import limits
+
+EMBEDDING = {"model": "house-model", "data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 7, "total_tokens": 7}}
+
+
+@pytest.fixture
+def instrumented(gateway, books, tmp_path, monkeypatch):
+    """The library records the requests to the gateway. Returns a client that it does not see."""
+    unrecorded = gateway.http
+    thinkmeter.instrument(books.url, spool_dir=tmp_path)
+    with httpx2.Client(base_url=gateway.url, trust_env=False) as client:
+        monkeypatch.setattr(gateway, "http", client)
+        yield unrecorded
+    thinkmeter.instrument(exporter=InMemorySpanExporter(), spool_dir=tmp_path)
+
+
+def merged(service, tenant, reports):
+    assert thinkmeter.flush()
+    wait_for(lambda: sum(row["reports"] for row in service.calls(tenant=tenant)) >= reports, 20)
+    return service.calls(tenant=tenant)
+
+
+@pytest.mark.usefixtures("instrumented")
+def test_a_call_that_the_library_records_too_counts_once(gateway, provider, books, tenant):
+    with thinkmeter.task("own", id="1", tenant=tenant):
+        gateway.ask(path="/azure-eu/v1/responses", task_type="default", tenant=tenant, user="u-1")
+        provider.answer = lambda request: EMBEDDING
+        gateway.ask(path="/openai/v1/embeddings")
+        provider.answer = lambda request: (429, JSON, b"{}")
+        gateway.ask()
+        assert gateway.ask(outcome="neither").status_code == 400
+    provider.reset()
+    gateway.ask(tenant=tenant, task_type="named", task_id="2", outcome="success")
+    assert [pick(row, "task_type", "provider", "user", "cost_usd", "reports") for row in merged(books, tenant, 8)] == [
+        ("own", "azure.ai.openai", "u-1", "0.012", 2),
+        ("own", "openai", None, "0.000014", 2),
+        ("own", "openai", None, "0", 2),
+        ("named", "openai", None, "0.012", 2),
+    ]
+    assert outcomes(books, tenant, 2) == [("failure", 3), ("success", 1)]
+
+
+def test_a_like_call_that_went_round_the_gateway_counts_too(instrumented, provider, books, tenant):
+    provider.answer = lambda request: EMBEDDING
+    with thinkmeter.task("direct", tenant=tenant):
+        Script(EMBEDDING).openai().embeddings.create(model="house-model", input="a")
+    instrumented.post("/openai/v1/embeddings", json=REQUEST, headers=naming(tenant=tenant))
+    assert [row["reports"] for row in merged(books, tenant, 2)] == [1, 1]
+
+
+def test_a_call_that_both_reserved_for_counts_once_toward_its_limit(instrumented, gateway, books, tenant):
+    labels = {"tenant": tenant, "team": "thrifty", "user": tenant}
+    with thinkmeter.task("own", **labels):
+        gateway.ask(**labels)
+    merged(books, tenant, 2)
+    limits.give_back()
+
+    def status():
+        return instrumented.post("/openai/v1/responses", json=REQUEST, headers=naming(**labels)).status_code
+
+    wait_for(lambda: status() == 200, 20)
+    assert status() == 402
+
+
+def test_a_call_that_another_instrumentation_reports_counts_once_under_the_headers_task(
+    gateway, provider, books, tenant
+):
+    def ask(path, answer, has_traceparent=False, **reported):
+        provider.answer = lambda request: answer
+        root = span(at=time.time(), service="shop", name="POST /checkout")
+        own = call(parent=root, service="shop", **reported)
+        headers = KEY | naming(tenant=tenant, task_type="checkout", policy_version="7")
+        headers |= {"traceparent": f"00-{own.trace_id.hex()}-{own.span_id.hex()}-01"} if has_traceparent else {}
+        gateway.http.post(path, json=REQUEST, headers=headers)
+        own.seconds = time.time() - own.at
+        books.send(root, own)
+
+    ask("/openai/v1/responses", response(id=tenant, tokens=(1000, 1000, 600)), response_id=tenant)
+    embedding = {"operation": "embeddings", "input_tokens": 7, "output_tokens": None}
+    ask("/openai/v1/embeddings", EMBEDDING, **embedding)
+    ask("/openai/v1/embeddings", EMBEDDING, has_traceparent=True, **embedding)
+    wait_for(lambda: sum(row["reports"] for row in books.calls(tenant=tenant)) >= 6, 20)
+    rows = books.calls(tenant=tenant)
+    assert [pick(row, "service", "task_type", "policy_version", "reports") for row in rows] == [
+        ("shop", "checkout", "7", 2)
+    ] * 3
+    assert_has(rows[0], reasoning_tokens=600, cost_usd="0.012")
+    assert outcomes(books, tenant, 3) == [("success", 1)] * 3
+
+
+def test_another_instrumentations_report_of_a_refusal_is_no_call(gateway, service):
+    message = json.loads(gateway.ask(outcome="neither").text)["error"]["message"]
+    failed = [call(failed=True, input_tokens=None, output_tokens=None) for _ in range(2)]
+    request = ExportTraceServiceRequest.FromString(request_body(failed))
+    for one, text in zip(request.resource_spans[0].scope_spans[0].spans, (f"402 {message}", "402 Pay"), strict=True):
+        one.status.message = text
+    service.http.post("/v1/traces", content=request.SerializeToString(), headers=PROTOBUF)
+    assert [row["span_id"] for row in service.calls()] == [failed[1].span_id.hex()]
