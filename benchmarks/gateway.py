@@ -90,7 +90,11 @@ def _servers(folder: Path) -> Iterator[tuple[Running, dict[str, Running]]]:
     environment = {"PATH": os.defpath, "HOME": str(folder), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     environment["LITELLM_MASTER_KEY"] = _KEY
     # Without these, its pool would make some of the open streams wait.
-    environment |= {"AIOHTTP_CONNECTOR_LIMIT": "0", "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "0", "LITELLM_LOG": "ERROR"}
+    environment |= {
+        "AIOHTTP_CONNECTOR_LIMIT": "5000",
+        "AIOHTTP_CONNECTOR_LIMIT_PER_HOST": "5000",
+        "LITELLM_LOG": "ERROR",
+    }
     with ExitStack() as stack:
         service = stack.enter_context(thinkmeter(folder / "data"))
         commands = {
