@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from thinkmeter.policies.policy_file import PolicyFile
+from thinkmeter_gateway.command import gateway_parser
 from thinkmeter_schema.query.dimensions import DIMENSIONS
 from thinkmeter_schema.query.metrics import METRICS
 from thinkmeter_service.cli import app
@@ -70,10 +71,17 @@ def _commands(command: Any, path: str) -> Iterator[str]:
     yield f"## {path}\n\n{command.help}\n" + f"\n{_table(('', 'Default', 'Variable', 'Meaning'), rows)}" * bool(rows)
 
 
+def _gateway_options() -> str:
+    options = [one for one in gateway_parser()._actions if one.dest != "help"]
+    rows = [(f"`{one.option_strings[0]} {one.metavar or one.dest.upper()}`", one.help % vars(one)) for one in options]
+    return _table(("Option", "Meaning"), rows)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     "config": lambda: "\n".join(_sections(Config)),
     "policy": lambda: "\n".join(list(_sections(PolicyFile))[1:]),
     "commands": lambda: "\n".join(_commands(typer.main.get_command(app), "thinkmeter")),
+    "gateway": _gateway_options,
     "metrics": lambda: _table(
         ("Metric", "Unit", "Definition"), ((f"`{name}`", one.unit, one.help) for name, one in METRICS.items())
     ),

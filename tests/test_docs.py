@@ -4,25 +4,24 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
-import playwright
 import pytest
 
 from docs.generate import current
 from tests.support import providers
-from tests.support.servers import COMMAND, local_server
+from tests.support.gateways import NODE, NODE_PROGRAMS, Gateway, Provider, needs_node_packages
+from tests.support.servers import COMMAND, local_server, wait_for
 from tests.support.spans import call, task
 from thinkmeter_service.config import load_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(ROOT.glob("docs/*.md"))
-NODE = Path(playwright.__file__).parent / "driver" / "node"
 RUNNERS = {
     "python": [sys.executable, "-c"],
     "sh": ["bash", "-euc"],
-    "js": [NODE, "--input-type=module", "--eval"],
 }
 FILES = {"csv": "bill.csv", "jsonl": "cases.jsonl"}
 ANSWERS = {
@@ -83,8 +82,18 @@ def test_a_pages_samples_work(page, service, run, tmp_path):
         assert service.rows("successful_tasks,calls", group_by="task_type") == [
             {"task_type": "claim_triage", "successful_tasks": 1, "calls": 0},
             {"task_type": "contract_risk_review", "successful_tasks": 1, "calls": 1},
-            {"task_type": "ticket_reply", "successful_tasks": 1, "calls": 1},
         ]
+
+
+@needs_node_packages
+def test_the_samples_for_node_work_through_the_gateway(service, tmp_path):
+    scripts = [text for page in PAGES for language, text in samples(page) if language == "js"]
+    with closing(Provider()) as provider, Gateway(service.url, provider, tmp_path) as gateway:
+        for script in scripts:
+            command = [NODE, "--input-type=module", "--eval", script.replace(":4319", f":{gateway.port}")]
+            subprocess.run(command, cwd=NODE_PROGRAMS, env={"OPENAI_API_KEY": "key"}, check=True)
+        wait_for(lambda: service.total("successful_tasks")["successful_tasks"] == 2, 20)
+    assert [(row["task_type"], row["effort"]) for row in service.calls()] == [("ticket_reply", "low")] * 2
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)

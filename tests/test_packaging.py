@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tomllib
 import venv
+from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
 import pytest
 
+from tests.support.gateways import Gateway, Provider, stored_calls
 from tests.support.servers import Process
 from tests.support.spans import call
 
@@ -32,7 +34,9 @@ def install(place, *requirements):
 @pytest.fixture
 def source(tmp_path):
     """A repository of the files as they are now, committed or not."""
-    copy = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    copy = shutil.copytree(
+        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "__pycache__", "node_modules")
+    )
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
     for arguments in (("init",), ("add", "."), (*identity, "commit", "--message", "Everything")):
         run("git", *arguments, cwd=copy)
@@ -57,7 +61,7 @@ def test_an_installed_copy_serves_and_stores_a_call(origin, source, tmp_path):
         assert service.http.get("/ui/assets/style.css").headers["content-type"].startswith("text/css")
 
 
-def test_without_the_server_extra_the_library_works_and_the_command_says_what_to_install(source, service, tmp_path):
+def test_without_the_server_extra_the_library_and_the_gateway_work(source, service, tmp_path):
     commands = install(tmp_path / "installed", "--constraint", ROOT / "constraints.txt", source)
     script = f"""
 import thinkmeter
@@ -68,14 +72,24 @@ assert thinkmeter.flush()
 """
     run(commands / "python", "-c", script, cwd="/")
     assert service.total("tasks") == {"tasks": 1}
-    refused = subprocess.run([commands / "thinkmeter", "serve"], capture_output=True, text=True)
-    assert (refused.returncode, "[server]" in refused.stderr) == (1, True)
+    for command, extra in (("serve", "[server]"), ("gateway", "[gateway]")):
+        refused = subprocess.run([commands / "thinkmeter", command], capture_output=True, text=True)
+        assert (refused.returncode, extra in refused.stderr) == (1, True)
+    install(tmp_path / "installed", "--constraint", ROOT / "constraints.txt", f"{source}[gateway]")
+    with (
+        closing(Provider()) as provider,
+        Gateway(service.url, provider, tmp_path, command=commands / "thinkmeter") as gateway,
+    ):
+        gateway.ask()
+        assert [row["cost_usd"] for row in stored_calls(service)] == ["0.012"]
 
 
 def test_every_package_that_we_import_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     library = project["project"]["dependencies"]
-    server = library + project["project"]["optional-dependencies"]["server"]
+    gateway = library + project["project"]["optional-dependencies"]["gateway"]
+    server = gateway + project["project"]["optional-dependencies"]["server"]
+    needs = {"collector/thinkmeter": library, "collector/thinkmeter_gateway": gateway}
     # By file, because several distributions share the `google` and `opentelemetry` folders.
     files = {
         requirement: {str(file) for file in metadata.files(re.match(r"[\w-]+", requirement)[0])}
@@ -83,7 +97,7 @@ def test_every_package_that_we_import_is_declared():
     }
     undeclared = set()
     for package in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]:
-        declared = set().union(*map(files.get, library if package == "collector/thinkmeter" else server))
+        declared = set().union(*map(files.get, needs.get(package, server)))
         for names in imports_in(ROOT / package):
             paths = [name.replace(".", "/") + ending for name in names for ending in (".py", "/__init__.py")]
             if not names[0].startswith("thinkmeter") and names[0].split(".")[0] not in sys.stdlib_module_names:

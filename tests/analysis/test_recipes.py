@@ -25,7 +25,7 @@ provider.get_tracer("own").start_span("ask", attributes=attributes).end()
 """
 
 
-@pytest.mark.parametrize("name", ["no-code", "opentelemetry", "gateways", "agents"])
+@pytest.mark.parametrize("name", ["no-code", "any-language", "opentelemetry", "gateways", "agents"])
 def test_the_lines_are_the_manuals(name):
     recipe = recipes(DEFAULT_ENDPOINT, ".", needs_token=True)[name]
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in (recipe.manual, "instrumenting"))

@@ -1,5 +1,7 @@
 """What to change about a gap, in terms that fit whoever sent the data."""
 
+from thinkmeter.gateway_marks import INSTRUMENTATION as _GATEWAY
+
 # Only an application in Python can add our library.
 _IN_PYTHON = (
     *("opentelemetry.instrumentation.", "openinference.", "openlit.", "com.anthropic.sdk.python", "pydantic-ai"),
@@ -33,7 +35,8 @@ _ADVICE: dict[str, dict[str | tuple[str, ...], str]] = {
         "litellm": "With LITELLM_OTEL_V2, LiteLLM leaves it out. Otherwise the provider sent no count.",
         (*_CODING_AGENTS, "openrouter", "langsmith"): "The provider sent no count.",
         "langfuse-sdk": "Pass the provider's whole usage object as usage_details. Some models send no count.",
-        _NODE: "Node's stock instrumentation leaves it out, and cached tokens too. A gateway in between reports both.",
+        _NODE: "Node's stock instrumentation leaves it out, and cached tokens too. "
+        "Send the calls through thinkmeter gateway, which reports both.",
         "gen_ai": "In the Vercel AI SDK, use new OpenTelemetry({ usage: true }).",
         _IN_PYTHON: f"This instrumentation leaves the count out. {_ADD_LIBRARY}",
         "": "This instrumentation leaves the count out. Set gen_ai.usage.reasoning.output_tokens on the call's span.",
@@ -49,13 +52,14 @@ _ADVICE: dict[str, dict[str | tuple[str, ...], str]] = {
         "openrouter": "Either none was set, or Broadcast's Privacy Mode removes the request's settings.",
         "opentelemetry.instrumentation.google_genai": "Set OTEL_GOOGLE_GENAI_GENERATE_CONTENT_CONFIG_INCLUDES=* in the "
         "application.",
-        _NODE: "Node's stock instrumentation leaves it out. A gateway in between can report it.",
+        _NODE: "Node's stock instrumentation leaves it out. Send the calls through thinkmeter gateway, which reports it.",
         "pydantic-ai": f"Only pydantic-ai's unified thinking= setting reaches its spans. {_ADD_LIBRARY}",
         _IN_PYTHON: f"Either none was set or this instrumentation leaves it out. {_ADD_LIBRARY}",
         "": "Either none was set or this instrumentation leaves it out. "
         f"Set gen_ai.request.reasoning.level on the call's span, or {_MAP}.",
     },
     "task_coverage": {
+        _GATEWAY: "Send the header Thinkmeter-Task-Type with these requests.",
         "thinkmeter": "Wrap the work in thinkmeter.task(...).",
         _IMPORTS: "The file names no task. If a column does, name it under [[sources]], undo the import and repeat it.",
         _CODING_AGENTS: "The agent made these calls outside a prompt, or its log of the prompt did not arrive.",

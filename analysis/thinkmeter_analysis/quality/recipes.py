@@ -37,6 +37,7 @@ def recipes(endpoint: str, package: str, *, needs_token: bool) -> dict[str, Reci
     return {
         "python": _python(sender),
         "no-code": _no_code(sender),
+        "any-language": _any_language(sender),
         "opentelemetry": _opentelemetry(sender),
         "gateways": _gateways(sender),
         "agents": _coding_agents(sender),
@@ -107,13 +108,35 @@ def _no_code(sender: _Sender) -> Recipe:
     )
 
 
+def _any_language(sender: _Sender) -> Recipe:
+    lines = """import OpenAI from "openai";
+
+const defaultHeaders = { "Thinkmeter-Task-Type": "ticket_reply", "Thinkmeter-Tenant": "acme" };
+const client = new OpenAI({ baseURL: "http://127.0.0.1:4319/openai/v1", defaultHeaders });
+await client.responses.create({ model: "gpt-5.5", reasoning: { effort: "low" }, input: "Hello" });"""
+    return Recipe(
+        "Any language",
+        [
+            sender.install(extra="[gateway]"),
+            *sender.token("ingest"),
+            Step(
+                "Start the gateway beside your application.",
+                f"THINKMETER_ENDPOINT={shlex.quote(sender.endpoint)} thinkmeter gateway",
+            ),
+            Step("Change your SDK's base URL, and name the task in headers. In JavaScript:", lines),
+        ],
+        "Anthropic, Gemini and OpenRouter are at /anthropic, /gemini and /openrouter/api/v1.",
+        "gateway",
+    )
+
+
 def _opentelemetry(sender: _Sender) -> Recipe:
     attributes = (
         *("gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.request.model"),
         *("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"),
     )
     return Recipe(
-        "OpenTelemetry, any language",
+        "OpenTelemetry",
         [
             Step("Point the OTLP exporter that you already run at this service.", sender.otlp_variables()),
             Step(
@@ -127,7 +150,7 @@ def _opentelemetry(sender: _Sender) -> Recipe:
 
 def _gateways(sender: _Sender) -> Recipe:
     return Recipe(
-        "Gateways",
+        "Other gateways",
         [
             Step("LiteLLM proxy: set these variables.", sender.otlp_variables()),
             Step("Then add this to its config.", "litellm_settings:\n  callbacks: [otel]"),
