@@ -52,7 +52,7 @@ _ADVICE: dict[str, dict[str | tuple[str, ...], str]] = {
         "openrouter": "Either none was set, or Broadcast's Privacy Mode removes the request's settings.",
         "opentelemetry.instrumentation.google_genai": "Set OTEL_GOOGLE_GENAI_GENERATE_CONTENT_CONFIG_INCLUDES=* in the "
         "application.",
-        _NODE: "Node's stock instrumentation leaves it out. Send the calls through thinkmeter gateway, which reports it.",
+        _NODE: "Node's stock instrumentation leaves it out. Send the calls through thinkmeter gateway.",
         "pydantic-ai": f"Only pydantic-ai's unified thinking= setting reaches its spans. {_ADD_LIBRARY}",
         _IN_PYTHON: f"Either none was set or this instrumentation leaves it out. {_ADD_LIBRARY}",
         "": "Either none was set or this instrumentation leaves it out. "
