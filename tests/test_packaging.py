@@ -92,7 +92,7 @@ def test_every_package_that_we_import_is_declared():
     needs = {"collector/thinkmeter": library, "collector/thinkmeter_gateway": gateway}
     # By file, because several distributions share the `google` and `opentelemetry` folders.
     files = {
-        requirement: {str(file) for file in metadata.files(re.match(r"[\w-]+", requirement)[0])}
+        requirement: {str(file) for file in metadata.files(re.match(r"[\w.-]+", requirement)[0])}
         for requirement in server
     }
     undeclared = set()
