@@ -68,6 +68,9 @@ class Gateway:
         except Refused as refusal:
             task.refused()
             raise rejection_of(refusal) from None
+        except Rejection:
+            task.refused()
+            raise
 
     async def _answer(self, request: web.BaseRequest) -> web.Response:
         """A request that names no upstream."""

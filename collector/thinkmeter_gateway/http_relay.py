@@ -17,7 +17,7 @@ from thinkmeter.faults import contained
 from thinkmeter_gateway.bodies import Unpacker, encoding_of, invite_body, read_body, unpacked
 from thinkmeter_gateway.headers import for_provider
 from thinkmeter_gateway.parameters import api_at, with_policy
-from thinkmeter_gateway.passage import Passage
+from thinkmeter_gateway.passage import Passage, hang_up
 from thinkmeter_gateway.published import stepped_down_if_due
 
 Body = bytes | aiohttp.StreamReader | None
@@ -100,8 +100,13 @@ async def _pass_back(passage: Passage, answer: aiohttp.ClientResponse, exchange:
             try:
                 chunk = await content.readany()
             except (aiohttp.ClientError, OSError) as error:
+                # aiohttp raises this ahead of the bytes that came before it, and has no public way to get those.
+                if chunk := content._read_nowait(-1):
+                    feed(chunk)
                 if exchange is not None:
                     exchange.finish(error)
+                async with asyncio.timeout(passage.limits.idle_s):
+                    await response.write(chunk)
                 break
             if chunk:
                 feed(chunk)
@@ -112,15 +117,9 @@ async def _pass_back(passage: Passage, answer: aiohttp.ClientResponse, exchange:
                 await (response.write_eof(chunk) if is_last else response.write(chunk))
             if is_last:
                 return response
-    _break_off(request)
+    # The client must see an answer that broke off, and not one that ended.
+    hang_up(request.transport)
     return response
-
-
-def _break_off(request: web.BaseRequest) -> None:
-    """The client must see an answer that broke off, and not one that ended."""
-    if (transport := request.transport) is not None:
-        # Closing waits until all is written, which for a client that does not read is never.
-        transport.abort() if request.protocol.writing_paused else transport.close()
 
 
 def _reading(exchange: Exchange | None, answer: aiohttp.ClientResponse) -> Callable[[bytes], None]:

@@ -1,5 +1,6 @@
 """Write a policy into a request. The library chooses the values, and all else in the body keeps its bytes."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -35,7 +36,14 @@ class _Body:
 
     def __init__(self, sent: bytes, provider: str) -> None:
         self.provider = provider
-        self.values: dict[str, Any] = _decode_keys(sent)
+        self.values: dict[str, Any]
+        try:
+            self.values = _decode_keys(sent)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            # Only the standard library takes half a surrogate pair, with which a prompt that was cut to length can end.
+            if type(parsed := decode(sent)) is not dict:
+                raise Rejection(400, "bad_body", "a policy can be written only into a JSON object") from None
+            self.values = {name: msgspec.Raw(json.dumps(value)) for name, value in parsed.items()}
 
     def get(self, name: str) -> Any:
         value = self.values.get(name)
@@ -53,10 +61,7 @@ class _Body:
 
 def with_policy(sent: bytes, policy: Policy, api: str, provider: str, model_in_path: str | None) -> bytes:
     """Raises a Rejection."""
-    try:
-        body = _Body(sent, provider)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise Rejection(400, "bad_body", "a policy can be written only into a JSON object in UTF-8") from None
+    body = _Body(sent, provider)
     model = policy.model or model_in_path or body.get("model")
     if not isinstance(model, str):
         raise Rejection(400, "bad_body", f"neither the request nor the policy {policy.id!r} names a model")
@@ -74,7 +79,8 @@ def with_policy(sent: bytes, policy: Policy, api: str, provider: str, model_in_p
 
 def _responses(body: _Body, params: Params, sets_reasoning: bool) -> None:
     if sets_reasoning:
-        body.put("reasoning", _without(body.object("reasoning"), "effort") | params.get("reasoning", {}))
+        # Without it, the model does not reason.
+        body.put("reasoning", body.object("reasoning") | params["reasoning"] if "reasoning" in params else None)
     if "max_output_tokens" in params:
         body.put("max_output_tokens", params["max_output_tokens"])
 
@@ -109,6 +115,9 @@ def _anthropic(body: _Body, params: Params, sets_reasoning: bool) -> None:
             thinking = _without(thinking, "display") | _without(asked, "type", "budget_tokens")
         body.put("thinking", thinking)
         body.put("output_config", _without(body.object("output_config"), "effort") | params.get("output_config", {}))
+    if (budget := first_count(body.object("thinking").get("budget_tokens")) or 0) >= params["max_tokens"]:
+        cause = f"with its policy, its thinking budget of {budget} is not below its cap of {params['max_tokens']}"
+        raise Rejection(400, "policy_error", f"{cause}. Give the policy both an effort and max_generated_tokens")
 
 
 def _gemini(body: _Body, params: Params, sets_reasoning: bool) -> None:

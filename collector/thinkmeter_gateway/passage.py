@@ -1,5 +1,6 @@
 """What the relays of HTTP and of WebSockets share."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -18,6 +19,7 @@ from thinkmeter_gateway.upstreams import Upstream
 
 MAX_HEADER_BYTES = 64 * 2**10
 _CONNECT_S = 30
+_LAST_BYTES_S = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,19 @@ class Passage:
         status, code = (504, "upstream_timeout") if isinstance(error, TimeoutError) else (502, "upstream_failed")
         message = f"The Thinkmeter gateway got no answer from {name} ({type(error).__name__})"
         return GatewayError(status, code, message, {PASSED_HEADER: name})
+
+
+def hang_up(transport: asyncio.Transport | None) -> None:
+    """Closing waits until all is written, which for a client that does not read is never."""
+    if transport is not None:
+        transport.close()
+        if transport.get_write_buffer_size():
+            asyncio.get_running_loop().call_later(_LAST_BYTES_S, _abort_if_stuck, transport)
+
+
+def _abort_if_stuck(transport: asyncio.Transport) -> None:
+    if transport.get_write_buffer_size():
+        transport.abort()
 
 
 def new_session(limits: Limits, **options: Any) -> aiohttp.ClientSession:

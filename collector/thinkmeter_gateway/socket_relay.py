@@ -16,7 +16,7 @@ from thinkmeter.errors import Refused
 from thinkmeter.knobs import dig
 from thinkmeter_gateway.headers import for_provider
 from thinkmeter_gateway.parameters import api_at, with_policy
-from thinkmeter_gateway.passage import Passage
+from thinkmeter_gateway.passage import Passage, hang_up
 from thinkmeter_gateway.published import stepped_down_if_due
 from thinkmeter_gateway.rejections import Rejection, rejection_of
 
@@ -72,7 +72,7 @@ async def relay_socket(passage: Passage, session: aiohttp.ClientSession, stoppin
         raise passage.failure(error) from None
     async with provider:
         chosen = [provider.protocol] if provider.protocol else []
-        client = web.WebSocketResponse(protocols=chosen, max_msg_size=most_bytes, compress=False)
+        client = web.WebSocketResponse(protocols=chosen, max_msg_size=most_bytes, compress=False, autoclose=False)
         relay = _Relay(passage, client, provider)
         client.headers.update(passage.headers_for_client(provider._response))
         with Block(passage.task.scope()):
@@ -94,6 +94,7 @@ class _Relay:
         socket = socket_for(f"ws://{passage.upstream.host}{passage.url.raw_path_qs}")
         assert socket is not None, "The library knows every upstream's host for a provider's"
         socket.opened(self._provider._response.headers)
+        transport = passage.request.transport
         await self._client.prepare(passage.request)
         from_provider = asyncio.create_task(self._pass_answers(socket))
         jobs = [asyncio.create_task(self._pass_requests(socket)), from_provider]
@@ -103,11 +104,12 @@ class _Relay:
             done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
             code, reason = done.pop().result()
         finally:
-            socket.closed(by_us=not (from_provider.done() and not self._client.closed))
+            socket.closed(by_us=not from_provider.done())
             for job in jobs:
                 job.cancel()
             await asyncio.gather(*jobs, return_exceptions=True)
             await asyncio.gather(_close(self._client, code, reason), _close(self._provider, code, reason))
+            hang_up(transport)
 
     async def _pass_requests(self, socket: Socket) -> tuple[int, str]:
         while (message := await self._client.receive()).type in _DATA:

@@ -44,25 +44,25 @@ class TaskPart:
         )
 
     def refused(self) -> None:
-        if self._outcome:
+        if self._outcome and TASK_ID in self.labels.stamp:
             self._report("failure")
 
     def _after_call(self, call: Call) -> None:
         """The header was written before the answer came, so `success` holds only if the call went well."""
-        if self._outcome == "success" and call.finish == "pending":
-            # The service judges a task's own span by its last call, once the result is there.
-            self._report(None, kind="task")
-        elif self._outcome == "success" and (call.finish != "completed" or call.has_output is False):
-            self._report("failure")
-        elif self._outcome or (self.policy and self.policy.require_human_review):
-            self._report(self._outcome)
+        outcome = self._outcome
+        if outcome == "success" and call.finish == "pending":
+            outcome = None
+        elif outcome == "success" and (call.finish != "completed" or call.has_output is False):
+            outcome = "failure"
+        if outcome or (self.policy and self.policy.require_human_review):
+            self._report(outcome)
 
-    def _report(self, outcome: str | None, kind: str = "outcome") -> None:
+    def _report(self, outcome: str | None) -> None:
         result: dict[str, object] = {"outcome": outcome}
         if self.policy:
             result["policy_definition"] = self.policy.definition
             result["review"] = "needed" if self.policy.require_human_review else None
-        _send(kind, self.stamp, result, self._trace_id, self.labels.parent_id)
+        _send(self.stamp, result, self._trace_id, self.labels.parent_id)
 
 
 class _LateOutcome(msgspec.Struct, forbid_unknown_fields=True):
@@ -83,11 +83,12 @@ def set_late_outcome(task_id: str, labels: Labels, body: bytes) -> None:
     if TASK_TYPE not in labels.stamp:
         raise Rejection(400, "bad_outcome", "send Thinkmeter-Task-Type, and any Thinkmeter-Tenant, as with the calls")
     result = {"outcome": given.outcome, "review": given.review, "score": given.score, "outcome_note": given.note}
-    _send("outcome", labels.stamp | {TASK_ID: task_id}, result, new_trace_id(), 0)
+    _send(labels.stamp | {TASK_ID: task_id}, result, new_trace_id(), 0)
 
 
-def _send(kind: str, stamp: Mapping[str, str], result: Mapping[str, object], trace_id: int, parent_id: int) -> None:
+def _send(stamp: Mapping[str, str], result: Mapping[str, object], trace_id: int, parent_id: int) -> None:
     """An outcome makes no task by itself. So none is left empty where the application's own report names another."""
     now_ns = time.time_ns()
-    attributes = {**stamp, **{NAME_OF[name]: value for name, value in result.items()}, NAME_OF["kind"]: kind}
-    delivery.send(Record(trace_id, new_span_id(), parent_id, kind, now_ns, now_ns, attributes, False, INSTRUMENTATION))
+    attributes = {**stamp, **{NAME_OF[name]: value for name, value in result.items()}, NAME_OF["kind"]: "outcome"}
+    ids = trace_id, new_span_id(), parent_id
+    delivery.send(Record(*ids, "outcome", now_ns, now_ns, attributes, instrumentation=INSTRUMENTATION))

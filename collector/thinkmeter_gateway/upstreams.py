@@ -44,7 +44,7 @@ class Upstream:
     def location_here(self, location: str, asked: URL) -> str:
         """A redirect within the upstream must come back through the gateway, or its call would go unrecorded."""
         whole = urljoin(str(asked), location)
-        return f"/{self.name}{whole.removeprefix(self.url)}" if whole.startswith(f"{self.url}/") else location
+        return f"/{self.name}{whole.removeprefix(self.url)}" if whole.startswith(f"{self.url}/") else whole
 
 
 def read_upstreams(given: Iterable[str]) -> dict[str, Upstream]:

@@ -9,11 +9,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import thinkmeter
+from tests.gateway.test_policies import PUBLISHED
 from tests.gateway.test_tasks import outcomes
 from tests.support.gateways import KEY, REQUEST, naming
+from tests.support.policy_files import publish
 from tests.support.providers import JSON, Script, response
 from tests.support.servers import PROTOBUF, wait_for
-from tests.support.spans import assert_has, call, pick, request_body, span
+from tests.support.spans import NOON, assert_has, call, pick, request_body, span, task
 from thinkmeter import limits
 
 EMBEDDING = {"model": "house-model", "data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 7, "total_tokens": 7}}
@@ -54,6 +56,66 @@ def test_a_call_that_the_library_records_too_counts_once(gateway, provider, book
         ("named", "openai", None, "0.012", 2),
     ]
     assert outcomes(books, tenant, 2) == [("failure", 3), ("success", 1)]
+
+
+@pytest.mark.usefixtures("instrumented")
+def test_it_counts_once_where_the_gateway_has_another_tenant_or_model(gateway, provider, books, tenant):
+    publish(books, PUBLISHED)
+    with thinkmeter.task("own", tenant=f"not {tenant}", user=tenant):
+        provider.answer = lambda request: EMBEDDING
+        gateway.ask(path="/openai/v1/embeddings", tenant=tenant)
+        provider.answer = lambda request: (429, JSON, b"{}")
+        gateway.ask({}, "/gemini/v1beta/models/other:generateContent", tenant=tenant, task_type="moved", policy="apply")
+    assert [pick(row, "request_model", "reports") for row in merged(books, tenant, 4)] == [
+        ("house-model", 2),
+        ("gemini-2.5-flash", 2),
+    ]
+    assert len(books.calls(user=tenant)) == 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_each_side_names_decides_the_task_in_any_order(service, order):
+    def reports(number, root, of_application, of_gateway):
+        answer = {"at": NOON + 100 * number, "response_id": f"resp_{number}"}
+        root.at = answer["at"]
+        own = call(trace_id=root.trace_id, **answer, **of_application)
+        own.parent = root
+        return [root, own, call(scope="thinkmeter.gateway", service="gateway", **answer, **of_gateway)]
+
+    headers = {"task_type": "header", "task_id": "h"}
+    spans = [
+        *reports(0, task("a", tenant="app"), {}, headers),
+        *reports(1, span(name="GET /"), {"tenant": "app", "attributes": {"thinkmeter.tag.a": "1"}}, headers),
+        *reports(2, task("b", tenant="app"), {}, {"tenant": "fixed"}),
+        *reports(3, span(name="GET /"), {}, {"tenant": "fixed", "attributes": {"thinkmeter.tag.b": "2"}}),
+    ]
+    for place in range(3)[::order]:
+        service.send(*spans[place::3])
+        service.calls()
+    assert [pick(row, "task_type", "tenant", "tags", "reports") for row in service.calls()] == [
+        ("review", "app", None, 2),
+        ("header", "app", {"a": "1"}, 2),
+        ("review", "fixed", None, 2),
+        ("GET /", "fixed", {"b": "2"}, 2),
+    ]
+    assert [row["calls"] for row in service.get("tasks", task_type="GET /")["rows"]] == [1]
+
+
+@pytest.mark.parametrize(
+    ("of_application", "of_gateway", "finishes"),
+    [
+        ({"error_type": "APITimeoutError", "tenant": "a"}, {"finish_word": ["cancelled"], "tenant": "b"}, ["timeout"]),
+        ({"error_type": "429", "tenant": "a"}, {"error_type": "429", "tenant": "b"}, ["error", "error"]),
+        ({"error_type": "429"}, {"error_type": "429", "policy": "moved", "request_model": "other"}, ["error"]),
+        ({"input_tokens": 7, "seconds": 1.2}, {"input_tokens": 7}, ["completed"]),
+        ({"input_tokens": 7, "seconds": 1.3}, {"input_tokens": 7}, ["completed", "completed"]),
+        ({"input_tokens": 7, "tenant": "a"}, {"input_tokens": 7, "tenant": "b"}, ["completed", "completed"]),
+    ],
+)
+def test_reports_with_no_id_and_no_trace(service, of_application, of_gateway, finishes):
+    unknown = {"input_tokens": None, "output_tokens": None}
+    service.send(call(**unknown | of_application), call(scope="thinkmeter.gateway", **unknown | of_gateway))
+    assert [row["finish"] for row in service.calls()] == finishes
 
 
 def test_a_like_call_that_went_round_the_gateway_counts_too(instrumented, provider, books, tenant):

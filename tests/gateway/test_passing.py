@@ -174,6 +174,11 @@ def test_a_redirect_within_the_upstream_comes_back_through_the_gateway(gateway, 
         assert gateway.ask(path="/azure-eu/v1/responses").headers["location"] == "/azure-eu/v2/responses?a=1"
 
 
+def test_a_redirect_to_elsewhere_on_its_host_cannot_lead_to_another_upstream(gateway, provider):
+    provider.answer = lambda request: (308, {"location": "/openai/v1/responses"}, b"")
+    assert gateway.ask(path="/azure-eu/v1/responses").headers["location"] == f"{provider.url}/openai/v1/responses"
+
+
 @given(st.lists(st.sampled_from(["/", "\\", "@", ":", "?", "#", ".", "..", "%2e", "%2F", "own", "a.test"]), max_size=8))
 def test_no_target_leaves_its_upstream(parts):
     upstream, rest = split_target("/own" + "".join(parts), read_upstreams(["own=http://provider.test:81/base"]))

@@ -13,6 +13,7 @@ from tests.support.servers import wait_for
 from tests.support.spans import assert_has
 from thinkmeter import Policy
 from thinkmeter_gateway.parameters import api_at, with_policy
+from thinkmeter_gateway.rejections import Rejection
 
 LOW = {"effort": "low", "max_generated_tokens": 6000}
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
@@ -43,7 +44,7 @@ PUBLISHED = "".join(
             "openai",
             "/v1/responses",
             {"enabled": False, "model": "gpt-4.1"},
-            {"model": "gpt-5.5", "reasoning": {"effort": "high"}, "max_output_tokens": 9},
+            {"model": "gpt-5.5", "reasoning": {"effort": "high", "summary": "auto"}, "max_output_tokens": 9},
             {"model": "gpt-4.1", "max_output_tokens": 9},
         ),
         (
@@ -109,6 +110,17 @@ def test_the_prompt_keeps_its_bytes(prompt):
     part = b'"input":' + json.dumps(prompt, indent=1).encode()
     policy = Policy(id="a", version="1", **LOW)
     assert part in with_policy(b'{"model":"gpt-5.5",%b}' % part, policy, "openai.responses", "openai", None)
+
+
+def test_half_a_surrogate_pair_stays_and_a_budget_above_the_cap_is_rejected():
+    policy = Policy(id="a", version="1", max_generated_tokens=4000)
+    sent = {"model": "claude-sonnet-4-5", "system": "half \ud83d"}
+    written = with_policy(json.dumps(sent).encode(), policy, "anthropic", "anthropic", None)
+    assert json.loads(written) == sent | {"max_tokens": 4000}
+    sent["thinking"] = {"type": "enabled", "budget_tokens": 4000}
+    with pytest.raises(Rejection) as rejected:
+        with_policy(json.dumps(sent).encode(), policy, "anthropic", "anthropic", None)
+    assert "budget of 4000 is not below its cap of 4000" in rejected.value.message
 
 
 @pytest.fixture(scope="module", autouse=True)

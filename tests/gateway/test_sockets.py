@@ -1,7 +1,9 @@
 """WebSockets through the gateway."""
 
 import json
+import queue
 import threading
+from contextlib import suppress
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -70,7 +72,7 @@ def test_messages_subprotocols_and_closing_pass_and_an_unknown_socket_is_shown(g
 
 def test_a_refused_request_gets_an_error_event_and_the_socket_stays(gateway, provider, books, tenant):
     received = answering(provider)
-    with open_socket(gateway, tenant=tenant, team="thrifty", user=tenant) as connection:
+    with open_socket(gateway, "/v1/%72esponses", tenant=tenant, team="thrifty", user=tenant) as connection:
         answers = [ask(connection) for _ in range(4)]
     assert [answer["type"] for answer in answers] == ["response.completed"] * 2 + ["error"] * 2
     assert (answers[-1]["status"], answers[-1]["error"]["code"], len(received)) == (402, "budget_exceeded", 2)
@@ -86,17 +88,19 @@ def test_a_policy_is_written_into_each_request(gateway, provider, books):
 
 
 def test_whoever_leaves_ends_the_other_side_and_the_row_says_who(gateway, provider, books, tenant):
-    closed = threading.Event()
+    closed = queue.Queue()
 
     def wait_for_close(connection):
-        list(connection)
-        closed.set()
+        with suppress(ConnectionClosed):
+            list(connection)
+        closed.put((connection.close_code, connection.close_reason))
 
     provider.converse = wait_for_close
     with open_socket(gateway, tenant=tenant) as connection:
         connection.send(CREATE)
         connection.ping().wait(20)
-    assert closed.wait(20)
+        connection.close(4001, "Bye")
+    assert closed.get(timeout=20) == (4001, "Bye")
     provider.converse = lambda connection: (connection.recv(), connection.close_socket())
     with open_socket(gateway, tenant=tenant) as connection, pytest.raises(ConnectionClosed):
         ask(connection)
@@ -104,8 +108,7 @@ def test_whoever_leaves_ends_the_other_side_and_the_row_says_who(gateway, provid
     assert [pick(row, "finish", "cost_usd") for row in rows] == [("cancelled", None), ("error", None)]
 
 
-def test_a_declined_opening_passes_and_its_redirect_is_not_followed(gateway, provider, monkeypatch):
-    monkeypatch.setattr("websockets.sync.client.MAX_REDIRECTS", 1, raising=False)
+def test_a_declined_opening_passes_and_its_redirect_is_not_followed(gateway, provider):
     provider.decline = lambda connection: connection.respond(401, "Wrong key")
     with pytest.raises(InvalidStatus) as declined:
         open_socket(gateway).__enter__()

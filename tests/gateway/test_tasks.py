@@ -40,7 +40,7 @@ def test_a_task_ends_with_its_header_and_succeeds_only_if_that_call_does(gateway
     assert {row["step"] for row in books.calls(tenant=tenant)} == {"draft", "check", None}
 
 
-def test_background_work_is_judged_by_its_result(gateway, provider, books, tenant):
+def test_background_work_has_its_cost_once_and_no_guessed_outcome(gateway, provider, books, tenant):
     name = new_name("resp")
     provider.answer = lambda request: response(None, "queued", None, id=name, background=True)
     gateway.ask(REQUEST | {"background": True}, tenant=tenant, task_type="research")
@@ -48,7 +48,7 @@ def test_background_work_is_judged_by_its_result(gateway, provider, books, tenan
     for _ in range(2):
         gateway.http.get(f"/openai/v1/responses/{name}", headers=naming(tenant=tenant, task_type="research"))
     wait_for(lambda: books.total("cost_usd", tenant=tenant)["cost_usd"] == "0.012", 20)
-    assert outcomes(books, tenant, 1) == [("failure", 1)]
+    assert outcomes(books, tenant, 0) == [(None, 1)]
 
 
 def test_either_outcome_route_takes_an_outcome_right_after_the_call(gateway, books, tenant):
@@ -95,6 +95,17 @@ def test_a_refusal_has_each_providers_shape_and_is_neither_retried_nor_a_call(ga
 
     wait_for(lambda: refusals() >= 3, 20)
     assert (refusals(), len(provider.requests), len(stored_calls(books, 2, tenant=tenant))) == (3, 2, 2)
+
+
+@pytest.mark.parametrize("prompt", ['"half \\ud83d"', "[" * 5000 + "]" * 5000], ids=["surrogate", "deep"])
+def test_a_body_that_is_hard_to_read_is_still_recorded_and_limited(gateway, provider, books, tenant, prompt):
+    body = f'{{"input": {prompt}, "model": "house-model", "max_output_tokens": 1000}}'.encode()
+    headers = naming(tenant=tenant, team="thrifty", user=tenant)
+    statuses = [gateway.http.post("/openai/v1/responses", content=body, headers=headers).status_code for _ in range(5)]
+    # Where its cap cannot be read, it is a call without a cap, of which one may pass the limit.
+    passed = 2 if "half" in prompt else 3
+    assert (statuses, provider.requests[0].body) == ([200] * passed + [402] * (5 - passed), body)
+    assert [row["cost_usd"] for row in stored_calls(books, passed, tenant=tenant)] == ["0.012"] * passed
 
 
 def test_off_loopback_it_needs_a_token_which_can_fix_the_tenant(start_gateway, provider, books, tenant, tmp_path):

@@ -83,7 +83,7 @@ thinkmeter.instrument(endpoint={json.dumps(sender.endpoint)})
 with thinkmeter.task("contract_risk_review", tenant="acme"):
     openai.OpenAI().responses.create(model="gpt-5.5", reasoning={{"effort": "high"}}, input="Hello")"""
     return Recipe(
-        "Python library",
+        "Python",
         [
             sender.install(),
             *sender.token("ingest"),

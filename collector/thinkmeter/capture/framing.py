@@ -153,12 +153,12 @@ def decode(data: bytes | str) -> Any:
     """None if it is not JSON."""
     try:
         return _decode(data)
-    except (msgspec.DecodeError, UnicodeError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         pass
     # The SDKs' parser takes half a surrogate pair, which a cut-off answer can end with; ours does not.
     try:
         return json.loads(data if isinstance(data, str) else data.decode(errors="replace"))
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from thinkmeter.capture.apis.media import TranscriptionReader
 from thinkmeter.capture.apis.reader import Json
@@ -25,7 +25,7 @@ _REALTIME_PATH = re.compile(r"(?:^|/v1|/openai|/voice-live)/realtime$")
 def socket_for(url: str) -> "Socket | None":
     """To be called in the code that connects, whose task is that of the first calls."""
     parts = urlsplit(url)
-    host, path, query = parts.hostname or "", parts.path.rstrip("/"), parse_qs(parts.query)
+    host, path, query = parts.hostname or "", unquote(parts.path).rstrip("/"), parse_qs(parts.query)
     model = first_word(*query.get("model", ()), *query.get("deployment", ()))
     if path.endswith("/responses"):
         return _ResponsesSocket(host, model)

@@ -14,8 +14,6 @@ USAGE_AND_COST = (*fields_of(Part.USAGE), *fields_of(Part.COST))
 _DETAILS, _ENDING = fields_of(Part.DETAIL), fields_of(Part.ENDING)
 _DETAILS_BUT_THE_MODEL = tuple(name for name in _DETAILS if name not in ("provider", "model", "request_model"))
 _LABELS = ("team", "user", "tags")
-# Our gateway held the call to the limits of these, and its token may have fixed them.
-_ENFORCED = ("tenant", "team", "user", "policy", "policy_version")
 
 
 def reached_provider(reports: Reports) -> bool:
@@ -30,10 +28,9 @@ def merge(reports: Reports, details: Sequence[Span]) -> Span:
     if len(reports) == 1 and not details:
         return reports[0]
     reports = [span for span in reports if span.role != "cached"]
-    ours = next(filter(is_our_gateway, reports), None)
-    gateways = [span for span in reports if span.at_gateway]
-    if ours and len(gateways) > 1:
-        gateways.remove(ours)  # It stood before the other, which chose the provider.
+    ours = [span for span in reports if is_our_gateway(span)]
+    # Where ours stood before another, that one chose the provider.
+    gateways = [span for span in reports if span.at_gateway and not is_our_gateway(span)] or ours
 
     def is_misled(span: Span) -> bool:
         """An application knows only the model that it asked for, and may take its gateway's cost for a bill."""
@@ -62,9 +59,10 @@ def merge(reports: Reports, details: Sequence[Span]) -> Span:
     seen = {flag for span in (*others, *details) for flag in read_flags(span.flags)}
     carried = seen - BEAR_ON_PRICE if best.at_gateway else seen & {Flag.THINKING_OFF}
     call.flags = write_flags(read_flags(call.flags) | carried)
-    if best.at_gateway and best.finish == ("cancelled" if best is ours else "completed"):
+    finish_when_client_left = "cancelled" if is_our_gateway(best) else "completed"
+    if best.at_gateway and best.finish == finish_when_client_left:
         _take_giving_up(call, others)
-    _take_task(call, ranked, ours)
+    _take_task(call, ranked)
     if ours:
         call.attempt = max(span.attempt for span in reports)
         # The library and the gateway have each reserved for it.
@@ -99,14 +97,12 @@ def _take_giving_up(call: Span, others: Reports) -> None:
             call.cost_source, call.flags = "partial", write_flags(flags | {Flag.PARTIAL_USAGE})
 
 
-def _take_task(call: Span, ranked: Reports, our_gateway: Span | None) -> None:
+def _take_task(call: Span, ranked: Reports) -> None:
     own = applications_of(ranked)
-    stamped = next((span for span in (*own, our_gateway) if span and span.task_id), None)
+    stamped = next((span for span in own if span.task_id), None)
     call.service = own[0].service
     take(call, stamped or own[0], (*TASK_FIELDS, "environment"))
     fill_labels(call, own, has_own_task=stamped is not None)
-    if our_gateway:
-        take(call, our_gateway, [name for name in _ENFORCED if getattr(our_gateway, name)])
 
 
 def applications_of(reports: Reports) -> Reports:

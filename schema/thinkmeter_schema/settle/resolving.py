@@ -10,7 +10,7 @@ import msgspec
 from thinkmeter.fields import Report, Span
 from thinkmeter_schema.rows import cost_of, set_cost
 from thinkmeter_schema.settle.ancestry import Ancestry, claim
-from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of
+from thinkmeter_schema.settle.copies import Reports, SpanId, Spans, id_of, is_our_gateway
 from thinkmeter_schema.settle.jobs import collect_jobs
 from thinkmeter_schema.settle.merging import applications_of, fill_labels, merge, reached_provider, take
 from thinkmeter_schema.settle.nesting import join_nested
@@ -56,12 +56,27 @@ def _with_task(call: ResolvedCall, group: Reports, ancestry: Ancestry) -> Resolu
         claim(call, lineage)
         has_own_task = bool(lineage.owner.task_id)
         inferred_from = None if has_own_task else lineage.owner
+    if ours := next(filter(is_our_gateway, group), None):
+        # Its headers name a task, which is better than one that is inferred.
+        if ours.task_id and not has_own_task:
+            take(call, ours, ("task_id", "task_type", "step", "environment"))
+            has_own_task, inferred_from = True, None
+        _take_what_was_enforced(call, ours)
     if not call.task_id and (at_gateway := next((span for span in group if span.task_id), None)):
         take(call, at_gateway, ("task_id", "task_type", "tenant", "environment"))
         has_own_task = True
     if len(group) > 1:
         fill_labels(call, group, has_own_task=has_own_task)
     return Resolution(call, group, inferred_from)
+
+
+def _take_what_was_enforced(call: ResolvedCall, gateway: Span) -> None:
+    """Our gateway held the call to the limits and the policy of these, and its token may have fixed them."""
+    labels = ("tenant", "team", "user", "policy", "policy_version")
+    take(call, gateway, [name for name in labels if getattr(gateway, name)])
+    if gateway.tags and gateway.tags != call.tags:
+        tags = msgspec.json.decode(call.tags or "{}") | msgspec.json.decode(gateway.tags)
+        call.tags = msgspec.json.encode(tags, order="sorted").decode()
 
 
 def _repriced(reports: list[Span], spans: Spans) -> list[Span]:

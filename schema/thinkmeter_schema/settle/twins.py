@@ -106,6 +106,8 @@ def join_twins(groups: list[Reports], spans: Spans) -> list[Reports]:
     if any(report.seeks_twins for group in groups for report in group):
         _join_nearest(calls, lambda report: report.response_id, _have_one_answer)
         _join_nearest(calls, usage_of, _end_together)
+        if any(is_our_gateway(report) for group in groups for report in group):
+            _join_nearest(calls, usage_of, _are_gateway_and_client)
         if any(report.import_id for group in groups for report in group):
             _join_nearest(calls, usage_of, _start_together, attrgetter("started_us"))
     return [call.reports for call in calls if call.joined_to is None]
@@ -210,6 +212,27 @@ def _start_together(earlier: Span, later: Span) -> bool:
     return lacks_end and later.started_us - earlier.started_us <= SAME_USAGE_US and _nothing_tells_apart(earlier, later)
 
 
+def _are_gateway_and_client(earlier: Span, later: Span) -> bool:
+    """For what is left. Our gateway makes up no response id, and may have changed the tenant and the model."""
+    gateway, client = (earlier, later) if is_our_gateway(earlier) else (later, earlier)
+    if not is_our_gateway(gateway) or client.at_gateway or _differ(gateway.response_id, client.response_id):
+        return False
+    apart_us = later.ended_us - earlier.ended_us
+    if (went_through := _went_through_gateway(client)) is not None:
+        return went_through and apart_us <= SAME_USAGE_US
+    has_no_counts = not (gateway.input_tokens or client.input_tokens)
+    have_one_model = not _models_of(gateway).isdisjoint(_models_of(client)) or (has_no_counts and gateway.policy != "")
+    have_one_tenant = not _differ(gateway.tenant, client.tenant) or (has_no_counts and gateway.finish == "cancelled")
+    return apart_us <= _HAND_OVER_US and have_one_model and have_one_tenant
+
+
+def _went_through_gateway(report: Span) -> bool | None:
+    """Only our library can tell, from the headers of the answer."""
+    if report.instrumentation != "thinkmeter" or report.http_status is None:
+        return None
+    return Flag.THROUGH_GATEWAY in read_flags(report.flags)
+
+
 def _nothing_tells_apart(one: Span, other: Span) -> bool:
     """Equal counts at one time can be chance."""
     if not (one.seeks_twins or other.seeks_twins) or _models_of(one).isdisjoint(_models_of(other)):
@@ -221,17 +244,14 @@ def _nothing_tells_apart(one: Span, other: Span) -> bool:
     if _differ(one.tenant, other.tenant) or (_differ(one.task_id, other.task_id) and not is_second_hand):
         return False
     gateway, client = (one, other) if is_our_gateway(one) else (other, one)
-    if is_our_gateway(gateway) and client.instrumentation == "thinkmeter" and client.http_status is not None:
-        return Flag.THROUGH_GATEWAY in read_flags(client.flags) and not _differ(one.response_id, other.response_id)
+    if is_our_gateway(gateway) and (went_through := _went_through_gateway(client)) is not None:
+        return went_through and not _differ(one.response_id, other.response_id)
     if usage_of(one) == NO_COUNTS:
         # A gateway gives a failure an id of its own. No spend may be lost if these were two calls after all.
         have_other_ids = _differ(one.response_id, other.response_id) and not is_second_hand
         return not have_other_ids and not (one.input_tokens and other.input_tokens)
     if one.response_id and other.response_id:
         return bool(_MADE_UP_ID.fullmatch(one.response_id)) != bool(_MADE_UP_ID.fullmatch(other.response_id))
-    # Our gateway makes up no id for an answer that has none, as with embeddings.
-    if is_our_gateway(gateway) and abs(client.ended_us - gateway.ended_us) <= _HAND_OVER_US:
-        return True
     is_log_of_span = one.service == other.service and any(span.started_us == span.ended_us for span in (one, other))
     return bool(one.response_id or other.response_id) or one.trace_id == other.trace_id or is_imported or is_log_of_span
 
