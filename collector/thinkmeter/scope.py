@@ -54,6 +54,8 @@ class Scope:
     check_policy: Callable[[Call], None] | None = None
     before_call: Callable[[Call], None] | None = None
     after_call: Callable[[Call], None] | None = None
+    from_gateway: dict[str, str] = field(default_factory=dict)
+    """Attributes that our gateway gave the task's calls, and that its span needs too. Its steps share them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The checks cannot go to another process."""

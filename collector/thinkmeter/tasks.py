@@ -119,7 +119,7 @@ class Task:
         result = {NAME_OF[field]: value for field, value in fields.items()}
         self._result.update(result)
         if self._record is not None and self._record.ended_ns and not self._is_step:
-            _send_outcome(self._scope.stamp, result)
+            _send_outcome({**self._scope.stamp, **self._scope.from_gateway}, result)
 
     def _is_step_of(self, outer: Scope) -> bool:
         theirs = {_ENVIRONMENT: application.resource()[application.ENVIRONMENT], **outer.stamp}
@@ -161,6 +161,7 @@ class Task:
             check_policy=check_policy,
             before_call=outer.before_call if outer else None,
             after_call=outer.after_call if outer else None,
+            from_gateway=outer.from_gateway if outer and self._is_step else {},
         )
         if self._policy and self._policy.require_human_review:
             self.needs_review()
@@ -172,7 +173,8 @@ class Task:
         record.ended_ns = time.time_ns()
         with contained:
             kind = "step" if self._is_step else "task"
-            attributes = record.attributes = {**self._scope.stamp, **self._result, NAME_OF["kind"]: kind}
+            attributes = record.attributes = {**self._scope.stamp, **self._scope.from_gateway, **self._result}
+            attributes[NAME_OF["kind"]] = kind
             if self._policy:
                 attributes[NAME_OF["policy_definition"]] = self._policy.definition
             clean_exit = isinstance(error, GeneratorExit) or (isinstance(error, SystemExit) and not error.code)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import unquote
 
 from multidict import CIMultiDictProxy
 
-from thinkmeter.faults import warn
+from thinkmeter.faults import logger
 from thinkmeter.policies.rules import SELECTORS
 from thinkmeter.vocabulary import NAME_OF, TAG_PREFIX
 from thinkmeter_gateway.headers import PREFIX, as_text
@@ -47,7 +48,7 @@ def read_labels(headers: CIMultiDictProxy[str], fixed: Mapping[str, str]) -> Lab
     for name, value in _ours(headers).items():
         if name in _STORED:
             labels.stamp[_STORED[name]] = value
-        elif name.startswith(_TAG):
+        elif name.startswith(_TAG) and name != _TAG:
             labels.stamp[TAG_PREFIX + name.removeprefix(_TAG)] = value
         elif name in _FOR_POLICY:
             labels.for_policy[_FOR_POLICY[name]] = value
@@ -56,20 +57,25 @@ def read_labels(headers: CIMultiDictProxy[str], fixed: Mapping[str, str]) -> Lab
         elif name == "policy":
             labels.wants_policy = _one_of(value, "Thinkmeter-Policy", ("apply", "off")) == "apply"
         elif name != "token":
-            warn("The gateway does not know the header %s, and ignores it", (PREFIX + name[:40]).title())
+            _warn_once_of(name[:40])
     labels.stamp.update({NAME_OF[name]: value for name, value in fixed.items()})
     if parent := _TRACEPARENT.match(headers.get("traceparent", "")):
         labels.trace_id, labels.parent_id = int(parent[1], 16), int(parent[2], 16)
     return labels
 
 
+@lru_cache(maxsize=256)
+def _warn_once_of(name: str) -> None:
+    logger.warning("The gateway does not know the header %s, and ignores it", (PREFIX + name).title())
+
+
 def _ours(headers: CIMultiDictProxy[str]) -> dict[str, str]:
     """By the rest of their names, in lower case. One that is empty says nothing."""
     found: dict[str, str] = {}
     for name, sent in headers.items():
-        if (name := name.lower()).startswith(PREFIX) and (value := _decoded(sent)):  # noqa: SIM102
-            if found.setdefault(name.removeprefix(PREFIX), value) != value:
-                raise Rejection(400, "bad_header", f"the header {name.title()} is given twice, with different values")
+        value = _decoded(sent) if name.lower().startswith(PREFIX) else ""
+        if value and found.setdefault(name.lower().removeprefix(PREFIX), value) != value:
+            raise Rejection(400, "bad_header", f"the header {name.title()} is given twice, with different values")
     return found
 
 

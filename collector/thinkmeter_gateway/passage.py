@@ -10,6 +10,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from thinkmeter.faults import warn
 from thinkmeter.gateway_marks import PASSED_HEADER
 from thinkmeter.policies import Policy
 from thinkmeter_gateway.headers import for_client
@@ -43,6 +44,7 @@ class Passage:
         headers = for_client(answer.headers, self.upstream)
         if "location" in headers and 300 <= answer.status < 400:
             headers["location"] = self.upstream.location_here(headers["location"], self.url)
+        headers.update(self.task.headers_for_library())
         if self.task.labels.wants_policy:
             policy = self.written_policy
             headers["thinkmeter-policy"] = quote(f"{policy.id}/{policy.version}") if policy else "none"
@@ -53,6 +55,7 @@ class Passage:
         name = self.upstream.name
         status, code = (504, "upstream_timeout") if isinstance(error, TimeoutError) else (502, "upstream_failed")
         message = f"The Thinkmeter gateway got no answer from {name} ({type(error).__name__})"
+        warn("The gateway got no answer from %s (%s)", name, type(error).__name__)
         return GatewayError(status, code, message, {PASSED_HEADER: name})
 
 

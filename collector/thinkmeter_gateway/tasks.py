@@ -3,13 +3,14 @@
 import time
 from collections.abc import Mapping
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 import msgspec
 
 from thinkmeter import delivery
 from thinkmeter.call import Call
 from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
-from thinkmeter.gateway_marks import INSTRUMENTATION
+from thinkmeter.gateway_marks import FOR_THE_TASK, INSTRUMENTATION
 from thinkmeter.policies import Policy
 from thinkmeter.scope import Scope
 from thinkmeter.tasks import policy_labels
@@ -43,6 +44,14 @@ class TaskPart:
             self.stamp, self._trace_id, self.labels.parent_id, check_policy=check_policy, after_call=self._after_call
         )
 
+    def headers_for_library(self) -> dict[str, str]:
+        """An application that runs the library reports its task itself."""
+        values = {"tenant": self.stamp.get(NAME_OF["tenant"]), "review": self._review()}
+        return {header: quote(value) for header, name in FOR_THE_TASK.items() if (value := values[name])}
+
+    def _review(self) -> str | None:
+        return "needed" if self.policy and self.policy.require_human_review else None
+
     def refused(self) -> None:
         if self._outcome and TASK_ID in self.labels.stamp:
             self._report("failure")
@@ -54,14 +63,12 @@ class TaskPart:
             outcome = None
         elif outcome == "success" and (call.finish != "completed" or call.has_output is False):
             outcome = "failure"
-        if outcome or (self.policy and self.policy.require_human_review):
+        if outcome or self._review():
             self._report(outcome)
 
     def _report(self, outcome: str | None) -> None:
-        result: dict[str, object] = {"outcome": outcome}
-        if self.policy:
-            result["policy_definition"] = self.policy.definition
-            result["review"] = "needed" if self.policy.require_human_review else None
+        definition = self.policy.definition if self.policy else None
+        result = {"outcome": outcome, "review": self._review(), "policy_definition": definition}
         _send(self.stamp, result, self._trace_id, self.labels.parent_id)
 
 

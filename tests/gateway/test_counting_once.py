@@ -70,7 +70,20 @@ def test_it_counts_once_where_the_gateway_has_another_tenant_or_model(gateway, p
         ("house-model", 2),
         ("gemini-2.5-flash", 2),
     ]
-    assert len(books.calls(user=tenant)) == 2
+    assert [pick(row, "tenant", "calls") for row in books.get("tasks", user=tenant)["rows"]] == [(tenant, 2)]
+
+
+@pytest.mark.usefixtures("instrumented")
+def test_the_librarys_task_takes_the_gateways_tenant_and_review_mark(gateway, books, tenant):
+    publish(books, PUBLISHED)
+    with thinkmeter.task("own", user=tenant), thinkmeter.task("step"):
+        gateway.ask(tenant=f"{tenant}%20%C3%A9", task_type="review", risk_level="high", policy="apply")
+    merged(books, f"{tenant} é", 2)
+    assert books.total("tasks,reviewed_tasks,cost_per_successful_task", user=tenant) == {
+        "tasks": 1,
+        "reviewed_tasks": 1,
+        "cost_per_successful_task": "0.012",
+    }
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -126,18 +139,30 @@ def test_a_like_call_that_went_round_the_gateway_counts_too(instrumented, provid
     assert [row["reports"] for row in merged(books, tenant, 2)] == [1, 1]
 
 
-def test_a_call_that_both_reserved_for_counts_once_toward_its_limit(instrumented, gateway, books, tenant):
-    labels = {"tenant": tenant, "team": "thrifty", "user": tenant}
-    with thinkmeter.task("own", **labels):
-        gateway.ask(**labels)
-    merged(books, tenant, 2)
-    limits.give_back()
+@pytest.mark.usefixtures("instrumented")
+@pytest.mark.parametrize("told", [("team", "user"), ("team",)])
+def test_one_of_them_holds_a_call_to_its_limit(gateway, provider, books, tenant, told):
+    labels = {"team": "thrifty", "user": tenant}
+    headers = {name: labels[name] for name in told}
+    wait_for(lambda: limits._keeper.has_been_answered)
+    with thinkmeter.task("own", tenant=tenant, **labels):
+        for number in (1, 2):
+            assert gateway.ask(**headers).status_code == 200
+            merged(books, tenant, 2 * number)
+        if "user" in told:
+            assert gateway.ask(**headers).status_code == 402
+        else:
+            with pytest.raises(thinkmeter.BudgetExceeded):
+                gateway.ask(**headers)
+    assert [len(row["allowances"].split(",")) for row in books.calls(tenant=tenant)] == [1, 1]
 
-    def status():
-        return instrumented.post("/openai/v1/responses", json=REQUEST, headers=naming(**labels)).status_code
 
-    wait_for(lambda: status() == 200, 20)
-    assert status() == 402
+def test_a_call_that_both_reserved_for_is_stored_under_both_allowances(service):
+    answer = {"response_id": "resp_1"}
+    service.send(
+        call(scope="thinkmeter", allowances="a", **answer), call(scope="thinkmeter.gateway", allowances="b", **answer)
+    )
+    assert [row["allowances"] for row in service.calls()] == ["b,a"]
 
 
 def test_a_call_that_another_instrumentation_reports_counts_once_under_the_headers_task(

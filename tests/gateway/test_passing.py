@@ -34,7 +34,7 @@ def test_headers_pass_both_ways_except_ours_and_those_of_the_connection(gateway,
     body = json.dumps(response(id=new_name())).encode()
     provider.answer = lambda request: (201, JSON | {"set-cookie": "a=1", "x-request-id": "req_7"}, body)
     headers = KEY | {"x-title": "Shop", "baggage": "a=1,thinkmeter.user=ann", "connection": "x-hop", "x-hop": "1"}
-    headers |= naming(tenant=tenant, team="legal", user="u-1", policy_version="3", tag_plan="pro", unknown="x")
+    headers |= naming(tenant=tenant, team="legal", user="u-1", policy_version="3", tag_plan="pro", unknown="x", usr="y")
     for _ in range(2):
         request = httpx2.Request("POST", f"{gateway.url}/azure-eu/v1/responses?a=%2F&key=SECRET", json=REQUEST)
         request.headers.update(headers)
@@ -50,7 +50,7 @@ def test_headers_pass_both_ways_except_ours_and_those_of_the_connection(gateway,
     row = stored_calls(books, tenant=tenant)[0]
     assert_has(row, provider="azure.ai.openai", team="legal", user="u-1", policy_version="3", tags={"plan": "pro"})
     assert_has(row, task_id=None, service="gateway", cost_usd="0.012")
-    assert "Thinkmeter-Unknown" in gateway.log.read_text()
+    assert [gateway.log.read_text().count(name) for name in ("Thinkmeter-Unknown", "Thinkmeter-Usr")] == [1, 1]
 
 
 @pytest.mark.parametrize("sent", [b"M\xfcller", "Müller".encode(), b"M%C3%BCller"])

@@ -102,8 +102,8 @@ def test_a_body_that_is_hard_to_read_is_still_recorded_and_limited(gateway, prov
     body = f'{{"input": {prompt}, "model": "house-model", "max_output_tokens": 1000}}'.encode()
     headers = naming(tenant=tenant, team="thrifty", user=tenant)
     statuses = [gateway.http.post("/openai/v1/responses", content=body, headers=headers).status_code for _ in range(5)]
-    # Where its cap cannot be read, it is a call without a cap, of which one may pass the limit.
-    passed = 2 if "half" in prompt else 3
+    # Where its model cannot be read, it is taken for the most expensive.
+    passed = 2 if "half" in prompt else 1
     assert (statuses, provider.requests[0].body) == ([200] * passed + [402] * (5 - passed), body)
     assert [row["cost_usd"] for row in stored_calls(books, passed, tenant=tenant)] == ["0.012"] * passed
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from time import perf_counter_ns, time_ns
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 import msgspec
 
@@ -26,10 +27,11 @@ from thinkmeter.errors import Refused
 from thinkmeter.faults import contained
 from thinkmeter.finish import read_finish
 from thinkmeter.flags import Flag
-from thinkmeter.gateway_marks import PASSED_HEADER, REFUSAL_HEADER
+from thinkmeter.gateway_marks import BUDGET_HEADERS, FOR_THE_TASK, PASSED_HEADER, REFUSAL_HEADER
 from thinkmeter.knobs import Settings
 from thinkmeter.providers import provider_at
 from thinkmeter.scope import Scope
+from thinkmeter.vocabulary import NAME_OF
 
 if TYPE_CHECKING:
     from thinkmeter.limits.admission import Admission
@@ -44,7 +46,7 @@ _OLLAMA_PORT = 11434
 _RETRIES_HEADER, _AWS_ID_HEADER = "x-stainless-retry-count", "x-amzn-requestid"
 HEADERS_READ = (
     *(_RETRIES_HEADER, _AWS_ID_HEADER, TIER_HEADER, "content-type", *COUNT_HEADERS),
-    *(PASSED_HEADER, REFUSAL_HEADER),
+    *(PASSED_HEADER, REFUSAL_HEADER, *FOR_THE_TASK, *BUDGET_HEADERS.values()),
     *chain.from_iterable(_ACCOUNT_HEADERS.values()),
 )
 
@@ -103,6 +105,9 @@ def begin(
             exchange.call.attempt += int(retries)
         if isinstance(sent, (bytes, str)):
             exchange.call.request_bytes = len(sent)
+        if provider is None and limits.may_apply():
+            told = {name: headers.get(header) or headers.get(header.title()) for name, header in BUDGET_HEADERS.items()}
+            exchange.told_to_gateway = {name: unquote(value) for name, value in told.items() if value}
         exchange.reader.inspect(sent)
     if exchange is not None:
         exchange.check(settings, sent)
@@ -126,6 +131,8 @@ class Exchange:
         self._route = route
         self.is_in_doubt = False
         """It may be a request to some other service. It is a call only if the reader recognises the answer."""
+        self.told_to_gateway: Mapping[str, str] = {}
+        """The labels in the request's headers."""
         self._answer: Answer | JsonLines | None = None
         if route.purpose == "call":
             self.reader.request(settings)
@@ -181,7 +188,7 @@ class Exchange:
 
     def _until_admitted(self, settings: Settings, body: Any) -> Iterator[float]:
         try:
-            self._admission = yield from limits.admit(self.call, self._scope, settings, body)
+            self._admission = yield from limits.admit(self.call, self._scope, settings, body, self.told_to_gateway)
         except Refused as refusal:
             raise on_its_way(refusal) from None
         self._start_clock()
@@ -231,12 +238,19 @@ class Exchange:
         else:
             self._reading = self.reader.head(headers)
         if headers.get(PASSED_HEADER):
-            call.flags.add(Flag.THROUGH_GATEWAY)
+            self._read_gateways_head(headers)
         for name in _ACCOUNT_HEADERS.get(call.provider, ()):
             call.account = call.account or headers.get(name)
         # Converse has no id in its body.
         if self.reader.vendor == "aws.bedrock":
             call.response_id = headers.get(_AWS_ID_HEADER)
+
+    def _read_gateways_head(self, headers: Any) -> None:
+        """Where the gateway files the call under another tenant, the task must go with it."""
+        self.call.flags.add(Flag.THROUGH_GATEWAY)
+        for header, name in FOR_THE_TASK.items():
+            if self._scope and (value := headers.get(header)):
+                self._scope.from_gateway[NAME_OF[name]] = unquote(value)
 
     def feed(self, chunk: bytes) -> None:
         """Read decoded bytes of the answer. This runs for every chunk, so it does as little as it can."""

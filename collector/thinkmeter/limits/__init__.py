@@ -1,7 +1,7 @@
 """Spending limits, which the service decides and each process enforces. `docs/architecture.md` tells how."""
 
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 from thinkmeter.call import Call
@@ -43,14 +43,14 @@ def may_apply() -> bool:
 
 
 def admit(
-    call: Call, scope: Scope | None, settings: Settings, body: Any
+    call: Call, scope: Scope | None, settings: Settings, body: Any, told_to_gateway: Mapping[str, str]
 ) -> Generator[float, None, admission.Admission | None]:
     """Yields how long to sleep, until the call may be sent. Raises BudgetExceeded, and nothing else."""
     refusal = None
     with contained:
         try:
             if keeper := _own_keeper():
-                return (yield from admission.admit(keeper, call, scope, settings, body))
+                return (yield from admission.admit(keeper, call, scope, settings, body, told_to_gateway))
         except Refused as raised:
             refusal = raised
     if refusal is not None:

@@ -1,7 +1,7 @@
 """Whether a call may be sent: it reserves its worst case in each of its accounts, waits, or is refused."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -34,13 +34,16 @@ def _pauses_s() -> Iterator[float]:
 
 
 def admit(
-    keeper: Keeper, call: Call, scope: Scope | None, settings: Settings, body: Any
+    keeper: Keeper, call: Call, scope: Scope | None, settings: Settings, body: Any, told_to_gateway: Mapping[str, str]
 ) -> Generator[float, None, "Admission | None"]:
     pauses_s = _pauses_s()
     while keeper.awaits_first_answer():
         yield next(pauses_s)
     now_s = time.time()
     all_terms = keeper.rulebook.terms_for(scope.stamp if scope else {}, now_s) if keeper.rulebook else []
+    if told_to_gateway:
+        # The gateway reserves in the accounts that it is told of. Twice would refuse calls too soon.
+        all_terms = [terms for terms in all_terms if not set(terms.account.labels) <= told_to_gateway.items()]
     if not (refusing := [terms for terms in all_terms if terms.refuses]):
         return None
     admission = Admission(keeper, call, size_of(call, settings, body), refusing, now_s)
@@ -178,8 +181,9 @@ class Admission:
         budget = f"The {'daily' if account.period == 'day' else 'monthly'} budget for {in_words(account.labels)}"
         left = f"{budget} has {_usd(max(0, holding.left_pico or 0))} left of {_usd(limit_pico or 0)}"
         cause = self._keeper.away_because
+        cost = f"{'' if self._size.is_capped else 'over '}{_usd(amount_pico)}"
         messages = {
-            "spent": f"{left}, and this call could cost {_usd(amount_pico)}" if amount_pico > _PICO_IN_MICRO else left,
+            "spent": f"{left}, and this call could cost {cost}" if amount_pico > _PICO_IN_MICRO else left,
             "held": f"{left}, but calls in progress may need that",
             "away": f"{budget} refuses calls while the Thinkmeter service cannot be reached ({cause})",
         }

@@ -128,7 +128,7 @@ class ChatReader(Reader):
             call.flags.add(Flag.USAGE_NOT_REQUESTED)
             warn(
                 "A Chat Completions stream ended without token counts, so its cost is unknown. "
-                'Pass stream_options={"include_usage": True} to get them'
+                "Set include_usage in the request's stream_options to get them"
             )
 
 
