@@ -1,7 +1,8 @@
 """Take in a request's body, and unpack a copy of a body for the readers."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping
+import io
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from functools import partial
 
 from aiohttp import web
@@ -9,6 +10,7 @@ from aiohttp.compression_utils import BrotliDecompressor, DecompressionBaseHandl
 
 from thinkmeter_gateway.rejections import Rejection
 
+SLICE_BYTES = 128 * 2**10
 _UPLOAD_PAUSE_S = 60
 _PIECE_BYTES = 2**20
 _DECOMPRESSORS: dict[str, Callable[[], DecompressionBaseHandler]] = {
@@ -24,18 +26,24 @@ async def read_body(request: web.BaseRequest, most_bytes: int) -> bytes:
     if (request.content_length or 0) > most_bytes:
         raise _too_large(most_bytes)
     await invite_body(request)
-    content, chunks, size = request.content, [], 0
+    content, body = request.content, io.BytesIO()
     while not content.at_eof():
         try:
             async with asyncio.timeout(None if content.is_eof() else _UPLOAD_PAUSE_S):
-                chunks.append(await content.readany())
+                body.write(await content.readany())
         except TimeoutError:
             raise Rejection(408, "slow_body", f"its body stopped coming for {_UPLOAD_PAUSE_S} s") from None
         except web.RequestPayloadError:
             raise Rejection(400, "bad_body", "its body is not valid HTTP") from None
-        if (size := size + len(chunks[-1])) > most_bytes:
+        if body.tell() > most_bytes:
             raise _too_large(most_bytes)
-    return b"".join(chunks)
+    return body.getvalue()
+
+
+async def in_slices(body: bytes) -> AsyncIterator[memoryview]:
+    """Given a large body whole, aiohttp and asyncio each copy it, which doubled the time that we add."""
+    for start in range(0, len(body), SLICE_BYTES):
+        yield memoryview(body)[start : start + SLICE_BYTES]
 
 
 async def invite_body(request: web.BaseRequest) -> None:

@@ -1,7 +1,7 @@
 """Pass one HTTP request on, and its answer back, while the library's exchange reads along."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from urllib.parse import quote, unquote
 
@@ -14,13 +14,11 @@ from thinkmeter.capture.exchange import Exchange, begin
 from thinkmeter.capture.routes import Route, find_route
 from thinkmeter.context import Block
 from thinkmeter.faults import contained
-from thinkmeter_gateway.bodies import Unpacker, encoding_of, invite_body, read_body, unpacked
+from thinkmeter_gateway.bodies import SLICE_BYTES, Unpacker, encoding_of, in_slices, invite_body, read_body, unpacked
 from thinkmeter_gateway.headers import for_provider
 from thinkmeter_gateway.parameters import api_at, with_policy
 from thinkmeter_gateway.passage import Passage, hang_up
 from thinkmeter_gateway.published import stepped_down_if_due
-
-Body = bytes | aiohttp.StreamReader | None
 
 
 async def relay_http(passage: Passage, session: aiohttp.ClientSession) -> web.StreamResponse:
@@ -39,10 +37,12 @@ async def _send(passage: Passage, session: aiohttp.ClientSession) -> tuple[Excha
     """Apart from the rest, so that the body's memory is free while the answer comes."""
     request, upstream, headers = passage.request, passage.upstream, for_provider(passage.request.headers)
     route = find_route(request.method, passage.url.raw_path, upstream.provider)
-    body: Body = None
+    body: bytes | AsyncIterator[memoryview] | aiohttp.StreamReader | None = None
     readable = b""
     if route is not None and route.purpose == "call":
-        body, readable = await _call_body(passage, route, headers)
+        whole, readable = await _call_body(passage, route, headers)
+        headers["content-length"] = str(len(whole))
+        body = in_slices(whole) if len(whole) > SLICE_BYTES else whole
     elif request.body_exists:
         # Files can be far larger than calls, and we read nothing in them.
         await invite_body(request)
@@ -66,7 +66,7 @@ async def _send(passage: Passage, session: aiohttp.ClientSession) -> tuple[Excha
         raise passage.failure(error) from None
 
 
-async def _call_body(passage: Passage, route: Route, headers: CIMultiDict[str]) -> tuple[bytes | None, bytes]:
+async def _call_body(passage: Passage, route: Route, headers: CIMultiDict[str]) -> tuple[bytes, bytes]:
     """What to send, and the same unpacked. With a policy, the headers and the URL may change too."""
     body = readable = await read_body(passage.request, passage.limits.body_bytes)
     if encoding := encoding_of(headers):
@@ -75,11 +75,10 @@ async def _call_body(passage: Passage, route: Route, headers: CIMultiDict[str]) 
     if passage.task.policy and (api := api_at(url.path, provider)):
         policy = passage.written_policy = await stepped_down_if_due(passage.task.policy, passage.task)
         body = readable = with_policy(readable, policy, api, provider, route.name)
-        headers.popall("content-length", None)
         headers.popall("content-encoding", None)
         if policy.model and route.name:
             passage.url = _with_model(url, route.name, policy.model.removeprefix("models/"))
-    return body or None, readable
+    return body, readable
 
 
 def _with_model(url: URL, asked: str, model: str) -> URL:

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from tests.support.gateways import KEY, REQUEST, naming, new_name, stored_calls
 from tests.support.providers import JSON, message_events, response, sse
+from tests.support.relay import relay, self_signed
 from tests.support.servers import local_server
 from tests.support.spans import assert_has, pick
 from thinkmeter_gateway.rejections import Rejection
@@ -102,6 +103,33 @@ def test_a_call_past_the_size_limit_is_refused_and_a_file_is_not(gateway, provid
     for content in (large, iter([large])):
         assert gateway.http.post("/openai/v1/files", content=content).status_code == 200
     assert [request.body == large for request in provider.requests] == [True, True]
+
+
+def test_a_large_call_passes_whole(gateway, provider, books, tenant):
+    body = json.dumps({"input": " ".join(map(str, range(400_000)))} | {"model": "house-model"}).encode()
+    assert gateway.http.post("/openai/v1/responses", content=iter([body]), headers=naming(tenant=tenant)).is_success
+    assert (provider.requests[0].body == body, provider.requests[0].headers["content-length"]) == (True, str(len(body)))
+    assert_has(stored_calls(books, tenant=tenant)[0], request_model="house-model")
+
+
+def test_it_checks_certificates_and_uses_a_proxy_only_off_loopback(start_gateway, provider, books, tenant, tmp_path):
+    (tmp_path / "other").mkdir()
+    (trusted, certificate), (untrusted, _) = self_signed(tmp_path), self_signed(tmp_path / "other")
+    port = int(provider.url.rpartition(":")[2])
+    with relay(port, trusted) as good, relay(port, untrusted) as bad:
+        urls = {
+            "good": f"https://127.0.0.1:{good.port}",
+            "bad": f"https://127.0.0.1:{bad.port}",
+            "far": "http://a.test",
+        }
+        gateway = start_gateway(
+            *(f"--upstream=openai-{name}={url}" for name, url in urls.items()),
+            env={"SSL_CERT_FILE": str(certificate), "http_proxy": provider.url, "https_proxy": provider.url},
+        )
+        statuses = [gateway.ask(path=f"/openai-{name}/v1/responses", tenant=tenant).status_code for name in urls]
+    assert statuses == [200, 502, 200]
+    assert [request.path for request in provider.requests] == ["/v1/responses", "http://a.test/v1/responses"]
+    assert [row["cost_usd"] for row in stored_calls(books, 3, tenant=tenant)] == ["0.012", "0", "0.012"]
 
 
 def test_a_client_that_waits_to_be_invited_is(gateway, provider):
