@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -62,6 +63,22 @@ def test_a_stream_that_breaks_off_does_so_for_the_client_too(gateway, provider, 
         found.extend(answer.iter_raw())
     assert found == [OPENING]
     assert_has(stored_calls(books, tenant=tenant)[0], finish="error", cost_usd="0.002", cost_source="partial")
+
+
+def test_a_slow_client_gets_all_that_came_before_the_break(gateway, provider, books, tenant):
+    chunks = [OPENING, *[EVENTS[2] * 300] * 200, REST]
+
+    def break_off(request):
+        yield from chunks
+        raise ConnectionResetError
+
+    provider.answer, found = break_off, []
+    with pytest.raises(httpx2.RemoteProtocolError), gateway.stream(path=MESSAGES, tenant=tenant) as answer:
+        for chunk in answer.iter_raw():
+            found.append(chunk)
+            time.sleep(0.005)
+    assert len(b"".join(found)) == len(b"".join(chunks))
+    assert_has(stored_calls(books, tenant=tenant)[0], finish="completed", cost_usd="0.007")
 
 
 def test_silence_on_either_side_ends_a_call_and_a_slow_stream_goes_on(start_gateway, provider, books, tenant):
