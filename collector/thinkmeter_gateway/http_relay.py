@@ -30,7 +30,7 @@ async def relay_http(passage: Passage, session: aiohttp.ClientSession) -> web.St
         # Unless the whole answer has come, this ends the connection, and so cancels the request.
         answer.close()
         if exchange is not None:
-            exchange.finish(abandoned=True)
+            exchange.cancel()
 
 
 async def _send(passage: Passage, session: aiohttp.ClientSession) -> tuple[Exchange | None, aiohttp.ClientResponse]:
@@ -58,7 +58,7 @@ async def _send(passage: Passage, session: aiohttp.ClientSession) -> tuple[Excha
             )
     except asyncio.CancelledError:
         if exchange is not None:
-            exchange.finish(abandoned=True)
+            exchange.cancel()
         raise
     except (aiohttp.ClientError, OSError) as error:
         if exchange is not None:

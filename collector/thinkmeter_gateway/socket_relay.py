@@ -108,7 +108,9 @@ class _Relay:
             for job in jobs:
                 job.cancel()
             await asyncio.gather(*jobs, return_exceptions=True)
-            await asyncio.gather(_close(self._client, code, reason), _close(self._provider, code, reason))
+            # A side that has gone, or does not read, fails to close.
+            closings = [side.close(code=code, message=reason.encode()) for side in (self._client, self._provider)]
+            await asyncio.gather(*(asyncio.wait_for(one, _CLOSE_S) for one in closings), return_exceptions=True)
             hang_up(transport)
 
     async def _pass_requests(self, socket: Socket) -> tuple[int, str]:
@@ -172,9 +174,3 @@ def _ending(message: WSMessage) -> tuple[int, str]:
     if isinstance(message.data, aiohttp.WebSocketError):
         return message.data.code, ""
     return WSCloseCode.INTERNAL_ERROR, "The other side of the Thinkmeter gateway broke off"
-
-
-async def _close(side: Side, code: int, reason: str) -> None:
-    with suppress(ConnectionError, TimeoutError):
-        async with asyncio.timeout(_CLOSE_S):
-            await side.close(code=code, message=reason.encode())

@@ -9,6 +9,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import thinkmeter
+from tests.gateway.test_endings import stalling
 from tests.gateway.test_policies import PUBLISHED
 from tests.gateway.test_tasks import outcomes
 from tests.support.gateways import KEY, REQUEST, naming
@@ -84,6 +85,16 @@ def test_the_librarys_task_takes_the_gateways_tenant_and_review_mark(gateway, bo
         "reviewed_tasks": 1,
         "cost_per_successful_task": "0.012",
     }
+
+
+@pytest.mark.usefixtures("instrumented")
+def test_a_call_that_the_application_gave_up_on_is_one_timeout(gateway, provider, books, tenant):
+    stalling(provider, None)
+    with pytest.raises(httpx2.ReadTimeout), thinkmeter.task("own", tenant=f"not {tenant}"):
+        gateway.http.post("/openai/v1/responses", json=REQUEST, headers=naming(tenant=tenant), timeout=1.5)
+    (row,) = merged(books, tenant, 2)
+    assert_has(row, finish="timeout", cost_usd=None, task_type="own")
+    assert row["latency_ms"] > 1000
 
 
 @pytest.mark.parametrize("order", [1, -1])

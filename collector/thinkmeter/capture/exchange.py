@@ -308,6 +308,11 @@ class Exchange:
             elif self._route.purpose == "poll":
                 self._send_result()
 
+    def cancel(self) -> None:
+        """The application has given up at this moment, which may be long after the last byte."""
+        self._last_byte_ns = perf_counter_ns()
+        self.finish(abandoned=True)
+
     def __del__(self) -> None:
         if getattr(self, "_open", False):
             self.finish(abandoned=True)
