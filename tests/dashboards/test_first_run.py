@@ -19,7 +19,7 @@ def test_each_tab_has_this_services_public_address_and_its_token_lines(serve):
     first = Page(service, "cost")
     assert lines(first)[0].startswith("pip install /")
     others = [Page(service, tab["props"]["value"]) for tab in first.find("TabsTab")[1:]]
-    assert len({text_of(page.find("TabsTab", value="shown")) for page in (first, *others)}) == 6
+    assert len({text_of(page.find("TabsTab", value="shown")) for page in (first, *others)}) == 7
     for page in (first, *others):
         assert "https://meter.example.com" in "".join(lines(page))
         assert "TOKEN" in "".join(lines(page))

@@ -15,6 +15,7 @@ from tests.support.providers import HELLO, JSON, SSE, Script, candidate, complet
 from tests.support.servers import local_server
 from tests.support.spans import assert_has, pick
 from thinkmeter import Policies, Policy, PolicyError, PolicyViolation
+from thinkmeter.capture.exchange import finish_open_streams
 from thinkmeter.policies.policies import STARTER_FILE
 
 USAGE = {"prompt_tokens": 1, "completion_tokens": 1}
@@ -259,6 +260,8 @@ def test_the_deadline_holds_against_a_stream_that_keeps_dripping(run):
             time.sleep(0.2)
 
     result, _ = run(policy(timeout_ms=1000, fallback=[{"human_review": True}]), drip, stream=True)
+    # The thread that was left behind would end its call 20 s later, among another test's.
+    finish_open_streams()
     assert (result.failure, result.value, result.needs_review) == ("timeout", None, True)
 
 
