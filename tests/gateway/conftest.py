@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.support.gateways import Gateway, Provider, new_name
-from tests.support.servers import free_port
+from tests.support.servers import free_port, wait_for
 from tests.support.spans import TEST_PRICES
 
 
@@ -33,6 +33,8 @@ def _gateway(books, _provider, tmp_path_factory):
     upstreams = {"azure-eu": f"{_provider.url}/base", "own": _provider.url, "gone": f"http://127.0.0.1:{free_port()}"}
     arguments = ["--max-body-mib=4", *(f"--upstream={name}={url}" for name, url in upstreams.items())]
     with Gateway(books.url, _provider, tmp_path_factory.mktemp("gateway"), *arguments) as gateway:
+        # It saves the budgets once it has them.
+        wait_for(lambda: list(gateway.spool.glob("*.limits")))
         yield gateway
 
 

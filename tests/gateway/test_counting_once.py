@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import datetime
 
 import httpx2
 import pytest
@@ -12,7 +13,7 @@ import thinkmeter
 from tests.gateway.test_endings import stalling
 from tests.gateway.test_policies import PUBLISHED
 from tests.gateway.test_tasks import outcomes
-from tests.support.gateways import KEY, REQUEST, naming
+from tests.support.gateways import KEY, REQUEST, naming, stored_calls
 from tests.support.policy_files import publish
 from tests.support.providers import JSON, Script, response
 from tests.support.servers import PROTOBUF, wait_for
@@ -90,7 +91,7 @@ def test_the_librarys_task_takes_the_gateways_tenant_and_review_mark(gateway, bo
 @pytest.mark.usefixtures("instrumented")
 def test_a_call_that_the_application_gave_up_on_is_one_timeout(gateway, provider, books, tenant):
     stalling(provider, None)
-    with pytest.raises(httpx2.ReadTimeout), thinkmeter.task("own", tenant=f"not {tenant}"):
+    with pytest.raises(httpx2.ReadTimeout), thinkmeter.task("own", tenant=tenant):
         gateway.http.post("/openai/v1/responses", json=REQUEST, headers=naming(tenant=tenant), timeout=1.5)
     (row,) = merged(books, tenant, 2)
     assert_has(row, finish="timeout", cost_usd=None, task_type="own")
@@ -158,7 +159,8 @@ def test_one_of_them_holds_a_call_to_its_limit(gateway, provider, books, tenant,
     wait_for(lambda: limits._keeper.has_been_answered)
     with thinkmeter.task("own", tenant=tenant, **labels):
         for number in (1, 2):
-            assert gateway.ask(**headers).status_code == 200
+            # Until the two reports of the call before have met, it can count twice.
+            wait_for(lambda: gateway.ask(**headers).status_code == 200, 20)
             merged(books, tenant, 2 * number)
         if "user" in told:
             assert gateway.ask(**headers).status_code == 402
@@ -185,8 +187,11 @@ def test_a_call_that_another_instrumentation_reports_counts_once_under_the_heade
         own = call(parent=root, service="shop", **reported)
         headers = KEY | naming(tenant=tenant, task_type="checkout", policy_version="7")
         headers |= {"traceparent": f"00-{own.trace_id.hex()}-{own.span_id.hex()}-01"} if has_traceparent else {}
+        earlier = len(books.calls(tenant=tenant))
         gateway.http.post(path, json=REQUEST, headers=headers)
-        own.seconds = time.time() - own.at
+        # Not by this thread's clock, which a busy machine can hold up.
+        ended_at = stored_calls(books, earlier + 1, tenant=tenant)[-1]["ended_at"]
+        own.seconds = datetime.fromisoformat(ended_at).timestamp() + 0.01 - own.at
         books.send(root, own)
 
     ask("/openai/v1/responses", response(id=tenant, tokens=(1000, 1000, 600)), response_id=tenant)

@@ -53,6 +53,8 @@ def test_each_call_is_stored_whole_under_its_tenant_or_refused_once(
     budget = {"tenant": "spent", "daily_usd": "0.01", "on_limit": "refuse"}
     programs.service = service = serve(prices=TEST_PRICES, budgets=[budget], timezone=midday_zone)
     service.send(call(tenant="spent", at=time.time() - 1))
+    # Limits go by settled calls, and wait only 2 s for a round.
+    assert len(service.calls()) == 1
     programs.environment["THINKMETER_ENDPOINT"] = service.url
     with local_server(respond) as url:
         assert programs.start("python", "frameworks.py", framework, OPENAI_BASE_URL=url, **SETTINGS).wait() == 0

@@ -40,6 +40,7 @@ def limited(serve, tmp_path, midday_zone, monkeypatch):
         service = serve(timezone=midday_zone, **config, **options)
         if spent:
             service.send(*(call(at=time.time() - 1, **one) for one in spent))
+            assert len(service.calls()) == len(spent)
         thinkmeter.instrument(service.url, spool_dir=tmp_path)
         wait_for(lambda: limits._keeper.has_been_answered)
         return service

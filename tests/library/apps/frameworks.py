@@ -3,10 +3,8 @@
 import asyncio
 import os
 import sys
-import time
 
 import thinkmeter
-from thinkmeter import limits
 
 URL = os.environ["OPENAI_BASE_URL"]
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -105,9 +103,6 @@ def aiobotocore():
 
 def refused(name):
     """The tenant "spent" has a budget with nothing left."""
-    # On a busy machine, the service can take longer to send the budgets than a first call waits for them.
-    while not limits._keeper.has_been_answered:
-        time.sleep(0.05)
     for number, attempt in enumerate(_ATTEMPTS[name]()):
         try:
             with thinkmeter.task("refused", tenant="spent"):
