@@ -11,12 +11,15 @@ def main() -> None:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         if is_gateway:
-            from thinkmeter_gateway.command import main as run
+            from thinkmeter_gateway import command
         else:
-            from thinkmeter_service.cli import main as run
+            from thinkmeter_service.cli import app
     except ModuleNotFoundError as error:
         extra = "gateway" if is_gateway else "server"
         raise SystemExit(
             f'This command needs the {extra} extra ({error.name} is missing): pip install ".[{extra}]"'
         ) from None
-    run(sys.argv[2:] if is_gateway else sys.argv[1:])
+    if is_gateway:
+        command.main(sys.argv[2:])
+    else:
+        app()

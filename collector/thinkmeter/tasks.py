@@ -119,7 +119,7 @@ class Task:
         result = {NAME_OF[field]: value for field, value in fields.items()}
         self._result.update(result)
         if self._record is not None and self._record.ended_ns and not self._is_step:
-            _send_outcome({**self._scope.stamp, **self._scope.from_gateway}, result)
+            send_outcome({**self._scope.stamp, **self._scope.from_gateway}, result)
 
     def _is_step_of(self, outer: Scope) -> bool:
         theirs = {_ENVIRONMENT: application.resource()[application.ENVIRONMENT], **outer.stamp}
@@ -274,13 +274,20 @@ def set_outcome(
     """Set a task's outcome, review state or quality score after it has ended. Name the task as `task()` did."""
     if outcome not in (None, *get_args(Outcome)) or review not in (None, *get_args(Review)):
         raise ValueError(f"outcome must be one of {get_args(Outcome)} and review one of {get_args(Review)}")
-    _send_outcome(
+    send_outcome(
         _named(task_type=task_type, task_id=id, tenant=tenant, environment=environment),
         {**_named(outcome=outcome, review=review, outcome_note=note), NAME_OF["score"]: _as_score(score)},
     )
 
 
-def _send_outcome(stamp: Mapping[str, str], result: Mapping[str, object]) -> None:
+def send_outcome(
+    stamp: Mapping[str, str],
+    result: Mapping[str, object],
+    trace_id: int = 0,
+    parent_id: int = 0,
+    instrumentation: str = "thinkmeter",
+) -> None:
     now_ns = time.time_ns()
     attributes = {**stamp, **result, NAME_OF["kind"]: "outcome"}
-    delivery.send(Record(new_trace_id(), new_span_id(), 0, "outcome", now_ns, now_ns, attributes))
+    ids = trace_id or new_trace_id(), new_span_id(), parent_id
+    delivery.send(Record(*ids, "outcome", now_ns, now_ns, attributes, instrumentation=instrumentation))

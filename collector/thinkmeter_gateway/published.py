@@ -3,13 +3,12 @@
 import asyncio
 from contextlib import suppress
 
-from thinkmeter import limits
 from thinkmeter.context import using
 from thinkmeter.delivery.shipper import Destination
 from thinkmeter.faults import warn
 from thinkmeter.policies import Policies, Policy, PolicyError
 from thinkmeter.policies.follower import follower_of
-from thinkmeter.policies.runner import within_budget
+from thinkmeter.policies.runner import within_budget_async
 from thinkmeter_gateway.rejections import Rejection
 from thinkmeter_gateway.tasks import TASK_ID, TASK_TYPE, TaskPart
 
@@ -42,8 +41,5 @@ class Published:
 
 
 async def stepped_down_if_due(policy: Policy, task: TaskPart) -> Policy:
-    if not (policy.step_down and limits.may_apply()):
-        return policy
     with using(task.scope()):
-        # It may have to wait for the service.
-        return await asyncio.to_thread(within_budget, policy)
+        return await within_budget_async(policy)

@@ -1,19 +1,17 @@
 """A request's part in its task. The gateway keeps nothing of a task between requests, so any replica can take any."""
 
-import time
 from collections.abc import Mapping
 from typing import Annotated, Literal
 from urllib.parse import quote
 
 import msgspec
 
-from thinkmeter import delivery
 from thinkmeter.call import Call
-from thinkmeter.delivery.record import Record, new_span_id, new_trace_id
+from thinkmeter.delivery.record import new_trace_id
 from thinkmeter.gateway_marks import FOR_THE_TASK, INSTRUMENTATION
 from thinkmeter.policies import Policy
 from thinkmeter.scope import Scope
-from thinkmeter.tasks import policy_labels
+from thinkmeter.tasks import policy_labels, send_outcome
 from thinkmeter.vocabulary import NAME_OF
 from thinkmeter_gateway.labels import Labels
 from thinkmeter_gateway.rejections import Rejection
@@ -95,7 +93,4 @@ def set_late_outcome(task_id: str, labels: Labels, body: bytes) -> None:
 
 def _send(stamp: Mapping[str, str], result: Mapping[str, object], trace_id: int, parent_id: int) -> None:
     """An outcome makes no task by itself. So none is left empty where the application's own report names another."""
-    now_ns = time.time_ns()
-    attributes = {**stamp, **{NAME_OF[name]: value for name, value in result.items()}, NAME_OF["kind"]: "outcome"}
-    ids = trace_id, new_span_id(), parent_id
-    delivery.send(Record(*ids, "outcome", now_ns, now_ns, attributes, instrumentation=INSTRUMENTATION))
+    send_outcome(stamp, {NAME_OF[name]: value for name, value in result.items()}, trace_id, parent_id, INSTRUMENTATION)

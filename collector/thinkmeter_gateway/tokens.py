@@ -11,9 +11,8 @@ from pydantic import AfterValidator, Field
 
 from thinkmeter.files import Section, read_toml
 from thinkmeter.loopback import names_loopback
+from thinkmeter.policies.rules import Name
 from thinkmeter_gateway.rejections import Rejection
-
-Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Token(Section):

@@ -65,6 +65,11 @@ def within_budget(policy: PolicyType) -> PolicyType:
     return policy.stepped_down() if limits.steps_down(scope) else policy
 
 
+async def within_budget_async(policy: PolicyType) -> PolicyType:
+    """The same, on a thread if it may have to wait for the service."""
+    return await asyncio.to_thread(within_budget, policy) if policy.step_down and limits.may_apply() else policy
+
+
 def trouble_with(call: Call) -> str | None:
     finish = call.finish
     if finish in ("completed", "incomplete") and call.has_output is False:
@@ -217,10 +222,7 @@ async def run_async(
     task: dict[str, Any],
 ) -> Result[Value]:
     with _task_for(policy, task) as running:
-        if policy.step_down and limits.may_apply():
-            # It may have to wait for the service.
-            policy = await asyncio.to_thread(within_budget, policy)
-        state: _Run[PolicyType, Value] = _Run(policy, prices, running)
+        state: _Run[PolicyType, Value] = _Run(await within_budget_async(policy), prices, running)
         for attempt in state.attempts():
             state.conclude(attempt, *await _call_async(attempt, function))
         return state.result

@@ -93,9 +93,5 @@ def gateway(context: typer.Context) -> None:
     command.main(context.args)
 
 
-def main(arguments: list[str]) -> None:
-    app(arguments)
-
-
 for commands in (queries, imports, finance, limits, bills, alerts, comparison, publishing, advice, replay, operations):
     app.add_typer(commands.app)
